@@ -1,0 +1,1 @@
+"""A discrete-event simulator of the v7x inference node."""

@@ -1,0 +1,1 @@
+"""Scenarios and hardware as frozen, validated models."""

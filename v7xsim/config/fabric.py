@@ -1,0 +1,125 @@
+"""Parameters of what joins the chips: links, collectives, the host and the CAR."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from v7xsim.config.section import LARGEST, SMALLEST, Section, assumed, documented
+
+MAX_CHIPS = 64
+
+# A chip is named by its number, and a switch by any text.
+Endpoint = Annotated[int | str, Field(union_mode="left_to_right")]
+
+
+class CustomLink(Section):
+    a: Endpoint
+    b: Endpoint
+    bandwidth_gb_s: float = Field(ge=SMALLEST, le=LARGEST)
+    latency_ns: float = Field(100.0, ge=0, le=LARGEST)
+
+
+class Topology(Section):
+    kind: Literal["ring-tree", "mesh", "ring", "torus", "switch", "custom"] = documented(
+        "ring-tree", "", "How the chips are joined."
+    )
+    chips: int = documented(8, "", "Chips in the node. Chips 2i and 2i+1 are a pair.", le=MAX_CHIPS)
+    pair_bandwidth_gb_s: float = documented(256.0, "GB/s", "The optical link of a pair, each way.")
+    pair_latency_ns: float = assumed(100.0, "ns", (20, 1000), "Optics and SerDes of a pair's link.", ge=0)
+    inter_pair_bandwidth_gb_s: float = assumed(
+        0.0, "GB/s", None, "Direct links round the pairs. The write-up names none, so 0: data cross the host."
+    )
+    chip_bandwidth_gb_s: float = assumed(
+        256.0, "GB/s", (128, 1024), "Mesh, ring, torus, switch: a chip's links share what a pair link has."
+    )
+    link_bandwidth_gb_s: float = assumed(
+        0.0, "GB/s", None, "Mesh, ring, torus, switch: each link's own rate; 0 shares out the chip's."
+    )
+    link_latency_ns: float = assumed(
+        100.0, "ns", (20, 1000), "Other chip-to-chip links are taken to match a pair's.", ge=0
+    )
+    link_efficiency: float = assumed(1.0, "", (0.7, 1), "Share of a link's rate left for data.", le=1)
+    dimensions: tuple[Annotated[int, Field(ge=1)], ...] = assumed(
+        (), "", None, "Sides of a torus; the squarest two when empty."
+    )
+    links: tuple[CustomLink, ...] = assumed((), "", None, "The two-way links of a custom graph.")
+    rank_order: tuple[int, ...] = assumed((), "", None, "The chip of each rank; in order when empty.")
+    copy_jitter_min_us: float = documented(20.0, "µs", "Least jitter of a KV copy over a mesh.", ge=0)
+    copy_jitter_max_us: float = documented(45.0, "µs", "Greatest jitter of a KV copy over a mesh.", ge=0)
+
+    @model_validator(mode="after")
+    def _check_shape(self) -> Self:
+        if self.kind == "torus" and self.dimensions and math.prod(self.dimensions) != self.chips:
+            raise ValueError(f"dimensions must multiply to chips ({self.chips})")
+        if self.rank_order and sorted(self.rank_order) != list(range(self.chips)):
+            raise ValueError(f"rank_order must name each of the chips 0 to {self.chips - 1} once")
+        if self.links and self.kind != "custom":
+            raise ValueError('links are read only when kind = "custom"')
+        if self.copy_jitter_min_us > self.copy_jitter_max_us:
+            raise ValueError("copy_jitter_min_us must not exceed copy_jitter_max_us")
+        return self
+
+
+class Collectives(Section):
+    all_reduce: str = assumed(
+        "hierarchical", "", None, "ring, tree, hierarchical, direct, auto (the fastest) or a plugin's."
+    )
+    launch_us: float = assumed(0.0, "µs", (0, 10), "Fixed cost of a collective; none, as the CAR times it.")
+    overlap: float = assumed(0.0, "", None, "Share of a collective that hides behind compute.", le=0.95)
+
+
+class Host(Section):
+    bandwidth_gb_s: float = documented(63.0, "GB/s", "PCIe Gen5 x16, each way: to the CAR and to each chip.")
+    latency_ns: float = assumed(500.0, "ns", (200, 2000), "One way over PCIe, as on usual servers.", ge=0)
+    descriptor_bytes: int = assumed(40, "B", (32, 128), "An opcode and four 64-bit pointers.")
+    packet_overhead_bytes: int = assumed(24, "B", (20, 32), "Header and framing of a PCIe packet.", ge=0)
+    issue_ns: float = assumed(1.0, "ns", (0, 100), "Host time to replay one captured descriptor.", ge=0)
+    eager_launch_us: float = assumed(10.0, "µs", (2, 30), "Host time a kernel without graph capture.", ge=0)
+    step_us: float = assumed(0.0, "µs", (0, 2000), "Scheduling and sampling in each step; taken as hidden.")
+    sequence_us: float = assumed(0.0, "µs", (0, 50), "Host time for each sequence in a step; as above.")
+    watchdog_s: float = assumed(10.0, "s", (1, 60), "A stall this long fails the requests that it holds.")
+
+
+class Car(Section):
+    enabled: bool = documented(True, "", "Off: a plain launch queue and the standard scheduler.")
+    hop_ns: float = assumed(3.0, "ns", (1, 10), "One hop of the ring; the whole is under 15 ns.", ge=0)
+    validation: bool = documented(True, "", "Phase 2 checks addresses, banks and power.")
+    validate_ns: float = documented(2.0, "ns", "Time to validate a batch.", ge=0)
+    queue_depth: int = assumed(256, "", (16, 1024), "Descriptors by which the host may run ahead.")
+    bank_isolation: bool = documented(True, "", "Software keeps src and dst in different banks.")
+    packing: int = documented(8, "", "Descriptors that travel and are validated as one batch.", le=1024)
+    packing_rule: Literal["reorder", "strict"] = assumed(
+        "reorder", "", None, "Descriptors that write one bank are staggered, or sink their whole batch."
+    )
+    max_retries: int = assumed(8, "", (2, 32), "Retries of a descriptor; the last looks up its banks.")
+    power_budget_w: float = assumed(500.0, "W", (300, 700), "The power check's limit: a chip at full load.")
+    descriptor_power_w: float = assumed(20.0, "W", (5, 25), "Power set aside for each one in a batch.", ge=0)
+    timing_offset: bool = documented(True, "", "Phase 3 names the cycle at which every MXU starts.")
+    track_temperature: bool = documented(
+        True, "", "Software asks for the best offset; off keeps the cool one."
+    )
+    cool_c: float = documented(75.0, "°C", "The cool offset is best up to here.")
+    hot_c: float = documented(95.0, "°C", "The hot offset is best from here; linear between.")
+    cool_offset_cycles: int = documented(3, "cycles", "Best offset when cool.", ge=0)
+    hot_offset_cycles: int = documented(7, "cycles", "Best offset when hot.", ge=0)
+    miss_stall_cycles: int = assumed(8, "cycles", (1, 64), "A missed start drains and refills the MXU.", ge=0)
+    conservative_mode: bool = documented(True, "", "A hook takes a safe offset when the chip is hot.")
+    conservative_above_c: float = documented(90.0, "°C", "Where that hook acts.")
+    conservative_offset_cycles: int = assumed(14, "cycles", (8, 32), "Twice the hot offset.")
+    drift_cycles_per_day: float = documented(1.0, "cycles/day", "Clock drift: it shows after 24 h.", ge=0)
+    resync_min: float = documented(30.0, "min", "Interval of clock resynchronisation; 0 for never.", ge=0)
+    reconfigure_ns: float = documented(38.0, "ns", "A change of batch size, with the CAR.", ge=0)
+    standard_reconfigure_ns: float = assumed(
+        1000.0, "ns", (100, 10_000), "The same without the CAR: only 'over 100 ns' is stated.", ge=0
+    )
+    health_check: bool = documented(True, "", "A test descriptor follows each route, resize or late step.")
+    reset_ms: float = assumed(
+        100.0, "ms", (1, 1000), "Resetting a failed CAR and reloading its tables.", ge=0
+    )
+
+    @model_validator(mode="after")
+    def _check_temperatures(self) -> Self:
+        if self.cool_c >= self.hot_c:
+            raise ValueError("cool_c must be below hot_c")
+        return self

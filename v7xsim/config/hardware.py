@@ -1,0 +1,47 @@
+"""The whole node. The defaults are the documented v7x; other presets are data for the same fields."""
+
+from typing import Literal
+
+from v7xsim.config.compute import Kernel, Mxu, Power, Srf, TensorCore, Thermal
+from v7xsim.config.fabric import Car, Collectives, Host, Topology
+from v7xsim.config.memory import Hbm, Kv, Moe
+from v7xsim.config.section import Origin, Section, documented
+
+
+class BringUp(Section):
+    firmware: Literal["1.1.0", "1.2.0"] = documented("1.2.0", "", "Firmware version.")
+    firmware_verified: bool = documented(True, "", "Force-reloaded, with its hash checked.")
+    revision: Literal["A", "B"] = documented("B", "", "Chip revision.")
+    links_calibrated: bool = documented(True, "", "The optical links are calibrated at the start.")
+    calibrate_links: bool = documented(True, "", "Calibrate a link that goes down during a run.")
+    calibration_s: float = documented(45.0, "s", "Time that calibration takes.", ge=0)
+    driver_loaded: bool = documented(True, "", "Driver 2.4.1 is loaded.")
+
+
+class Source(Section):
+    """Where a preset or a hardware file got one of its values."""
+
+    origin: Origin
+    note: str = ""
+
+
+class Hardware(Section):
+    preset: str = "v7x"
+    description: str = "The documented v7x: 8 chips in 4 optical pairs, joined by the CAR."
+    validation: str = "Not validated: no v7x can be measured."
+    origins: dict[str, Source] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+    topology: Topology = Topology.model_construct()
+    collectives: Collectives = Collectives.model_construct()
+    host: Host = Host.model_construct()
+    car: Car = Car.model_construct()
+    tensorcore: TensorCore = TensorCore.model_construct()
+    mxu: Mxu = Mxu.model_construct()
+    srf: Srf = Srf.model_construct()
+    kernel: Kernel = Kernel.model_construct()
+    hbm: Hbm = Hbm.model_construct()
+    kv: Kv = Kv.model_construct()
+    moe: Moe = Moe.model_construct()
+    power: Power = Power.model_construct()
+    thermal: Thermal = Thermal.model_construct()
+    bringup: BringUp = BringUp.model_construct()

@@ -1,0 +1,57 @@
+"""Resolves a preset's name or a hardware file to a full table of values."""
+
+import copy
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from v7xsim.config import presets
+from v7xsim.config.hardware import Hardware
+from v7xsim.config.tables import Table, merged
+from v7xsim.config.validation import validate
+from v7xsim.errors import InputError, suggest
+from v7xsim.files import read_toml
+
+
+def hardware_table(name_or_file: Any, folder: Path) -> Table:
+    """Every value of a preset, or of a file together with the preset that it builds on."""
+    name = str(name_or_file)
+    if name in presets.names(presets.HARDWARE_DIR):
+        return copy.deepcopy(_preset_table(name))
+    path = folder / name
+    if not path.is_file() and path.suffix != ".toml":
+        raise InputError(
+            f"Unknown hardware.preset {name!r}. {suggest(name, presets.names(presets.HARDWARE_DIR))}"
+        )
+    changes = read_toml(path, "hardware file")
+    changes.pop("format", None)
+    base = str(changes.setdefault("preset", "v7x"))
+    if base not in presets.names(presets.HARDWARE_DIR):
+        raise InputError(
+            f"{path}: unknown preset {base!r}. {suggest(base, presets.names(presets.HARDWARE_DIR))}"
+        )
+    changes.setdefault("validation", f"Not validated: the values come from {path.name}.")
+    table = merged(copy.deepcopy(_preset_table(base)), changes)
+    anchor_remap_table(table, path.parent)
+    return table
+
+
+def load_hardware(name_or_file: str | Path) -> Hardware:
+    return validate(Hardware, hardware_table(name_or_file, Path()), "hardware.")
+
+
+def anchor_remap_table(hardware: Table, folder: Path) -> None:
+    hbm = hardware.get("hbm")
+    if isinstance(hbm, dict) and hbm.get("remap_table", "none") not in ("none", "generated"):
+        hbm["remap_table"] = str((folder / str(hbm["remap_table"])).resolve())
+
+
+@cache
+def preset_file(name: str) -> Table:
+    return read_toml(presets.HARDWARE_DIR / f"{name}.toml", "hardware preset")
+
+
+@cache
+def _preset_table(name: str) -> Table:
+    changes = {key: value for key, value in preset_file(name).items() if key not in ("format", "origins")}
+    return merged(Hardware().model_dump(mode="json"), changes | {"preset": name})

@@ -1,0 +1,149 @@
+"""Reads a scenario, applies overrides, and writes it out again."""
+
+import copy
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from v7xsim.config import presets
+from v7xsim.config.hardware_files import anchor_remap_table, hardware_table
+from v7xsim.config.scenario import Scenario
+from v7xsim.config.tables import Table, assign, flattened, merged
+from v7xsim.config.validation import validate
+from v7xsim.config.workload import KEYS_OF_KIND
+from v7xsim.errors import InputError, suggest
+from v7xsim.files import read_toml
+
+DEFAULT_MODEL = "llama3-70b"
+
+_PATH_KEYS = ("model.config", "workload.path", "workload.prompt_tokens.path", "workload.output_tokens.path")
+# Setting one of these keys drops the one that it contradicts.
+_DISPLACES = {
+    "model.preset": "model.config",
+    "model.config": "model.preset",
+    "workload.requests": "workload.duration_s",
+    "workload.duration_s": "workload.requests",
+    "workload.rate_per_s": "workload.load",
+    "workload.load": "workload.rate_per_s",
+    "workload.path": "workload.sha256",
+}
+
+
+def load_scenario(
+    source: str | os.PathLike[str] | Scenario | None = None, overrides: Mapping[str, Any] | None = None
+) -> Scenario:
+    """Reads a TOML file or a bundled scenario, or copies a scenario, and applies dotted-key overrides.
+
+    None as a value restores a key's default. `hardware.topology` also takes a networkx graph.
+    """
+    table = scenario_table(source) if isinstance(source, Scenario) else _read(source or "default")
+    changes = dict(_expanded(overrides or {}))
+    for key in sorted(changes, key=lambda key: key not in ("hardware.preset", "workload.kind")):
+        _apply(table, key, changes[key], changes)
+    _anchor_paths(table, Path())
+    if isinstance(model := table.setdefault("model", {}), dict) and not model.get("config"):
+        model.setdefault("preset", DEFAULT_MODEL)
+    return validate(Scenario, table)
+
+
+def scenario_table(scenario: Scenario) -> Table:
+    return scenario.model_dump(mode="json", exclude_none=True)
+
+
+def scenario_toml(scenario: Scenario) -> str:
+    return tomli_w.dumps(scenario_table(scenario))
+
+
+def input_files(scenario: Scenario) -> dict[str, Path]:
+    """The files that a run of this scenario reads, by key."""
+    values = dict(flattened(scenario_table(scenario)))
+    keys = [key for key in _PATH_KEYS if key in values]
+    if scenario.hardware.hbm.remap_table not in ("none", "generated"):
+        keys.append("hardware.hbm.remap_table")
+    return {key: Path(values[key]) for key in keys}
+
+
+def _read(source: str | os.PathLike[str]) -> Table:
+    path = Path(source)
+    bundled = presets.names(presets.SCENARIO_DIR)
+    if str(source) in bundled and not path.is_file():
+        path = presets.SCENARIO_DIR / f"{source}.toml"
+    elif not path.exists() and path.suffix != ".toml":
+        raise InputError(
+            f"No scenario file or bundled scenario {str(source)!r}. {suggest(path.name, bundled)}"
+        )
+    table = read_toml(path, "scenario")
+    table.setdefault("name", path.stem)
+    _anchor_paths(table, path.parent)
+    hardware = table.get("hardware", {})
+    if not isinstance(hardware, dict):
+        raise InputError(f'hardware must be a table. Write hardware.preset = "{hardware}".')
+    table["hardware"] = merged(hardware_table(hardware.pop("preset", "v7x"), path.parent), hardware)
+    return table
+
+
+def _anchor_paths(table: Table, folder: Path) -> None:
+    values = dict(flattened(table))
+    for key in _PATH_KEYS:
+        if isinstance(values.get(key), str | os.PathLike):
+            assign(table, key, str((folder / Path(values[key]).expanduser()).resolve()))
+    if isinstance(table.get("hardware"), dict):
+        anchor_remap_table(table["hardware"], folder)
+
+
+def _expanded(overrides: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    changes: list[tuple[str, Any]] = []
+    for key, value in overrides.items():
+        if key == "hardware.topology" and hasattr(value, "edges"):
+            changes += flattened(_graph_table(value), f"{key}.")
+        elif isinstance(value, Mapping) and (key == "hardware" or key.startswith("hardware.")):
+            changes += flattened(value, f"{key}.")
+        else:
+            changes.append((key, copy.deepcopy(value)))
+    return changes
+
+
+def _graph_table(graph: Any) -> Table:
+    links = [
+        {"a": a, "b": b} | {key: data[key] for key in ("bandwidth_gb_s", "latency_ns") if key in data}
+        for a, b, data in graph.edges(data=True)
+    ]
+    return {"kind": "custom", "chips": sum(not isinstance(node, str) for node in graph.nodes), "links": links}
+
+
+def _apply(table: Table, key: str, value: Any, changes: Mapping[str, Any]) -> None:
+    if key == "hardware.preset":
+        table["hardware"] = _on_preset(table["hardware"], value or "v7x")
+        return
+    if key == "hardware":
+        raise InputError(f"hardware is a table. Set hardware.preset={value}.")
+    if value is None and key.startswith("hardware."):
+        value = dict(flattened(hardware_table(table["hardware"]["preset"], Path()), "hardware.")).get(key)
+    if key == "workload.kind" and isinstance(table.get("workload"), dict):
+        _drop_keys_of_other_kinds(table["workload"], str(value))
+    if key == "hardware.topology.kind" and value != "custom":
+        assign(table, "hardware.topology.links", [])
+    if value is not None and key in _DISPLACES and _DISPLACES[key] not in changes:
+        assign(table, _DISPLACES[key], None)
+    assign(table, key, value)
+
+
+def _on_preset(hardware: Table, preset: Any) -> Table:
+    """Moves to another preset, and keeps what the scenario had changed in the old one."""
+    old = dict(flattened(hardware_table(hardware["preset"], Path())))
+    table = hardware_table(preset, Path())
+    from_a_file = hardware.get("origins", {})
+    for key, value in flattened(hardware):
+        is_own_change = key not in old or value != old[key]
+        is_label = key.partition(".")[0] in ("origins", "description", "validation")
+        if is_own_change and not is_label and key not in from_a_file:
+            assign(table, key, value)
+    return table
+
+
+def _drop_keys_of_other_kinds(workload: Table, kind: str) -> None:
+    for key in set().union(*KEYS_OF_KIND.values()) - KEYS_OF_KIND.get(kind, set()):
+        workload.pop(key, None)

@@ -1,0 +1,16 @@
+"""Where the bundled hardware, models, scenarios and notebooks are."""
+
+from pathlib import Path
+
+HARDWARE_DIR = Path(__file__).parent / "hardware"
+MODEL_DIR = Path(__file__).parent / "models"
+
+_PACKAGE_DIR = Path(__file__).parents[2]
+# A wheel carries these folders inside the package; a checkout has them beside it.
+_BUNDLE_DIR = _PACKAGE_DIR / "bundled" if (_PACKAGE_DIR / "bundled").is_dir() else _PACKAGE_DIR.parent
+SCENARIO_DIR = _BUNDLE_DIR / "scenarios"
+NOTEBOOK_DIR = _BUNDLE_DIR / "notebooks"
+
+
+def names(folder: Path) -> list[str]:
+    return sorted(path.stem for path in folder.glob("*.toml"))

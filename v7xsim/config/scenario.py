@@ -1,0 +1,135 @@
+"""A scenario: everything that decides a run's result."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from v7xsim.config.fabric import MAX_CHIPS, Endpoint
+from v7xsim.config.hardware import Hardware
+from v7xsim.config.section import LARGEST, SMALLEST, Section
+from v7xsim.config.workload import MAX_TOKENS, Workload
+
+Dtype = Literal["bf16", "fp16", "fp8", "int8", "int4", "int2"]
+DTYPE_BYTES: dict[str, float] = {"bf16": 2, "fp16": 2, "fp8": 1, "int8": 1, "int4": 0.5, "int2": 0.25}
+
+Degree = Annotated[int, Field(ge=1, le=MAX_CHIPS)]
+Tokens = Annotated[int, Field(ge=1, le=MAX_TOKENS)]
+Positive = Annotated[float, Field(ge=SMALLEST, le=LARGEST)]
+
+
+class Model(Section):
+    preset: str | None = None
+    config: str | None = None
+    weight_dtype: Dtype | Literal["auto"] = "auto"
+    kv_dtype: Dtype = "bf16"
+    sparsity: float = Field(0.0, ge=0, le=0.99)
+    max_context: Tokens | None = None
+    expert_skew: float = Field(0.0, ge=0, le=4)
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if self.preset and self.config:
+            raise ValueError("give preset or config, not both")
+        return self
+
+
+class Split(Section):
+    tensor: Degree | Literal["auto"] = "auto"
+    pipeline: Degree = 1
+    data: Degree = 1
+    expert: Degree = 1
+
+
+class Parallel(Split):
+    routing: Literal["round-robin", "least-loaded", "prefix-aware"] = "least-loaded"
+    prefill: Split | None = None
+    decode: Split | None = None
+    interleave: bool = True
+    kv_transfer: Literal["auto", "copy", "pointer"] = "auto"
+
+
+class Scheduler(Section):
+    policy: str = "chunked"
+    max_batch_tokens: Tokens = 512
+    max_batch_size: int = Field(256, ge=1, le=1_000_000)
+    order: Literal["arrival", "priority"] = "arrival"
+    prefix_cache: bool = False
+    buckets: tuple[Tokens, ...] = ()
+    queue_timeout_s: Positive | None = None
+
+
+class SpecialKernel(Section):
+    """A kernel for some hardware, dtypes and shapes. Every other case takes the generic one."""
+
+    operator: str
+    speedup: float = Field(ge=0.01, le=1000)
+    hardware: tuple[str, ...] = ()
+    dtypes: tuple[Dtype, ...] = ()
+    min_tokens: Tokens = 1
+    max_tokens: Tokens = MAX_TOKENS
+    alignment: Tokens = 1
+
+
+class Software(Section):
+    fusion: Literal["none", "standard", "epilogue"] = "standard"
+    graph_capture: bool = True
+    layout: Literal["uniform", "mixed"] = "uniform"
+    kernels: tuple[SpecialKernel, ...] = ()
+
+
+FaultKind = Literal[
+    "car-silent",
+    "clock-drift",
+    "fan-failure",
+    "sensor-drift",
+    "hbm-errors",
+    "remap-out-of-range",
+    "link-down",
+    "link-errors",
+    "link-slow",
+    "link-cut",
+    "regulator",
+]
+
+
+class Fault(Section):
+    kind: FaultKind
+    at_s: float = Field(0.0, ge=0, le=LARGEST)
+    duration_s: Positive | None = None
+    size: float | None = Field(None, gt=0, le=1e12)
+    link: tuple[Endpoint, Endpoint] = (0, 1)
+
+
+class Targets(Section):
+    """Latencies within which a request counts towards goodput."""
+
+    ttft_ms: Positive | None = None
+    tpot_ms: Positive | None = None
+    e2e_ms: Positive | None = None
+
+
+class Watch(Section):
+    name: str
+    above: float
+
+
+class Instruments(Section):
+    sample_ms: float = Field(10.0, ge=1e-3, le=LARGEST)
+    max_samples: int = Field(256, ge=8, le=100_000)
+    watches: tuple[Watch, ...] = (Watch.model_construct(name="CAR_REG_DISPATCH_Q_DEPTH", above=128.0),)
+
+
+class Scenario(Section):
+    format: Literal[1] = 1
+    name: str = "default"
+    seed: int = Field(0, ge=0, lt=2**63)
+    fidelity: Literal["fast", "event"] = "fast"
+    hardware: Hardware = Hardware.model_construct()
+    model: Model = Model.model_construct(preset="llama3-70b")
+    parallel: Parallel = Parallel.model_construct()
+    workload: Workload = Workload.model_construct()
+    scheduler: Scheduler = Scheduler.model_construct()
+    software: Software = Software.model_construct()
+    targets: Targets = Targets.model_construct()
+    instruments: Instruments = Instruments.model_construct()
+    faults: tuple[Fault, ...] = ()

@@ -1,0 +1,77 @@
+"""Turns pydantic's errors into one short message that names the key and the remedy."""
+
+import difflib
+from collections.abc import Iterator
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from v7xsim.errors import InputError
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+def validate(model: type[ModelT], data: Any, prefix: str = "") -> ModelT:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise InputError(_describe(model, error, prefix)) from None
+
+
+def all_keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        yield prefix + name
+        for inner in _models_in(field.annotation):
+            yield from all_keys(inner, f"{prefix}{name}.")
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
+
+
+def _describe(model: type[BaseModel], error: ValidationError, prefix: str) -> str:
+    known = list(all_keys(model, prefix))
+    names = {key.rpartition(".")[2] for key in known}
+
+    def key_of(problem: Any) -> str:
+        # A union adds the name of each alternative to the location; those are not keys.
+        parts = [f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]]
+        kept = [part for part in parts if part[0] == "[" or part[1:] in names]
+        if problem["type"] == "extra_forbidden" and kept[-1:] != parts[-1:]:
+            kept.append(parts[-1])
+        return (prefix + "".join(kept).lstrip(".")).rstrip(".")
+
+    problems = error.errors()
+    first = max(
+        problems, key=lambda problem: (problem["type"] == "extra_forbidden", key_of(problem).count("."))
+    )
+    key = key_of(first)
+    if first["type"] == "extra_forbidden":
+        return f"Unknown key {key}. {_nearest(key, first['input'], known)}"
+    if first["type"] == "missing":
+        return f"{key} is missing. Add it."
+    if first["type"] == "value_error":
+        return f"{key}: {first['msg'].removeprefix('Value error, ')}.".removeprefix(": ")
+    wanted = dict.fromkeys(
+        "a table" if problem["type"] == "model_type" else problem["msg"].removeprefix("Input should be ")
+        for problem in problems
+        if key_of(problem) == key
+    )
+    return f"{key} is {first['input']!r:.60}, but must be {' or '.join(wanted)}."
+
+
+def _nearest(key: str, value: Any, known: list[str]) -> str:
+    while isinstance(value, dict) and len(value) == 1:
+        ((name, value),) = value.items()
+        key += f".{name}"
+    leaf = key.rpartition(".")[2]
+    matches = (
+        difflib.get_close_matches(key, known, n=1, cutoff=0.9)
+        or [other for other in known if other.endswith(f".{key}")]
+        or [other for other in known if other.endswith(f".{leaf}")]
+        or difflib.get_close_matches(key, known, n=1)
+    )
+    return f"Did you mean {matches[0]}?" if matches else "Remove it, or see docs/scenarios.md for the keys."

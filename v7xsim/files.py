@@ -1,0 +1,83 @@
+"""Reading users' small files, and writing results so that a failure leaves the old ones whole."""
+
+import csv
+import hashlib
+import os
+import tomllib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from v7xsim.errors import InputError
+from v7xsim.units import MIB
+from v7xsim.version import FORMAT, __version__
+
+MAX_TEXT_BYTES = 4 * MIB
+
+
+def read_text(path: Path, what: str) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+        if len(data) > MAX_TEXT_BYTES:
+            raise InputError(f"{path}: a {what} may be at most {MAX_TEXT_BYTES // MIB} MiB.")
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read the {what} {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_toml(path: Path, what: str) -> dict[str, Any]:
+    try:
+        data = tomllib.loads(read_text(path, what))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from error
+    check_format(data, path)
+    return data
+
+
+def check_format(data: dict[str, Any], path: Path) -> None:
+    if data.get("format", FORMAT) != FORMAT:
+        raise InputError(
+            f"{path} has format {data['format']!r}, and v7xsim {__version__} reads format {FORMAT}. "
+            "Upgrade v7xsim."
+        )
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write to, which takes the place of `path` only if the block ends well."""
+    draft = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Earlier results are untouched.") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def csv_cell(value: object) -> object:
+    """Keeps text from being run as a spreadsheet formula."""
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return "'" + value
+    return value
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(map(csv_cell, row) for row in rows)

@@ -1,0 +1,1 @@
+"""Counters, distributions and the record of a run."""

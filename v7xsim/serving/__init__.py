@@ -1,0 +1,1 @@
+"""The request loop, and step timing at both resolutions."""

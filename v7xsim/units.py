@@ -1,0 +1,13 @@
+"""Units. The clock counts integer picoseconds."""
+
+NS = 1_000
+US = 1_000_000
+MS = 1_000_000_000
+S = 1_000_000_000_000
+
+GB = 10**9
+MIB = 2**20
+
+
+def ps_per_byte(bandwidth_gb_s: float) -> float:
+    return S / (bandwidth_gb_s * GB)

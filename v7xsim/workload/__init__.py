@@ -1,0 +1,1 @@
+"""What is asked of the node: requests, and models as operators."""
