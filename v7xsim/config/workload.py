@@ -1,34 +1,143 @@
 """Which requests arrive, and when."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag, model_validator
 
-from v7xsim.config.section import Section
+from v7xsim.config.section import LARGEST, SMALLEST, Section
 
 MAX_REQUESTS = 100_000_000
 MAX_TOKENS = 10_000_000
+
+DEFAULT_REQUESTS = 1000
+DEFAULT_RATE_PER_S = 1.0
+DEFAULT_CV = 2.0
+DEFAULT_PROMPT_TOKENS = 1024
+DEFAULT_OUTPUT_TOKENS = 256
+
+TimeUnit = Literal["ns", "us", "ms", "s", "min", "h", "d"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+DecimalMark = Literal[".", ","]
 
 # The keys that only some kinds read. Changing the kind drops those that the new one does not.
 KEYS_OF_KIND: dict[str, set[str]] = {
     "poisson": {"rate_per_s", "load", "prompt_tokens", "output_tokens"},
     "gamma": {"rate_per_s", "load", "prompt_tokens", "output_tokens", "cv"},
     "closed": {"concurrency", "prompt_tokens", "output_tokens"},
-    "trace": {"path", "sha256", "rate_per_s", "load"},
+    "trace": {"path", "sha256", "rate_per_s", "load", "rate_scale", "start_s", "end_s"}
+    | {"columns", "time_unit", "date_order", "decimal_mark", "block_tokens"},
 }
+
+_KEYS_OF_DISTRIBUTION: dict[str, set[str]] = {
+    "uniform": {"min", "max"},
+    "lognormal": {"median", "mean", "sigma", "min", "max"},
+    "trace": {"path", "columns", "decimal_mark"},
+}
+
+
+class Columns(Section):
+    """A trace's own names for its columns, where they are not recognised."""
+
+    time: str | None = None
+    prompt_tokens: str | None = None
+    output_tokens: str | None = None
+    priority: str | None = None
+    tenant: str | None = None
+    hash_ids: str | None = None
+
+
+class Distribution(Section):
+    """Lengths in tokens that vary between requests."""
+
+    kind: Literal["uniform", "lognormal", "trace"]
+    min: int | None = Field(None, ge=1, le=MAX_TOKENS)
+    max: int | None = Field(None, ge=1, le=MAX_TOKENS)
+    median: float | None = Field(None, ge=1, le=MAX_TOKENS)
+    mean: float | None = Field(None, ge=1, le=MAX_TOKENS)
+    sigma: float | None = Field(None, ge=0, le=5)
+    path: str | None = None
+    columns: Columns | None = None
+    decimal_mark: DecimalMark | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_a_path_for_a_trace(cls, table: Any) -> Any:
+        return {"kind": "trace"} | table if isinstance(table, dict) and "path" in table else table
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Self:
+        _refuse_keys_of_other_kinds(self, self.kind, _KEYS_OF_DISTRIBUTION)
+        _refuse_pair(self, "median", "mean")
+        if self.kind == "uniform" and not (self.min and self.max):
+            raise ValueError("a uniform length needs min and max")
+        if self.kind == "lognormal" and (self.sigma is None or not (self.median or self.mean)):
+            raise ValueError("a lognormal length needs sigma, and median or mean")
+        if self.kind == "trace" and not self.path:
+            raise ValueError("lengths sampled from a trace need its path")
+        if self.min and self.max and self.min > self.max:
+            raise ValueError("min must not exceed max")
+        return self
+
+
+def _form_of_length(value: Any) -> str:
+    return "a table" if isinstance(value, dict | Distribution) else "a number"
+
+
+Length = Annotated[
+    Annotated[int, Field(ge=1, le=MAX_TOKENS), Tag("a number")] | Annotated[Distribution, Tag("a table")],
+    Discriminator(_form_of_length),
+]
 
 
 class Workload(Section):
     kind: Literal["poisson", "gamma", "closed", "trace"] = "poisson"
     requests: int | None = Field(None, ge=1, le=MAX_REQUESTS)
-    duration_s: float | None = Field(None, gt=0)
-    rate_per_s: float | None = Field(None, gt=0)
-    load: float | None = Field(None, gt=0)
-    cv: float | None = Field(None, gt=0)
-    concurrency: int | None = Field(None, ge=1)
-    prompt_tokens: int = Field(1024, ge=1, le=MAX_TOKENS)
-    output_tokens: int = Field(256, ge=1, le=MAX_TOKENS)
+    duration_s: float | None = Field(None, ge=SMALLEST, le=LARGEST)
+    rate_per_s: float | None = Field(None, ge=SMALLEST, le=LARGEST)
+    load: float | None = Field(None, ge=SMALLEST, le=1000)
+    cv: float | None = Field(None, ge=0, le=100)
+    concurrency: int | None = Field(None, ge=1, le=MAX_REQUESTS)
+    prompt_tokens: Length | None = None
+    output_tokens: Length | None = None
     warmup_steps: int = Field(0, ge=0)
-    warmup_s: float = Field(0.0, ge=0)
+    warmup_s: float = Field(0.0, ge=0, le=LARGEST)
+
     path: str | None = None
     sha256: str | None = None
+    start_s: float | None = Field(None, ge=0, le=LARGEST)
+    end_s: float | None = Field(None, gt=0, le=LARGEST)
+    rate_scale: float | None = Field(None, ge=SMALLEST, le=LARGEST)
+    columns: Columns | None = None
+    time_unit: TimeUnit | None = None
+    date_order: DateOrder | None = None
+    decimal_mark: DecimalMark | None = None
+    block_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS)
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Self:
+        _refuse_keys_of_other_kinds(self, self.kind, KEYS_OF_KIND)
+        _refuse_pair(self, "requests", "duration_s")
+        _refuse_pair(self, "rate_per_s", "load")
+        _refuse_pair(self, "rate_per_s", "rate_scale")
+        _refuse_pair(self, "load", "rate_scale")
+        if self.kind == "trace" and not self.path:
+            raise ValueError('kind = "trace" needs path, the file to replay')
+        if self.end_s is not None and (self.start_s or 0) >= self.end_s:
+            raise ValueError("start_s must be below end_s")
+        if self.duration_s is not None and self.warmup_s >= self.duration_s:
+            raise ValueError("warmup_s must be below duration_s, or nothing is left to measure")
+        return self
+
+
+def _refuse_keys_of_other_kinds(section: Section, kind: str, keys_of_kind: dict[str, set[str]]) -> None:
+    for key, value in section:
+        readers = [f'"{other}"' for other, keys in keys_of_kind.items() if key in keys]
+        if value is not None and readers and key not in keys_of_kind[kind]:
+            raise ValueError(
+                f'{key} is not read when kind = "{kind}". Remove it, or set kind to {" or ".join(readers)}'
+            )
+
+
+def _refuse_pair(section: Section, first: str, second: str) -> None:
+    if getattr(section, first) is not None and getattr(section, second) is not None:
+        raise ValueError(f"give {first} or {second}, not both")

@@ -1,0 +1,70 @@
+"""Prompt and output lengths of synthetic requests."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from v7xsim.config.workload import (
+    DEFAULT_OUTPUT_TOKENS,
+    DEFAULT_PROMPT_TOKENS,
+    MAX_TOKENS,
+    Distribution,
+    Workload,
+)
+from v7xsim.randomness import Random, stream
+from v7xsim.workload.traces import ReadOptions, read_trace
+
+Tokens = NDArray[np.integer]
+
+_DRAWS_FOR_A_MEAN = 65_536
+
+
+@dataclass(frozen=True)
+class Lengths:
+    draw: Callable[[int], Tokens]  # the next so many
+    mean: float
+    warnings: tuple[str, ...] = ()
+
+
+def open_lengths(workload: Workload, seed: int) -> tuple[Lengths, Lengths]:
+    """Of prompts and of outputs."""
+    prompt = workload.prompt_tokens or DEFAULT_PROMPT_TOKENS
+    output = workload.output_tokens or DEFAULT_OUTPUT_TOKENS
+    # Two copies of one stream pick the same rows, which keeps each prompt with its own output.
+    paired = _path(prompt) is not None and _path(prompt) == _path(output)
+    return (
+        _lengths(prompt, "prompt_tokens", stream(seed, "prompt_tokens")),
+        _lengths(output, "output_tokens", stream(seed, "prompt_tokens" if paired else "output_tokens")),
+    )
+
+
+def _path(length: int | Distribution) -> str | None:
+    return length.path if isinstance(length, Distribution) else None
+
+
+def _lengths(length: int | Distribution, column: str, random: Random) -> Lengths:
+    if isinstance(length, int):
+        return Lengths(lambda count: np.full(count, length), length)
+    if length.path:
+        options = ReadOptions(length.columns, decimal_mark=length.decimal_mark, lengths_only=True)
+        trace = read_trace(Path(length.path), options)
+        rows: Tokens = getattr(trace, column)
+        return Lengths(
+            lambda count: rows[random.integers(len(rows), size=count)], float(rows.mean()), trace.warnings
+        )
+    least, most = length.min or 1, length.max or MAX_TOKENS
+    if length.kind == "uniform":
+        return Lengths(lambda count: random.integers(least, most + 1, count), (least + most) / 2)
+    sigma = length.sigma or 0.0
+    mu = math.log(length.mean) - sigma**2 / 2 if length.mean else math.log(length.median or 1)
+
+    def lognormal(source: Random, count: int) -> Tokens:
+        return np.rint(source.lognormal(mu, sigma, count)).clip(least, most).astype(np.int64)
+
+    # Rounding and clipping move the mean, so it is sampled: from a stream of its own, to disturb no request.
+    mean = float(lognormal(stream(0, "mean length"), _DRAWS_FOR_A_MEAN).mean())
+    return Lengths(lambda count: lognormal(random, count), mean)

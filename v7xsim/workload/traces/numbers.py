@@ -1,0 +1,110 @@
+"""Columns of numbers, with decimal commas and thousands separators."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from v7xsim.config.workload import MAX_TOKENS
+from v7xsim.workload.traces.trace import CellError
+
+_NUMBERS = {
+    mark: re.compile(
+        rf"[+-]?(?:(?:\d{{1,30}}|[1-9]\d{{0,2}}(?:[{groups}'’ \xa0\u202f]\d{{3}}){{1,9}})"
+        rf"(?:[{mark}]\d{{0,60}})?|[{mark}]\d{{1,60}})(?:[eE][+-]?\d{{1,3}})?",
+        re.ASCII,
+    )
+    for mark, groups in (".,", ",.")
+}
+_TO_PLAIN = {mark: str.maketrans(mark, ".", groups + "'’ \xa0\u202f") for mark, groups in (".,", ",.")}
+# 1.234 and 1,234 are each a fraction in one country and a thousand in another.
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+
+
+def texts_of(cells: Sequence[Any]) -> list[str]:
+    """Without padding, or the apostrophe with which a spreadsheet marks text."""
+    return ["" if cell is None else str(cell).strip().strip("'") for cell in cells]
+
+
+def is_number(text: str) -> bool:
+    return any(pattern.fullmatch(text) for pattern in _NUMBERS.values())
+
+
+def plain_integers(cells: Sequence[Any]) -> NDArray[np.int64] | None:
+    """The quick way through a clean column."""
+    if set(map(type, cells)) <= {str, int}:
+        with suppress(ValueError, OverflowError):
+            return np.array(list(map(int, cells)), np.int64)
+    return None
+
+
+class NumberColumn:
+    """Learns a column's decimal mark from its own values, and keeps it from block to block."""
+
+    def __init__(self, mark: str | None, delimiter: str) -> None:
+        self.mark = mark
+        self._delimiter = delimiter
+
+    def decimals(self, texts: list[str]) -> list[Decimal]:
+        self.mark = self.mark or self._evident_mark(texts) or self._likely_mark(texts)
+        mark = self.mark or "."
+        is_valid, to_plain = _NUMBERS[mark].fullmatch, _TO_PLAIN[mark]
+        for index, text in enumerate(texts):
+            if not is_valid(text):
+                note = f" with {mark!r} as its decimal mark" if is_number(text) else ""
+                raise CellError(index, f"must be a number{note}. Correct or remove the row.")
+        return [Decimal(text.translate(to_plain)) for text in texts]
+
+    def _evident_mark(self, texts: list[str]) -> str | None:
+        for text in texts:
+            marks = [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(text)]
+            if len(marks) == 1:
+                return marks[0]
+        return None
+
+    def _likely_mark(self, texts: list[str]) -> str | None:
+        for index, text in enumerate(texts):
+            if match := _EITHER_WAY.fullmatch(text):
+                if mark := self._settle(match[1], texts):
+                    return mark
+                raise CellError(
+                    index,
+                    "could have a decimal mark or a thousands separator. "
+                    'Set workload.decimal_mark to "." or ",".',
+                )
+        return None
+
+    def _settle(self, separator: str, texts: list[str]) -> str | None:
+        """The decimal mark of a column in which `separator` always comes before three digits."""
+        if separator == "." and self._delimiter != ";":
+            return "."
+        all_have_it = all(separator in text or text == "0" for text in texts)
+        return separator if all_have_it and self._delimiter != "," else None
+
+
+class TokenColumn(NumberColumn):
+    def parse(self, cells: Sequence[Any]) -> NDArray[np.int32]:
+        quick = plain_integers(cells)
+        if quick is not None and quick.min() >= 0 and quick.max() <= MAX_TOKENS:
+            return quick.astype(np.int32)
+        numbers = self.decimals(texts_of(cells))
+        for index, number in enumerate(numbers):
+            if not 0 <= number <= MAX_TOKENS or number != int(number):
+                raise CellError(
+                    index, f"must be a whole number from 0 to {MAX_TOKENS:,}. Correct or remove the row."
+                )
+        return np.array(list(map(int, numbers)), np.int32)
+
+    def _settle(self, separator: str, texts: list[str]) -> str | None:
+        # Tokens are whole, so 1,024 is a thousand and 24. Only a column of nothing but 1,000s stays open.
+        if all(text.endswith(f"{separator}000") for text in texts):
+            return None
+        # A point parts thousands only where commas cannot: in JSON or beside 4808, 1.024 is a mistake.
+        has_ungrouped = any(len(text) > 3 and text.isdigit() for text in texts)
+        if separator == "." and (has_ungrouped or not self._delimiter):
+            return "."
+        return "," if separator == "." else "."

@@ -1,0 +1,124 @@
+"""The part of a trace that a workload selects, as arrivals."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import chain, repeat
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from v7xsim.config.workload import Workload
+from v7xsim.errors import InputError
+from v7xsim.units import NS, S
+from v7xsim.workload.request import Arrival
+from v7xsim.workload.traces.reader import read_trace
+from v7xsim.workload.traces.trace import ReadOptions, Trace
+
+_BLOCK = 2048
+_NS_IN_S = S // NS
+
+
+@dataclass(frozen=True)
+class Replay:
+    trace: Trace
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def prompt_tokens(self) -> NDArray[np.integer]:
+        return self.trace.prompt_tokens[self.start : self.stop]
+
+    @property
+    def output_tokens(self) -> NDArray[np.integer]:
+        return self.trace.output_tokens[self.start : self.stop]
+
+    @property
+    def rate_per_s(self) -> float | None:
+        """One over the mean gap; None if all arrive at once."""
+        span_ns = int(self._times_ns[self.stop - 1] - self._times_ns[self.start])
+        return (len(self) - 1) * _NS_IN_S / span_ns if span_ns else None
+
+    def speed_for(self, rate_per_s: float) -> float:
+        if self.rate_per_s is None:
+            raise InputError(
+                "workload: the trace's requests all arrive at once, so they have no rate to change. "
+                "Remove rate_per_s or load."
+            )
+        return rate_per_s / self.rate_per_s
+
+    def within(self, span_s: float) -> "Replay":
+        end_ns = int(self._times_ns[self.start]) + max(1, round(span_s * _NS_IN_S))
+        return replace(self, stop=min(self.stop, _first_from(self._times_ns, end_ns)))
+
+    def times_ps(self, speed: float) -> Iterator[int]:
+        # Python's integers, since a long trace passes 64 bits of picoseconds.
+        multiplier, divisor = (NS / Fraction(str(speed))).as_integer_ratio()
+        first_ns = int(self._times_ns[self.start])
+        return ((time_ns - first_ns) * multiplier // divisor for time_ns in self._each(self._times_ns))
+
+    def arrivals(self, times_ps: Iterator[int]) -> Iterator[Arrival]:
+        """Ends with the rows or with the times."""
+        trace = self.trace
+        hashes: Iterator[tuple[int, ...]] = repeat(())
+        if len(trace.hashes):
+            places = zip(self._each(trace.hash_starts), self._each(trace.hash_counts), strict=True)
+            hashes = (tuple(trace.hashes[start : start + count].tolist()) for start, count in places)
+        return map(
+            Arrival,
+            times_ps,
+            self._each(trace.prompt_tokens),
+            self._each(trace.output_tokens),
+            self._each(trace.priorities),
+            map(trace.tenant_names.__getitem__, self._each(trace.tenants)),
+            hashes,
+            repeat(trace.block_tokens if len(trace.hashes) else 0),
+        )
+
+    @property
+    def _times_ns(self) -> NDArray[np.int64]:
+        assert self.trace.times_ns is not None
+        return self.trace.times_ns
+
+    def _each(self, column: NDArray[Any]) -> Iterator[int]:
+        rows = column[self.start : self.stop]
+        return chain.from_iterable(rows[at : at + _BLOCK].tolist() for at in range(0, len(rows), _BLOCK))
+
+
+def open_replay(workload: Workload) -> Replay:
+    """Reads the trace, and applies the time window and then the request limit."""
+    options = ReadOptions(
+        workload.columns,
+        workload.time_unit,
+        workload.date_order,
+        workload.decimal_mark,
+        workload.block_tokens,
+    )
+    trace = read_trace(Path(workload.path or ""), options, workload.sha256)
+    start, stop = 0, len(trace)
+    if trace.times_ns is None:
+        for key in ("start_s", "end_s", "rate_scale", "time_unit", "date_order"):
+            if getattr(workload, key) is not None:
+                raise InputError(
+                    f"workload.{key} needs times, and {workload.path} has no column of them. "
+                    "Remove the key, or name the column in workload.columns.time."
+                )
+    else:
+        start = _first_from(trace.times_ns, round((workload.start_s or 0) * _NS_IN_S))
+        if workload.end_s is not None:
+            stop = _first_from(trace.times_ns, round(workload.end_s * _NS_IN_S))
+        if start >= stop:
+            raise InputError(
+                f"workload: no request arrives between start_s and end_s. They count from the first request "
+                f"of {workload.path}, which spans {trace.times_ns[-1] / _NS_IN_S:g} s."
+            )
+    return Replay(trace, start, min(stop, start + (workload.requests or len(trace))))
+
+
+def _first_from(times_ns: NDArray[np.int64], time_ns: int) -> int:
+    return len(times_ns) if time_ns > int(times_ns[-1]) else int(np.searchsorted(times_ns, time_ns))
