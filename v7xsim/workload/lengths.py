@@ -1,6 +1,7 @@
 """Prompt and output lengths of synthetic requests."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from v7xsim.config.workload import (
     Distribution,
     Workload,
 )
+from v7xsim.errors import InputError
 from v7xsim.randomness import Random, stream
 from v7xsim.workload.traces import ReadOptions, read_trace
 
@@ -51,7 +53,12 @@ def _lengths(length: int | Distribution, column: str, random: Random) -> Lengths
         return Lengths(lambda count: np.full(count, length), length)
     if length.path:
         options = ReadOptions(length.columns, decimal_mark=length.decimal_mark, lengths_only=True)
-        trace = read_trace(Path(length.path), options)
+        try:
+            trace = read_trace(Path(length.path), options)
+        except InputError as error:
+            # Here the keys that mend a file belong to the length's own table.
+            message = re.sub(r"workload\.(?=columns|decimal_mark)", f"workload.{column}.", str(error))
+            raise InputError(message) from None
         rows: Tokens = getattr(trace, column)
         return Lengths(
             lambda count: rows[random.integers(len(rows), size=count)], float(rows.mean()), trace.warnings

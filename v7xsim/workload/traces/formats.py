@@ -1,14 +1,15 @@
 """Recognises a trace by the names of its columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from v7xsim.config.workload import TimeUnit
 from v7xsim.workload.traces.trace import LineError, ReadOptions
 
-ROLES = ("time", "prompt_tokens", "output_tokens", "priority", "tenant", "hash_ids")
+REQUIRED_ROLES = ("time", "prompt_tokens", "output_tokens")  # of every row, once the file has the column
+ROLES = (*REQUIRED_ROLES, "priority", "tenant", "hash_ids")
 
 
 class Format(NamedTuple):
@@ -75,7 +76,7 @@ def folded(name: str) -> str:
 def recognise(header: Sequence[str], line: int, options: ReadOptions) -> Layout | None:
     """None unless the header names both lengths."""
     names = [folded(name) for name in header]
-    mapping = {role: name for role, name in options.columns or () if name is not None}
+    mapping = {role: name for role, name in options.columns or () if name}
     taken = {folded(name) for name in mapping.values()}
     places = {}
     for role in ROLES:
@@ -97,9 +98,9 @@ def recognise(header: Sequence[str], line: int, options: ReadOptions) -> Layout 
     return Layout(known, tuple(header), places, unit)
 
 
-def check_mapping(layout: Layout, line: int, options: ReadOptions) -> None:
+def check_mapping(layout: Layout, roles: Collection[str], line: int, options: ReadOptions) -> None:
     for role, name in options.columns or ():
-        if name is not None and role not in layout.places and not options.lengths_only:
+        if name and role in roles and role not in layout.places and not options.lengths_only:
             raise LineError(
                 line, f"workload.columns.{role} is {name!r}, but the columns are {_listed(layout.header)}."
             )

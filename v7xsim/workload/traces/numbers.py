@@ -100,11 +100,12 @@ class TokenColumn(NumberColumn):
         return np.array(list(map(int, numbers)), np.int32)
 
     def _settle(self, separator: str, texts: list[str]) -> str | None:
+        if separator == "." and not self._delimiter:
+            return "."
         # Tokens are whole, so 1,024 is a thousand and 24. Only a column of nothing but 1,000s stays open.
         if all(text.endswith(f"{separator}000") for text in texts):
             return None
-        # A point parts thousands only where commas cannot: in JSON or beside 4808, 1.024 is a mistake.
-        has_ungrouped = any(len(text) > 3 and text.isdigit() for text in texts)
-        if separator == "." and (has_ungrouped or not self._delimiter):
+        # Beside an ungrouped 4808, 1.024 is a mistake and no thousand.
+        if separator == "." and any(len(text) > 3 and text.isdigit() for text in texts):
             return "."
         return "," if separator == "." else "."

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
@@ -18,14 +17,12 @@ from v7xsim import files
 from v7xsim.config.workload import MAX_REQUESTS, DateOrder
 from v7xsim.errors import InputError
 from v7xsim.workload.traces.dates import DateOrderNeededError
-from v7xsim.workload.traces.formats import ROLES
+from v7xsim.workload.traces.formats import REQUIRED_ROLES
 from v7xsim.workload.traces.labels import HashColumn, TenantColumn, parse_priorities
 from v7xsim.workload.traces.numbers import TokenColumn
-from v7xsim.workload.traces.rows import Table, open_table
+from v7xsim.workload.traces.table import Table, open_table
 from v7xsim.workload.traces.times import NS_IN, TimeColumn
 from v7xsim.workload.traces.trace import CellError, LineError, ReadOptions, Trace
-
-_BLOCK_ROWS = 2048
 
 Parser = Callable[[Sequence[Any]], NDArray[Any]]
 
@@ -135,19 +132,19 @@ def _read(path: Path, digest: str, options: ReadOptions) -> Trace:
 
 def _parse_columns(table: Table, parsers: dict[str, Parser]) -> dict[str, NDArray[Any]]:
     columns = {role: array("q" if role == "time" else "i") for role in parsers}
-    while block := list(islice(table.rows, _BLOCK_ROWS)):
-        lines, *cells_by_role = zip(*block, strict=True)
-        for role, cells in zip(ROLES, cells_by_role, strict=True):
-            if role in ROLES[3:] and cells.count(None) == len(cells):
-                columns[role].frombytes(bytes(columns[role].itemsize * len(cells)))
-            elif role in parsers:
-                try:
-                    columns[role].frombytes(parsers[role](cells).tobytes())
-                except CellError as error:
-                    cell = cells[error.index]
-                    shown = "empty" if cell in ("", None) else f"{cell!r:.60}"
-                    problem = f"{table.layout.name_of(role)} is {shown}, but {error}"
-                    raise LineError(lines[error.index], problem) from error
+    for lines, cells_by_role in table.blocks:
+        for role, column in columns.items():
+            cells = cells_by_role.get(role, ())
+            if role not in REQUIRED_ROLES and cells.count(None) == len(cells):
+                column.frombytes(bytes(column.itemsize * len(lines)))
+                continue
+            try:
+                column.frombytes(parsers[role](cells).tobytes())
+            except CellError as error:
+                cell = cells[error.index]
+                shown = "empty" if cell in ("", None) else f"{cell!r:.60}"
+                problem = f"{table.layout.name_of(role)} is {shown}, but {error}"
+                raise LineError(lines[error.index], problem) from error
         if len(columns["prompt_tokens"]) > MAX_REQUESTS:
             raise LineError(lines[-1], f"a trace may have at most {MAX_REQUESTS:,} rows. Split the file.")
     return {role: np.frombuffer(column, column.typecode) for role, column in columns.items()}

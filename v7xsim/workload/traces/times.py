@@ -46,7 +46,9 @@ class TimeColumn:
 
     def parse(self, cells: Sequence[Any]) -> NDArray[np.int64]:
         if self._is_numeric is None:
-            self._is_numeric = is_number(texts_of(cells[:1])[0])
+            first = texts_of(cells[:1])[0]
+            may_be_a_date = self._layout.format.dated or re.search(r"\d[:/-]\d|\d{4}", first)
+            self._is_numeric = is_number(first) or not may_be_a_date
             if self.unit_is_assumed and self._layout.format.dated:
                 raise CellError(
                     0,
