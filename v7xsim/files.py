@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import os
+import shutil
 import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -41,8 +42,7 @@ def read_toml(path: Path, what: str) -> dict[str, Any]:
 def check_format(data: dict[str, Any], path: Path) -> None:
     if data.get("format", FORMAT) != FORMAT:
         raise InputError(
-            f"{path} has format {data['format']!r}, and v7xsim {__version__} reads format {FORMAT}. "
-            "Upgrade v7xsim."
+            f"{path} has format {data['format']!r}, and v7xsim {__version__} reads format {FORMAT}. Upgrade v7xsim."
         )
 
 
@@ -64,6 +64,25 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """A draft folder, whose files move into `folder` together and only if the block ends well."""
+    created = [path for path in (folder, *folder.parents) if not os.path.exists(path)]
+    draft = folder / f".draft-{os.getpid()}"
+    try:
+        draft.mkdir(parents=True, exist_ok=True)
+        yield draft
+        for path in draft.iterdir():
+            path.replace(folder / path.name)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Earlier results are untouched.") from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        for path in created:
+            with suppress(OSError):
+                path.rmdir()
 
 
 def write_text(path: Path, text: str) -> None:

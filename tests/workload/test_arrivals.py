@@ -32,9 +32,7 @@ def times_s(opened):
 def trace(tmp_path):
     """Five requests in 8 s: a mean gap of 2 s."""
     path = tmp_path / "trace.csv"
-    path.write_text(
-        "arrival_s,prompt_tokens,output_tokens\n100,10,1\n101,20,2\n102,30,3\n104,40,4\n108,50,5\n"
-    )
+    path.write_text("arrival_s,prompt_tokens,output_tokens\n100,10,1\n101,20,2\n102,30,3\n104,40,4\n108,50,5\n")
     return {"kind": "trace", "path": str(path)}
 
 
@@ -169,9 +167,7 @@ def test_replay_options_that_cannot_be_met(trace):
 
 
 def test_a_trace_may_pass_64_bits_of_picoseconds(tmp_path):
-    (path := tmp_path / "long.csv").write_text(
-        "arrival_s,prompt_tokens,output_tokens\n0,1,1\n31536000.000000001,1,1"
-    )
+    (path := tmp_path / "long.csv").write_text("arrival_s,prompt_tokens,output_tokens\n0,1,1\n31536000.000000001,1,1")
     assert list(load(kind="trace", path=str(path)).arrivals)[1].time_ps == 31_536_000 * S + 1000
 
 

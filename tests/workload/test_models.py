@@ -145,9 +145,7 @@ def test_a_minimal_config_is_taken_for_a_llama(tmp_path):
 
 
 def test_the_class_names_the_family_when_the_type_is_missing(tmp_path):
-    assert load(
-        tmp_path, GEMMA_2 | {"model_type": None, "architectures": ["Gemma2ForCausalLM"]}
-    ).tied_embeddings
+    assert load(tmp_path, GEMMA_2 | {"model_type": None, "architectures": ["Gemma2ForCausalLM"]}).tied_embeddings
 
 
 def test_latent_attention_and_shared_experts(tmp_path):
@@ -272,12 +270,8 @@ def test_a_file_that_is_no_config(tmp_path, text, message):
         load_model(Model(config=str(path)))
 
 
-KEYS = st.sampled_from(
-    sorted({*DEEPSEEK_V3, *GPT_OSS, *GEMMA_3, *QWEN, *groups(8, ""), "ignore", "architectures"})
-)
-SCALARS = (
-    st.none() | st.booleans() | st.integers(-1, 70) | st.floats() | st.sampled_from(["", "8", "fp8", "re:("])
-)
+KEYS = st.sampled_from(sorted({*DEEPSEEK_V3, *GPT_OSS, *GEMMA_3, *QWEN, *groups(8, ""), "ignore", "architectures"}))
+SCALARS = st.none() | st.booleans() | st.integers(-1, 70) | st.floats() | st.sampled_from(["", "8", "fp8", "re:("])
 VALUES = SCALARS | st.lists(SCALARS, max_size=2) | st.dictionaries(KEYS, SCALARS, max_size=2)
 
 

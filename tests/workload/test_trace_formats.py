@@ -108,9 +108,7 @@ def test_rows_without_tokens_are_skipped_and_reported(tmp_path):
 
 
 def test_priorities_and_tenants_follow_their_rows_when_sorted(tmp_path):
-    text = (
-        "arrival_s,prompt_tokens,output_tokens,priority,tenant\n2,1,1,Low,b\n0,1,1,7,a\n1,1,1,high,b\n3,1,1"
-    )
+    text = "arrival_s,prompt_tokens,output_tokens,priority,tenant\n2,1,1,Low,b\n0,1,1,7,a\n1,1,1,high,b\n3,1,1"
     labels = [(arrival.priority, arrival.tenant) for arrival in load(tmp_path, text).arrivals]
     assert labels == [(7, "a"), (-1, "b"), (1, "b"), (0, "")]
 

@@ -196,8 +196,7 @@ SAMPLES = [
     *SAVED.values(),
     dated("2023-11-16 18:15:46.6805900", "2023-11-16 18:15:50.9951690Z"),
     dated("01/02/2024 6:15:46 PM +02:00", "13 Feb 2024 18:15 CET"),
-    '{"timestamp": 0, "input_length": 900, "output_length": 5, "hash_ids": [0, 1], '
-    '"priority": 1, "tenant": "a"}',
+    '{"timestamp": 0, "input_length": 900, "output_length": 5, "hash_ids": [0, 1], "priority": 1, "tenant": "a"}',
 ]
 DEBRIS = st.sampled_from([*'\n\r\0",;:.-+/ []{}#e09²٣\ufeff', "null", "1e999", "9" * 30, "\\ud800", "Z"])
 EDITS = st.lists(

@@ -41,8 +41,9 @@ class Topology(Section):
     )
     link_efficiency: float = assumed(1.0, "", (0.7, 1), "Share of a link's rate left for data.", le=1)
     dimensions: tuple[Annotated[int, Field(ge=1)], ...] = assumed(
-        (), "", None, "Sides of a torus; the squarest two when empty."
+        (), "", None, "Sides of a torus; as near equal as can be when empty."
     )
+    axes: int = assumed(2, "", None, "How many sides a torus then has.", le=6)
     links: tuple[CustomLink, ...] = assumed((), "", None, "The two-way links of a custom graph.")
     rank_order: tuple[int, ...] = assumed((), "", None, "The chip of each rank; in order when empty.")
     copy_jitter_min_us: float = documented(20.0, "µs", "Least jitter of a KV copy over a mesh.", ge=0)
@@ -96,9 +97,7 @@ class Car(Section):
     power_budget_w: float = assumed(500.0, "W", (300, 700), "The power check's limit: a chip at full load.")
     descriptor_power_w: float = assumed(20.0, "W", (5, 25), "Power set aside for each one in a batch.", ge=0)
     timing_offset: bool = documented(True, "", "Phase 3 names the cycle at which every MXU starts.")
-    track_temperature: bool = documented(
-        True, "", "Software asks for the best offset; off keeps the cool one."
-    )
+    track_temperature: bool = documented(True, "", "Software asks for the best offset; off keeps the cool one.")
     cool_c: float = documented(75.0, "°C", "The cool offset is best up to here.")
     hot_c: float = documented(95.0, "°C", "The hot offset is best from here; linear between.")
     cool_offset_cycles: int = documented(3, "cycles", "Best offset when cool.", ge=0)
@@ -114,9 +113,7 @@ class Car(Section):
         1000.0, "ns", (100, 10_000), "The same without the CAR: only 'over 100 ns' is stated.", ge=0
     )
     health_check: bool = documented(True, "", "A test descriptor follows each route, resize or late step.")
-    reset_ms: float = assumed(
-        100.0, "ms", (1, 1000), "Resetting a failed CAR and reloading its tables.", ge=0
-    )
+    reset_ms: float = assumed(100.0, "ms", (1, 1000), "Resetting a failed CAR and reloading its tables.", ge=0)
 
     @model_validator(mode="after")
     def _check_temperatures(self) -> Self:

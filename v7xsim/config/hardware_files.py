@@ -20,16 +20,12 @@ def hardware_table(name_or_file: Any, folder: Path) -> Table:
         return copy.deepcopy(_preset_table(name))
     path = folder / name
     if not path.is_file() and path.suffix != ".toml":
-        raise InputError(
-            f"Unknown hardware.preset {name!r}. {suggest(name, presets.names(presets.HARDWARE_DIR))}"
-        )
+        raise InputError(f"Unknown hardware.preset {name!r}. {suggest(name, presets.names(presets.HARDWARE_DIR))}")
     changes = read_toml(path, "hardware file")
     changes.pop("format", None)
     base = str(changes.setdefault("preset", "v7x"))
     if base not in presets.names(presets.HARDWARE_DIR):
-        raise InputError(
-            f"{path}: unknown preset {base!r}. {suggest(base, presets.names(presets.HARDWARE_DIR))}"
-        )
+        raise InputError(f"{path}: unknown preset {base!r}. {suggest(base, presets.names(presets.HARDWARE_DIR))}")
     changes.setdefault("validation", f"Not validated: the values come from {path.name}.")
     table = merged(copy.deepcopy(_preset_table(base)), changes)
     anchor_remap_table(table, path.parent)

@@ -20,16 +20,13 @@ from v7xsim.files import read_toml
 DEFAULT_MODEL = "llama3-70b"
 
 _PATH_KEYS = ("model.config", "workload.path", "workload.prompt_tokens.path", "workload.output_tokens.path")
-# Setting one of these keys drops the one that it contradicts.
-_DISPLACES = {
-    "model.preset": "model.config",
-    "model.config": "model.preset",
-    "workload.requests": "workload.duration_s",
-    "workload.duration_s": "workload.requests",
-    "workload.rate_per_s": "workload.load",
-    "workload.load": "workload.rate_per_s",
-    "workload.path": "workload.sha256",
-}
+# Setting one key of a group drops the others, which would contradict it.
+_RIVALS = (
+    ("model.preset", "model.config"),
+    ("workload.requests", "workload.duration_s"),
+    ("workload.rate_per_s", "workload.load", "workload.rate_scale"),
+    ("workload.path", "workload.sha256"),
+)
 
 
 def load_scenario(
@@ -41,7 +38,7 @@ def load_scenario(
     """
     table = scenario_table(source) if isinstance(source, Scenario) else _read(source or "default")
     changes = dict(_expanded(overrides or {}))
-    for key in sorted(changes, key=lambda key: key not in ("hardware.preset", "workload.kind")):
+    for key in sorted(changes, key=lambda key: key not in ("hardware.preset", "workload", "workload.kind")):
         _apply(table, key, changes[key], changes)
     _anchor_paths(table, Path())
     if isinstance(model := table.setdefault("model", {}), dict) and not model.get("config"):
@@ -72,9 +69,7 @@ def _read(source: str | os.PathLike[str]) -> Table:
     if str(source) in bundled and not path.is_file():
         path = presets.SCENARIO_DIR / f"{source}.toml"
     elif not path.exists() and path.suffix != ".toml":
-        raise InputError(
-            f"No scenario file or bundled scenario {str(source)!r}. {suggest(path.name, bundled)}"
-        )
+        raise InputError(f"No scenario file or bundled scenario {str(source)!r}. {suggest(path.name, bundled)}")
     table = read_toml(path, "scenario")
     table.setdefault("name", path.stem)
     _anchor_paths(table, path.parent)
@@ -126,8 +121,9 @@ def _apply(table: Table, key: str, value: Any, changes: Mapping[str, Any]) -> No
         _drop_keys_of_other_kinds(table["workload"], str(value))
     if key == "hardware.topology.kind" and value != "custom":
         assign(table, "hardware.topology.links", [])
-    if value is not None and key in _DISPLACES and _DISPLACES[key] not in changes:
-        assign(table, _DISPLACES[key], None)
+    if value is not None and key != "workload.sha256":
+        for rival in (rival for rivals in _RIVALS if key in rivals for rival in rivals if rival not in changes):
+            assign(table, rival, None)
     assign(table, key, value)
 
 

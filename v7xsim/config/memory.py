@@ -58,15 +58,11 @@ class Hbm(Section):
     )
     efficiency: float = assumed(1.0, "", (0.85, 1), "Share of the peak left by losses not modelled.", le=1)
     workspace_gb: float = assumed(1.0, "GB", (0.25, 4), "Kept on each chip for activations.", ge=0)
-    placement: str = documented(
-        "regions", "", "regions, striped (weights on all banks), direct or a plugin's."
-    )
+    placement: str = documented("regions", "", "regions, striped (weights on all banks), direct or a plugin's.")
     pooled: bool = documented(False, "", "All data are interleaved over all banks, as on the mesh.")
     regions: Regions = Regions.model_construct()
     bank_modes: dict[BankNumber, BankMode] = documented({}, "", "Modes that override the region table's.")
-    compression_ratio: float = assumed(
-        1.0, "×", (1, 2), "Activations compress on write; no ratio given.", ge=1
-    )
+    compression_ratio: float = assumed(1.0, "×", (1, 2), "Activations compress on write; no ratio given.", ge=1)
     remap_table: str = documented("generated", "", "generated, none, or a file of 256 64-bit entries.")
     copy_bandwidth_gb_s: float = documented(212.0, "GB/s", "Asynchronous copy, bytes read plus written.")
     ecc: Literal["deterministic", "retry"] = documented(

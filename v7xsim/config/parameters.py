@@ -37,9 +37,7 @@ def parameters(hardware: Hardware) -> list[Parameter]:
             source = preset_sources[key]
         keeps_range = source.origin == "assumed" and key not in preset_sources
         span = notes["span"] if keeps_range else None
-        found.append(
-            Parameter(f"hardware.{key}", value, notes["unit"], source.origin, span, source.note or meaning)
-        )
+        found.append(Parameter(f"hardware.{key}", value, notes["unit"], source.origin, span, source.note or meaning))
     return found
 
 

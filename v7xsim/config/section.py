@@ -32,9 +32,7 @@ def assumed(default: Any, unit: str, span: tuple[float, float] | None, reason: s
     return _field(default, unit, reason, "assumed", span, limits)
 
 
-def _field(
-    default: Any, unit: str, text: str, origin: Origin, span: tuple[float, float] | None, limits: Any
-) -> Any:
+def _field(default: Any, unit: str, text: str, origin: Origin, span: tuple[float, float] | None, limits: Any) -> Any:
     if type(default) in (int, float):
         least = 0 if default == 0 else 1 if isinstance(default, int) else SMALLEST
         limits = {"ge": least, "le": LARGEST} | limits

@@ -45,9 +45,7 @@ def _describe(model: type[BaseModel], error: ValidationError, prefix: str) -> st
         return (prefix + "".join(kept).lstrip(".")).rstrip(".")
 
     problems = error.errors()
-    first = max(
-        problems, key=lambda problem: (problem["type"] == "extra_forbidden", key_of(problem).count("."))
-    )
+    first = max(problems, key=lambda problem: (problem["type"] == "extra_forbidden", key_of(problem).count(".")))
     key = key_of(first)
     if first["type"] == "extra_forbidden":
         return f"Unknown key {key}. {_nearest(key, first['input'], known)}"

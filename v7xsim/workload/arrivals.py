@@ -40,9 +40,7 @@ def open_load(workload: Workload, seed: int, capacity_per_s: Callable[[], float]
         if workload.load is None:
             return workload.rate_per_s
         if not 0 < (capacity := capacity_per_s()) < math.inf:
-            raise InputError(
-                "workload.load: the node completes none of these requests. Set rate_per_s instead."
-            )
+            raise InputError("workload.load: the node completes none of these requests. Set rate_per_s instead.")
         return workload.load * capacity
 
     # Files are read first, so that a bad one is refused before capacity is measured.

@@ -60,9 +60,7 @@ def _lengths(length: int | Distribution, column: str, random: Random) -> Lengths
             message = re.sub(r"workload\.(?=columns|decimal_mark)", f"workload.{column}.", str(error))
             raise InputError(message) from None
         rows: Tokens = getattr(trace, column)
-        return Lengths(
-            lambda count: rows[random.integers(len(rows), size=count)], float(rows.mean()), trace.warnings
-        )
+        return Lengths(lambda count: rows[random.integers(len(rows), size=count)], float(rows.mean()), trace.warnings)
     least, most = length.min or 1, length.max or MAX_TOKENS
     if length.kind == "uniform":
         return Lengths(lambda count: random.integers(least, most + 1, count), (least + most) / 2)

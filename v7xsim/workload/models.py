@@ -39,9 +39,7 @@ def _from_file(path: Path, model: Model) -> ModelShape:
         path /= "config.json"
     table = read_toml(path, "model config") if path.suffix == ".toml" else _read_json(path)
     name = (path.resolve().parent.name if path.name == "config.json" else "") or path.stem
-    return shape_of(
-        Keys(table, str(path)), name, model.max_context, dtype_is_set=model.weight_dtype != "auto"
-    )
+    return shape_of(Keys(table, str(path)), name, model.max_context, dtype_is_set=model.weight_dtype != "auto")
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -33,9 +33,7 @@ class Attention:
         query_width = self.heads * self.head_dim
         queries = latent.query_rank * (hidden + query_width) if latent.query_rank else hidden * query_width
         expansion = latent.kv_rank * self.heads * (self.head_dim - latent.rope_dim + latent.value_dim)
-        return (
-            queries + hidden * self.kv_values_per_token + expansion + self.heads * latent.value_dim * hidden
-        )
+        return queries + hidden * self.kv_values_per_token + expansion + self.heads * latent.value_dim * hidden
 
 
 @dataclass(frozen=True)

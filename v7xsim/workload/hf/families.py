@@ -48,9 +48,7 @@ FAMILIES: dict[str, Family] = {
     "deepseek": Family(),
     "deepseek_v2": Family(),
     "deepseek_v3": Family(router_bias=True),
-    "gpt_oss": Family(
-        _BIASED | {"head_dim": 64, "sliding_window_pattern": 2}, attention_sinks=True, router_bias=True
-    ),
+    "gpt_oss": Family(_BIASED | {"head_dim": 64, "sliding_window_pattern": 2}, attention_sinks=True, router_bias=True),
     "gpt2": replace(
         _GPT,
         defaults=_BIASED | {"tie_word_embeddings": True, "max_position_embeddings": 1024},

@@ -53,9 +53,7 @@ class Keys:
             with suppress(ValueError):
                 number = float(value)
         if type(number) not in (int, float) or not least <= number <= most or number != int(number):
-            raise self.error(
-                f"{spelling} is {value!r:.40}, but must be a whole number from {least} to {most:,}."
-            )
+            raise self.error(f"{spelling} is {value!r:.40}, but must be a whole number from {least} to {most:,}.")
         return int(number)
 
     def flag(self, key: str) -> bool:

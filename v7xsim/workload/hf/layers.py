@@ -74,9 +74,7 @@ def _attention(keys: Keys, hidden: int) -> Attention:
     if heads % kv_heads:
         raise keys.error(f"num_key_value_heads ({kv_heads}) must divide num_attention_heads ({heads}).")
     if keys.get("head_dim") is None and hidden % heads:
-        raise keys.error(
-            f"{heads} heads do not divide hidden_size ({hidden}). Correct them, or add head_dim."
-        )
+        raise keys.error(f"{heads} heads do not divide hidden_size ({hidden}). Correct them, or add head_dim.")
     return Attention(heads, kv_heads, keys.count("head_dim", hidden // heads))
 
 
@@ -91,8 +89,7 @@ def _local_layers(keys: Keys, layer_count: int) -> list[bool]:
                 )
         if len(layer_types) != layer_count:
             raise keys.error(
-                f"layer_types lists {len(layer_types)} layers and num_hidden_layers is {layer_count}. "
-                "Make them agree."
+                f"layer_types lists {len(layer_types)} layers and num_hidden_layers is {layer_count}. Make them agree."
             )
         return [layer_type == "sliding_attention" for layer_type in layer_types]
     if keys.get("use_sliding_window") is not None and not keys.flag("use_sliding_window"):

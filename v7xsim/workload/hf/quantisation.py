@@ -33,9 +33,7 @@ class Dtypes(NamedTuple):
 def stored_dtypes(keys: Keys, layer_count: int, lenient: bool) -> Dtypes:
     """A group of matrices takes the dtype that most of its layers have."""
     # Engines serve a float32 checkpoint in 16 bits.
-    plain = (
-        "fp16" if keys.text("torch_dtype").removeprefix("torch.") in ("float16", "fp16", "half") else "bf16"
-    )
+    plain = "fp16" if keys.text("torch_dtype").removeprefix("torch.") in ("float16", "fp16", "half") else "bf16"
     config = keys.inner("quantization_config")
     if not config.table:
         return Dtypes(plain, plain, plain)
@@ -93,8 +91,7 @@ def _exclusions(config: Keys) -> Callable[[str], bool]:
         raise config.error(f"at most {MAX_PATTERNS} patterns may exclude modules. Merge some.")
     try:
         patterns = [
-            re.compile(entry[3:] if entry.startswith("re:") else fnmatch.translate(f"*{entry}"))
-            for entry in wild
+            re.compile(entry[3:] if entry.startswith("re:") else fnmatch.translate(f"*{entry}")) for entry in wild
         ]
     except (re.error, RecursionError, OverflowError) as error:
         raise config.error(f"a pattern of excluded modules is not valid ({error}). Correct it.") from None

@@ -13,9 +13,7 @@ from v7xsim.workload.traces.trace import CellError
 
 _FIRST_YEAR, _LAST_YEAR = 1900, 2099
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_ISO_IN_UTC = re.compile(
-    r"(?:(?:19|20)\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|\+00:00)?\n)*+", re.ASCII
-)
+_ISO_IN_UTC = re.compile(r"(?:(?:19|20)\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|\+00:00)?\n)*+", re.ASCII)
 _PAST_THE_HOUR = re.compile(r"(?<=\d):([0-5]\d)(?::([0-5]\d|60)(?:[.,](\d+))?)?(?![\d:.])", re.ASCII)
 _NUMERIC_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([/. -]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])", re.ASCII)
 _ZONE_HOURS = {
@@ -70,9 +68,7 @@ class DateColumn:
         self._saw_no_zone |= offset is None
         self._saw_an_offset |= bool(offset)
         if self._saw_no_zone and self._saw_an_offset:
-            raise CellError(
-                index, "some rows have a time zone and others have none. Give one to all or none."
-            )
+            raise CellError(index, "some rows have a time zone and others have none. Give one to all or none.")
         return hour_ns + past_ns
 
 
@@ -108,8 +104,7 @@ def _parsed_freely(text: str) -> datetime:
     try:
         # A part that is missing takes its default, so two defaults give it away.
         first, second = (
-            parser.parse(text, default=default, tzinfos=offset_s)
-            for default in (datetime(4, 1, 1), datetime(8, 3, 2))
+            parser.parse(text, default=default, tzinfos=offset_s) for default in (datetime(4, 1, 1), datetime(8, 3, 2))
         )
     except (ArithmeticError, LookupError, TypeError) as error:
         raise ValueError(text) from error

@@ -42,9 +42,7 @@ def _split_at_once(chunk: list[str], numbers: range, delimiter: str, layout: Lay
     return block if all(map(str.isdigit, block.cells["prompt_tokens"])) else None
 
 
-def _rows(
-    chunk: list[str], numbers: range, more: Lines, delimiter: str, layout: Layout
-) -> Iterator[tuple[Any, ...]]:
+def _rows(chunk: list[str], numbers: range, more: Lines, delimiter: str, layout: Layout) -> Iterator[tuple[Any, ...]]:
     # A comment becomes a blank line, so that its quotes are not parsed and the lines still count.
     texts = ("" if text.startswith("# ") else text.strip(" \n") + "\n" for text in chain(chunk, more))
     reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True)

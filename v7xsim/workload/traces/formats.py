@@ -101,9 +101,7 @@ def recognise(header: Sequence[str], line: int, options: ReadOptions) -> Layout 
 def check_mapping(layout: Layout, roles: Collection[str], line: int, options: ReadOptions) -> None:
     for role, name in options.columns or ():
         if name and role in roles and role not in layout.places and not options.lengths_only:
-            raise LineError(
-                line, f"workload.columns.{role} is {name!r}, but the columns are {_listed(layout.header)}."
-            )
+            raise LineError(line, f"workload.columns.{role} is {name!r}, but the columns are {_listed(layout.header)}.")
 
 
 def unrecognised(header: Sequence[str], line: int) -> LineError:

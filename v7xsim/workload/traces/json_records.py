@@ -38,14 +38,10 @@ def json_blocks(first_line: str, lines: Lines, options: ReadOptions) -> tuple[La
         raise unrecognised(list(first), line)
     check_mapping(layout, REQUIRED_ROLES, line, options)
     rows = _rows(chain([(line, first)], records), layout, options)
-    return layout, (
-        Block.of_rows(ROLES, block) for block in iter(lambda: list(islice(rows, _BLOCK_ROWS)), [])
-    )
+    return layout, (Block.of_rows(ROLES, block) for block in iter(lambda: list(islice(rows, _BLOCK_ROWS)), []))
 
 
-def _rows(
-    records: Iterable[tuple[int, Any]], layout: Layout, options: ReadOptions
-) -> Iterator[tuple[Any, ...]]:
+def _rows(records: Iterable[tuple[int, Any]], layout: Layout, options: ReadOptions) -> Iterator[tuple[Any, ...]]:
     line = 0
     found = set(layout.places)
 
@@ -92,9 +88,7 @@ def _document(lines: Iterable[str], first_line: int) -> Iterator[tuple[int, Any]
     del parts
     if text.startswith("["):
         if not text.endswith("]"):
-            raise LineError(
-                first_line + text.count("\n"), "the array has no closing ]. Is the file cut short?"
-            )
+            raise LineError(first_line + text.count("\n"), "the array has no closing ]. Is the file cut short?")
         text = text[1:-1]
     next_record = re.compile(r"[^\s,]").search
     line, start, end = first_line, 0, 0

@@ -73,8 +73,7 @@ class NumberColumn:
                     return mark
                 raise CellError(
                     index,
-                    "could have a decimal mark or a thousands separator. "
-                    'Set workload.decimal_mark to "." or ",".',
+                    'could have a decimal mark or a thousands separator. Set workload.decimal_mark to "." or ",".',
                 )
         return None
 
@@ -94,9 +93,7 @@ class TokenColumn(NumberColumn):
         numbers = self.decimals(texts_of(cells))
         for index, number in enumerate(numbers):
             if not 0 <= number <= MAX_TOKENS or number != int(number):
-                raise CellError(
-                    index, f"must be a whole number from 0 to {MAX_TOKENS:,}. Correct or remove the row."
-                )
+                raise CellError(index, f"must be a whole number from 0 to {MAX_TOKENS:,}. Correct or remove the row.")
         return np.array(list(map(int, numbers)), np.int32)
 
     def _settle(self, separator: str, texts: list[str]) -> str | None:

@@ -85,9 +85,7 @@ def _read_once(path: Path, digest: str, options: ReadOptions) -> Trace:
             errors.append(error)
     if not traces:
         raise max(errors, key=lambda error: error.line)
-    if any(
-        not np.array_equal(np.asarray(trace.times_ns), np.asarray(traces[0].times_ns)) for trace in traces
-    ):
+    if any(not np.array_equal(np.asarray(trace.times_ns), np.asarray(traces[0].times_ns)) for trace in traces):
         raise ambiguity
     return traces[0]
 
@@ -161,9 +159,7 @@ def _drop_empty_requests(columns: dict[str, NDArray[Any]], path: Path) -> list[s
     has_output = columns["output_tokens"] > 0
     is_request = has_output & (columns["prompt_tokens"] > 0)
     if not is_request.any():
-        problem = (
-            f"none of its {row_count:,} rows has both" if row_count else "it has a header, but no rows of"
-        )
+        problem = f"none of its {row_count:,} rows has both" if row_count else "it has a header, but no rows of"
         raise InputError(f"{path} holds no requests: {problem} prompt and output tokens.")
     counts = {"output": row_count - int(has_output.sum()), "prompt": int(has_output.sum() - is_request.sum())}
     if not is_request.all():

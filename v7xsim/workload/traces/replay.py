@@ -92,13 +92,7 @@ class Replay:
 
 def open_replay(workload: Workload) -> Replay:
     """Reads the trace, and applies the time window and then the request limit."""
-    options = ReadOptions(
-        workload.columns,
-        workload.time_unit,
-        workload.date_order,
-        workload.decimal_mark,
-        workload.block_tokens,
-    )
+    options = ReadOptions.of(workload)
     trace = read_trace(Path(workload.path or ""), options, workload.sha256)
     start, stop = 0, len(trace)
     if trace.times_ns is None:

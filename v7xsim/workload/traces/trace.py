@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from v7xsim.config.workload import Columns, DateOrder, DecimalMark, TimeUnit
+from v7xsim.config.workload import Columns, DateOrder, DecimalMark, TimeUnit, Workload
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,12 @@ class ReadOptions:
     decimal_mark: DecimalMark | None = None
     block_tokens: int | None = None
     lengths_only: bool = False
+
+    @classmethod
+    def of(cls, workload: Workload) -> "ReadOptions":
+        return cls(
+            workload.columns, workload.time_unit, workload.date_order, workload.decimal_mark, workload.block_tokens
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,91 @@
+"""Operators: one chip's share of a step's work, with exact FLOPs and bytes."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+RegionName = Literal["kv_prefill", "kv_decode", "weights", "experts", "activations"]
+Spread = tuple[tuple[int, float], ...]  # (bank, share of the bytes)
+
+ACTIVATION_BYTES = 2
+ACCUMULATOR_BYTES = 4
+
+
+class Traffic(NamedTuple):
+    region: RegionName
+    size_bytes: float
+    spread: Spread = ()  # left to the memory layout when empty
+
+
+class Gemm(NamedTuple):
+    """`copies` products [rows, inner] × [inner, columns], whose right side stays in the array."""
+
+    rows: float
+    inner: float
+    columns: float
+    copies: float = 1
+    dtype: str = "bf16"
+    # In attention one side runs along the keys of several sequences, each of which ends inside a tile.
+    keys_along: Literal["inner", "columns"] | None = None
+    sequences: float = 0
+
+
+class Work(NamedTuple):
+    reads: tuple[Traffic, ...]
+    writes: tuple[Traffic, ...]
+    gemms: tuple[Gemm, ...] = ()
+    flops: float = 0.0  # useful ones: neither padding nor what other chips repeat
+    vector_flops: float = 0.0
+    repacked_weights: float = 0.0
+    head_sequences: float = 0.0
+    # With experts on different chips all wait for the busiest, whose work this is; the mean chip has this share.
+    share: float = 1.0
+
+    @property
+    def size_bytes(self) -> float:
+        return self.share * sum(traffic.size_bytes for traffic in self.reads + self.writes)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Kernel:
+    name: str
+    kind: Literal["gemm", "attention", "vector"]
+    parts: tuple[Work, ...]
+    speedup: float = 1.0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Collective:
+    name: str
+    kind: Literal["all_reduce", "all_gather", "all_to_all", "mirror"]
+    size_bytes: float  # what each chip ends up with
+
+
+class ExpertLoad(NamedTuple):
+    """What the routing of one layer asks of the busiest chip."""
+
+    hit: float
+    pairs_share: float  # of all (token, expert) pairs
+    spread: Spread
+    share: float  # the mean chip's hits over this chip's
+    experts: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Route:
+    name: str
+    candidates: int
+    score_bytes: float
+    experts: tuple[int, ...]
+    hit: float
+    expert_bytes: float  # of the experts that were hit, on one chip
+
+
+Operator = Kernel | Collective | Route
+
+
+def activations(values: float) -> Traffic:
+    return Traffic("activations", values * ACTIVATION_BYTES)
+
+
+def elementwise(name: str, values_in: float, values_out: float, flops: float) -> Kernel:
+    return Kernel(name, "vector", (Work((activations(values_in),), (activations(values_out),), vector_flops=flops),))
