@@ -1,0 +1,220 @@
+"""The record of a run or a step: the fields of `result.json`."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from v7xsim.config.scenario import Scenario
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Latency(Record):
+    count: int
+    mean: float | None = None
+    std: float | None = None
+    p50: float | None = None
+    p90: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+    max: float | None = None
+    curve: list[tuple[float, float]] = []  # (percentile, latency), for plots
+
+
+class Attribution(Record):
+    latency_ms: float
+    causes_ms: dict[str, float]
+
+
+class Tail(Record):
+    slowest: Attribution  # the mean of the slowest 1%
+    median: Attribution  # the mean of the middle 1%
+
+
+class Requests(Record):
+    total: int
+    completed: int
+    rejected: int
+    failed: int
+    skipped: int  # trace rows with no output, which are not in the total
+    reasons: dict[str, int]
+
+
+class Tokens(Record):
+    prompt: int
+    output: int
+
+
+class Throughput(Record):
+    requests_per_s: float | None
+    output_tokens_per_s: float | None
+    offered_per_s: float | None
+    goodput_per_s: float | None
+
+
+class ClassLatencies(Record):
+    ttft_ms: Latency
+    tpot_ms: Latency
+    e2e_ms: Latency
+
+
+class Operator(Record):
+    name: str
+    phase: str
+    time_ms: float
+    share: float
+    flops: float
+    hbm_bytes: float
+    causes_ms: dict[str, float]
+
+
+class Bottleneck(Record):
+    resource: str
+    utilization: float  # its least possible time over the time that the steps took
+    bound_ms: float  # for the mean step
+    step_ms: float
+    sentence: str
+
+
+class Link(Record):
+    source: int | str
+    target: int | str
+    bandwidth_gb_s: float
+    bytes: float
+    utilization: float
+
+
+class Fabric(Record):
+    kind: str
+    chips: int
+    ports: int
+    total_bandwidth_gb_s: float
+    bisection_bandwidth_gb_s: float
+    cross_pair_bytes: float = 0.0
+    exposed_communication_s: float = 0.0
+    links: list[Link] = []
+
+
+class Group(Record):
+    role: str
+    tensor: int
+    pipeline: int
+    expert: int
+    chips: list[int]
+
+
+class Memory(Record):
+    weights_gb: float  # all on the fullest chip
+    kv_capacity_gb: float
+    kv_peak_gb: float
+    peak_gb: float
+    prefix_hit_rate: float | None
+
+
+class Power(Record):
+    energy_j: float
+    mean_w: float | None  # of all chips used
+    tokens_per_j: float | None
+    peak_temperature_c: float
+    peak_sensor_c: float
+    peak_deviation: float  # of the power drawn from its prediction
+
+
+class FaultOutcome(Record):
+    kind: str
+    at_s: float
+    time_to_detect_s: float | None
+
+
+class Reliability(Record):
+    tokens_corrupted: int
+    tokens_flagged: int
+    availability: float
+    stalled: bool
+    link_loss: float  # the largest share of a link's rate that was lost
+    faults: list[FaultOutcome]
+
+
+class Alarm(Record):
+    name: str
+    above: float
+    peak: float
+    first_s: float
+
+
+class Samples(Record):
+    interval_ms: float
+    series: dict[str, list[float]]
+
+
+class Verification(Record):
+    steps: int
+    mean_error: float
+    worst_error: float
+    worst_step: int
+    tolerance: float
+    agrees: bool
+
+
+class RunRecord(Record):
+    format: Literal[1] = 1
+    version: str
+    scenario: Scenario
+    model: str
+    groups: list[Group]
+    chips_used: int
+    requests: Requests
+    tokens: Tokens
+    duration_s: float
+    measured_s: float  # the duration less the warm-up
+    steps: int
+    overloaded: bool | None
+    throughput: Throughput
+    ttft_ms: Latency
+    tpot_ms: Latency
+    itl_ms: Latency
+    e2e_ms: Latency
+    queue_ms: Latency
+    classes: dict[str, ClassLatencies]
+    mfu: float | None
+    mfu_counter: float | None
+    mxu_utilization: float | None
+    hbm_utilization: float | None
+    bank_utilization: list[float]
+    bank_bytes: list[dict[str, float]]  # for each bank, by what was moved
+    triangle: dict[str, bool]
+    mfu_credible: bool | None
+    bottleneck: Bottleneck | None
+    time_s: dict[str, float]  # of all steps, by cause
+    tail: dict[str, Tail | None]
+    operators: list[Operator]
+    fabric: Fabric
+    memory: Memory
+    power: Power
+    reliability: Reliability
+    counters: dict[str, float]
+    alarms: list[Alarm]
+    samples: Samples
+    verification: Verification | None = None
+    warnings: list[str]
+
+
+class StepRecord(Record):
+    format: Literal[1] = 1
+    model: str
+    hardware: str
+    fidelity: str
+    chips_used: int
+    time_ms: float
+    bound_ms: float
+    bounds_ms: dict[str, float]
+    flops: float
+    hbm_bytes: float
+    mfu: float
+    mfu_counter: float
+    causes_ms: dict[str, float]
+    operators: list[Operator]
+    counters: dict[str, float]
+    warnings: list[str]
