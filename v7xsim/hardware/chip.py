@@ -1,0 +1,82 @@
+"""A chip: its banks feed its pipeline."""
+
+from v7xsim.hardware.hbm.stacks import Stacks
+from v7xsim.hardware.job import Job
+from v7xsim.hardware.pipeline.stages import Chunk, Pipeline
+from v7xsim.hardware.simulation import Process, Simulation
+from v7xsim.units import NS
+
+
+class Chip:
+    def __init__(self, sim: Simulation, number: int, stands_for: int = 1) -> None:
+        self._sim = sim
+        self._stands_for = stands_for
+        self.number = number
+        self.stacks = Stacks(sim, number)
+        self.pipeline = Pipeline(sim, number)
+
+    def run(self, job: Job) -> Process:
+        """Runs a job to its end, and returns its time by cause."""
+        sim, start_ps = self._sim, self._sim.env.now
+        self.stacks.begin()
+        end_ps = 0.0
+        for index in range(job.chunks):
+            chunk = self._cut(job)
+            chunk.head_ps, chunk.tail_ps, banks_free_ps = self.stacks.book(
+                job.transfer, 1 / job.chunks, job.granule, job.name
+            )
+            if not job.array_ps:
+                end_ps = self.pipeline.run_vector(chunk)
+            elif index < job.chunks - 1:
+                yield self.pipeline.operands.put(chunk)
+                yield sim.until(banks_free_ps)
+            else:
+                chunk.finished = sim.env.event()
+                self.pipeline.operands.put(chunk)
+                end_ps = yield chunk.finished
+        memory_ps, causes = self._busiest_bank(job)
+        compute_ps = max(job.array_ps, job.mxu_ps, job.vector_ps)
+        # Loading and computing get in each other's way most when they take equally long.
+        collisions_ps = sim.hardware.kernel.unhidden * min(memory_ps, compute_ps) ** 2 / max(memory_ps, compute_ps, 1)
+        yield sim.until(max(end_ps, banks_free_ps) + collisions_ps + job.setup_ps)
+        self._count(job)
+        return _critical_path(sim.env.now - start_ps, memory_ps, causes, compute_ps + job.setup_ps)
+
+    @staticmethod
+    def _cut(job: Job) -> Chunk:
+        chunk = Chunk()
+        chunk.name, chunk.granule, chunk.finished = job.name, job.granule, None
+        chunk.array_ps = job.array_ps / job.chunks
+        chunk.mxu_ps = job.mxu_ps / job.chunks
+        chunk.vector_ps = job.vector_ps / job.chunks
+        chunk.accumulator_bytes = job.accumulator_bytes / job.chunks
+        return chunk
+
+    def _busiest_bank(self, job: Job) -> tuple[float, dict[str, float]]:
+        stalls_ps = self.stacks.stalls_ps
+        longest_ps, causes = 0.0, {"activations": 0.0}
+        for demand in job.transfer.demands:
+            if demand.total_ps + stalls_ps[demand.bank] > longest_ps:
+                longest_ps = demand.total_ps + stalls_ps[demand.bank]
+                causes = {**demand.time_by_cause, "refresh": stalls_ps[demand.bank]}
+        return longest_ps, causes
+
+    def _count(self, job: Job) -> None:
+        counters, chips = self._sim.counters, self._stands_for * job.share
+        self.stacks.count(job.transfer, chips, job.name)
+        for key, amount in job.counts.items():
+            counters[key] += amount * chips
+        if self.pipeline.srf_stall_ps:
+            cycles = self.pipeline.srf_stall_ps / NS * self._sim.hardware.tensorcore.clock_ghz
+            counters["srf_stall_cycles"] += cycles * chips
+            self.pipeline.srf_stall_ps = 0.0
+
+
+def _critical_path(
+    elapsed_ps: float, memory_ps: float, causes: dict[str, float], compute_ps: float
+) -> dict[str, float]:
+    """The slower side is on the path throughout. The other has only what is left: its fill or its drain."""
+    if memory_ps >= compute_ps:
+        causes["compute"] = max(elapsed_ps - memory_ps, 0.0)
+        return causes
+    return {"compute": min(compute_ps, elapsed_ps), next(iter(causes)): max(elapsed_ps - compute_ps, 0.0)}

@@ -1,0 +1,1 @@
+"""How work reaches the chips: the host, and the CAR or a plain launch queue."""

@@ -1,0 +1,34 @@
+"""A descriptor: one instruction on its way from the host to the chips."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import simpy
+
+from v7xsim.hardware.hbm.address import Address
+from v7xsim.hardware.simulation import Process
+
+Reason = Literal["address", "bank", "power", "batch"]
+
+
+@dataclass(slots=True, eq=False)
+class Descriptor:
+    number: int
+    opcode: str
+    src: Address
+    dst: Address
+    work: Callable[["Descriptor"], Process]
+    # Descriptors execute in order. Both events carry the time at which they fired.
+    predecessor_done: simpy.Event
+    done: simpy.Event
+    needs_predecessor: bool = True  # reads its result, so the offset counts from that one's end
+    attempt: int = 0
+
+
+Batch = list[Descriptor]
+
+
+class Verdict(NamedTuple):
+    accepted: Batch
+    rejected: list[tuple[Descriptor, Reason]]

@@ -1,0 +1,111 @@
+"""The host's side of the protocol: it packs descriptors, runs ahead, and retries what is rejected."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import simpy
+
+from v7xsim.hardware.dispatch.descriptor import Batch, Descriptor, Verdict
+from v7xsim.hardware.dispatch.queue import LaunchQueue
+from v7xsim.hardware.hbm.address import REGION_IDS, Address
+from v7xsim.hardware.simulation import Process, Simulation
+from v7xsim.units import NS
+
+
+class Instruction(NamedTuple):
+    opcode: str
+    work: Callable[[Descriptor], Process]
+    buffers: tuple[Address, Address] | None = None  # src and dst; the host picks them when None
+    needs_predecessor: bool = True
+
+
+class Host:
+    def __init__(self, sim: Simulation, queue: LaunchQueue, issue_ps: float) -> None:
+        self._sim = sim
+        self._queue = queue
+        self._issue_ps = issue_ps
+        car = sim.hardware.car
+        self.packing = min(car.packing, car.queue_depth) if car.enabled else 1
+        self.latency_ps = round(sim.hardware.host.latency_ns * NS)
+        self._buffers = [
+            Address(REGION_IDS["activations"], bank) for bank in sim.hardware.hbm.regions.activations.banks
+        ]
+        self._issued = 0
+        queue.on_rejection = lambda verdict: sim.env.process(self._retry(verdict))
+
+    @property
+    def busy_ps(self) -> float:
+        """The least time in which all so far could have been dispatched."""
+        return max(self._issued * self._issue_ps, self._queue.busy_ps)
+
+    def run(self, instructions: Iterable[Instruction], gate: simpy.Event | None = None) -> Process:
+        """Sends a program and ends when the host hears that it is done. Execution waits for `gate`."""
+        sim = self._sim
+        program = self._chain(instructions, gate or sim.env.event().succeed(sim.env.now))
+        for first in range(0, len(program), self.packing):
+            batch = program[first : first + self.packing]
+            # The queue is bounded: a slot is free once the host hears that its descriptor is done.
+            if (oldest := first + len(batch) - 1 - sim.hardware.car.queue_depth) >= 0:
+                done_ps = yield program[oldest].done
+                yield sim.until(done_ps + self.latency_ps)
+            yield sim.wait(len(batch) * self._issue_ps)
+            sim.counters["descriptors"] += len(batch)
+            sim.env.process(self._queue.serve(batch))
+        yield program[-1].done
+        yield sim.wait(self.latency_ps)
+        sim.counters["time", program[-1].opcode, "dispatch"] += self.latency_ps
+
+    def _chain(self, instructions: Iterable[Instruction], previous: simpy.Event) -> Batch:
+        program = []
+        for opcode, work, buffers, needs_predecessor in instructions:
+            src, dst = buffers or self._pick_buffers()
+            done = self._sim.env.event()
+            program.append(Descriptor(self._issued, opcode, src, dst, work, previous, done, needs_predecessor))
+            previous = done
+            self._issued += 1
+        return program
+
+    def _pick_buffers(self) -> tuple[Address, Address]:
+        """With bank isolation buffers take turns, so two in a row never share a bank."""
+        if self._is_careless:
+            return self._any_buffer(), self._any_buffer()
+        count = len(self._buffers)
+        return self._buffers[self._issued % count], self._buffers[(self._issued + 1) % count]
+
+    @property
+    def _is_careless(self) -> bool:
+        car = self._sim.hardware.car
+        return car.enabled and not car.bank_isolation and self._sim.random is not None
+
+    def _any_buffer(self) -> Address:
+        assert self._sim.random is not None
+        return self._buffers[int(self._sim.random.integers(len(self._buffers)))]
+
+    def _retry(self, verdict: Verdict) -> Process:
+        """Rejected descriptors go again one by one, so that they cannot sink each other."""
+        sim, start_ps = self._sim, self._sim.env.now
+        yield sim.wait(self.latency_ps)
+        for descriptor, reason in verdict.rejected:
+            gives_up = reason == "address" or descriptor.attempt == sim.hardware.car.max_retries
+            if sim.recorder:
+                name = "give up" if gives_up else "retry"
+                sim.recorder.add("host/replies", name, start_ps, sim.env.now, descriptor.number, reason=reason)
+            if gives_up:
+                sim.env.process(self._give_up(descriptor))
+                continue
+            descriptor.attempt += 1
+            if reason == "bank":
+                descriptor.dst = self._new_dst(descriptor)
+            sim.env.process(self._queue.serve([descriptor]))
+
+    def _new_dst(self, descriptor: Descriptor) -> Address:
+        if self._is_careless and descriptor.attempt < self._sim.hardware.car.max_retries:
+            return self._any_buffer()
+        return next((buffer for buffer in self._buffers if buffer.bank != descriptor.src.bank), descriptor.dst)
+
+    def _give_up(self, descriptor: Descriptor) -> Process:
+        sim = self._sim
+        sim.counters["descriptors_failed"] += 1
+        ready_ps = yield descriptor.predecessor_done
+        sim.counters["time", descriptor.opcode, "dispatch"] += sim.env.now - ready_ps
+        descriptor.done.succeed(sim.env.now)

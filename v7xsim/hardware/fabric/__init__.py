@@ -1,0 +1,1 @@
+"""Links between chips, and the collectives that run over them."""

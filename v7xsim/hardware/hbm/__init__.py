@@ -1,0 +1,1 @@
+"""HBM: addresses, DRAM timing, banks, error correction and remap tables."""

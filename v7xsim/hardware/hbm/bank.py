@@ -1,0 +1,46 @@
+"""One bank's controller: a FIFO server that also has to refresh."""
+
+from v7xsim.config.memory import Hbm
+from v7xsim.units import MS, NS
+
+
+class Refresh:
+    """Refresh takes a fixed share of a bank's time. The adaptive kind moves it into idle time while it can."""
+
+    def __init__(self, hbm: Hbm, window_ms: float) -> None:
+        stall_ps = hbm.refresh_stall_ns * NS
+        self.share = 0.0 if hbm.refresh == "off" else stall_ps * hbm.refresh_commands / (window_ms * MS)
+        self.most_owed_ps = hbm.refresh_postponed * stall_ps if hbm.refresh == "adaptive" else 0.0
+
+
+class Bank:
+    __slots__ = ("free_ps", "owed_ps")
+
+    def __init__(self) -> None:
+        self.free_ps = 0.0
+        self.owed_ps = 0.0
+
+    def book(self, now_ps: float, work_ps: float, refresh: Refresh) -> tuple[float, float]:
+        """Queues a transfer. Returns when it starts, and how long refreshes stall it."""
+        start_ps = self.free_ps
+        owed_ps = self.owed_ps
+        if now_ps > start_ps:
+            owed_ps = max(owed_ps - (now_ps - start_ps) * (1 - refresh.share), 0.0)
+            start_ps = now_ps
+        owed_ps += work_ps * refresh.share
+        stall_ps = 0.0
+        if owed_ps > refresh.most_owed_ps:
+            # More refreshes fall due while the overdue ones run.
+            stall_ps = (owed_ps - refresh.most_owed_ps) / (1 - refresh.share)
+            owed_ps = refresh.most_owed_ps
+        self.owed_ps = owed_ps
+        self.free_ps = start_ps + work_ps + stall_ps
+        return start_ps, stall_ps
+
+
+def refresh_window_ms(hbm: Hbm, temperature_c: float) -> float:
+    if hbm.refresh == "adaptive" and temperature_c > hbm.refresh_hot_c:
+        return hbm.refresh_hot_ms
+    if hbm.refresh == "adaptive" and temperature_c < hbm.refresh_cold_c:
+        return hbm.refresh_cold_ms
+    return hbm.refresh_window_ms

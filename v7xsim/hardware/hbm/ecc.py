@@ -1,0 +1,27 @@
+"""Bit errors, and the two ways of correcting them."""
+
+from v7xsim.config.memory import Hbm
+from v7xsim.metrics.counters import Counters
+from v7xsim.randomness import Random
+from v7xsim.units import NS, US
+
+_DRAWN_ONE_BY_ONE = 1000
+
+
+def errors_per_byte(hbm: Hbm) -> float:
+    return 8 * hbm.error_rate_per_bit / (hbm.scrub_factor if hbm.scrub else 1)
+
+
+def correct(hbm: Hbm, errors: int, random: Random, counters: Counters) -> float:
+    """Counts the errors and returns their delay. Chips run in lock step, so each one holds up its whole group."""
+    multi_bit = int(random.binomial(errors, hbm.multi_bit_share))
+    single_bit = errors - multi_bit
+    counters["ecc_corrected"] += single_bit
+    if hbm.ecc == "deterministic":
+        counters["ecc_safe_values"] += multi_bit
+        return 0.0
+    counters["ecc_retries"] += multi_bit
+    drawn = min(single_bit, _DRAWN_ONE_BY_ONE)
+    least, most = hbm.correction_min_clocks, hbm.correction_max_clocks
+    clocks = int(random.integers(least, most + 1, drawn).sum()) + (single_bit - drawn) * (least + most) / 2
+    return clocks * hbm.timing.clock_ns * NS + multi_bit * hbm.retry_us * US

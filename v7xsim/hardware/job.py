@@ -1,0 +1,87 @@
+"""Prices a piece of work for each unit of a chip. All chips of a group run the same job."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from v7xsim.config.hardware import Hardware
+from v7xsim.hardware.hbm.stacks import Access, Prices, Transfer
+from v7xsim.hardware.pipeline.array import array_time
+from v7xsim.units import MIB, NS, S
+from v7xsim.workload.operators import ACCUMULATOR_BYTES, Work
+
+MXU_RATED_MHZ = 1000
+REPACK_OPERATIONS = 2
+NARROW_LANE_USE = 0.5
+
+
+@dataclass(slots=True)
+class Job:
+    name: str
+    transfer: Transfer
+    array_ps: float
+    mxu_ps: float
+    vector_ps: float
+    setup_ps: float
+    accumulator_bytes: float
+    chunks: int
+    granule: float
+    share: float
+    counts: dict[str | tuple[str, str], float]
+
+
+def accumulators(work: Work) -> float:
+    return sum(gemm.rows * gemm.columns * gemm.copies for gemm in work.gemms)
+
+
+def price(
+    hardware: Hardware,
+    prices: Prices,
+    name: str,
+    work: Work,
+    accesses: Sequence[Access],
+    speedup: float = 1.0,
+) -> Job:
+    """A faster kernel shortens the work of the compute units, down to their peak; the bytes must still move."""
+    core, mxu = hardware.tensorcore, hardware.mxu
+    active = starved = lanes = narrow = waves = ideal = 0.0
+    for gemm in work.gemms:
+        time = array_time(core, gemm)
+        active += time.active_cycles
+        starved += time.starved_cycles
+        lanes += time.active_cycles * time.lane_use
+        narrow += time.active_cycles * (time.lane_use < NARROW_LANE_USE)
+        waves = max(waves, time.waves)
+        ideal += gemm.rows * gemm.inner * gemm.columns * gemm.copies / core.speedup(gemm.dtype)
+    scale = max(1 / speedup, min(ideal / (core.arrays * core.rows * core.columns) / active, 1)) if active else 1
+
+    results = accumulators(work)
+    operations = (results + REPACK_OPERATIONS * work.repacked_weights) * mxu.enabled
+    mxu_cycles = operations / (mxu.peak_tops * 1e6 / MXU_RATED_MHZ)
+    accumulator_bytes = results * ACCUMULATOR_BYTES
+    srf_halves = math.ceil(accumulator_bytes / (hardware.srf.size_mib * MIB / 2))
+    chunks = min(max(srf_halves, 1), hardware.kernel.max_chunks)
+    # A granule is one wave of tiles, or one burst of elementwise work.
+    granule = min(chunks / max(waves, 1), 1.0) if work.gemms else 0.0
+    return Job(
+        name=name,
+        transfer=prices.transfer(accesses),
+        array_ps=(active + starved) * scale * NS / core.clock_ghz,
+        mxu_ps=mxu_cycles * 1e6 / mxu.clock_mhz,
+        vector_ps=work.vector_flops / speedup / (hardware.srf.vector_tflops * 1e12) * S,
+        setup_ps=work.head_sequences * hardware.kernel.sequence_ns * NS / speedup,
+        accumulator_bytes=accumulator_bytes,
+        chunks=chunks,
+        granule=granule,
+        share=work.share,
+        counts={
+            ("flops", name): work.flops / work.share,
+            "CAR_COUNTER_TENSORCORE_ACTIVE_CYCLES": active * scale,
+            "CAR_COUNTER_MXU_ACTIVE_CYCLES": mxu_cycles,
+            "feed_stall_cycles": starved * scale,
+            "lane_cycles": lanes * scale,
+            "narrow_cycles": narrow * scale,
+        }
+        if work.gemms
+        else {},
+    )

@@ -1,0 +1,46 @@
+"""Cycles that weight-stationary systolic arrays take for a product."""
+
+import math
+from typing import NamedTuple
+
+from v7xsim.config.compute import TensorCore
+from v7xsim.config.scenario import DTYPE_BYTES
+from v7xsim.hardware.pipeline.feed import tune
+from v7xsim.workload.operators import Gemm
+
+# Attention is tuned once for all context lengths, as for a long one.
+_TYPICAL_KEYS = 4096
+
+
+class ArrayTime(NamedTuple):
+    active_cycles: float
+    starved_cycles: float  # waiting for the feeding threads
+    waves: float  # of tiles, one on each array
+    lane_use: float
+
+
+def array_time(core: TensorCore, gemm: Gemm) -> ArrayTime:
+    is_attention = gemm.keys_along is not None
+    inner_tiles = _tiles(gemm.inner, core.rows, gemm.keys_along == "inner", gemm.sequences)
+    column_tiles = _tiles(gemm.columns, core.columns, gemm.keys_along == "columns", gemm.sequences)
+    waves = inner_tiles * column_tiles * gemm.copies / core.arrays
+    if not is_attention and gemm.copies == 1:
+        waves = math.ceil(waves)
+
+    load = core.rows * core.columns * DTYPE_BYTES[gemm.dtype] / core.weight_load_bytes_per_cycle
+    rate = core.attention_efficiency if is_attention else core.gemm_efficiency * core.speedup(gemm.dtype)
+    stream = gemm.rows / rate
+    drain = core.rows + core.columns - 2
+    if core.double_buffered:
+        cycles = waves * max(load, stream) + drain + (0 if is_attention else min(load, stream))
+    else:
+        cycles = waves * (load + stream + drain)
+
+    inner = _TYPICAL_KEYS if gemm.keys_along == "inner" else gemm.inner
+    feed = tune(core, gemm.rows, inner, _TYPICAL_KEYS if gemm.keys_along == "columns" else gemm.columns)
+    return ArrayTime(cycles, cycles * (feed.slowdown - 1), waves, feed.lane_use)
+
+
+def _tiles(length: float, side: int, is_keys: bool, sequences: float) -> float:
+    # Sequences of mixed lengths leave half a tile empty each, on average.
+    return length / side + sequences / 2 if is_keys else math.ceil(length / side)

@@ -1,0 +1,48 @@
+"""What all components of one simulation share."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import simpy
+
+from v7xsim.config.hardware import Hardware
+from v7xsim.metrics.counters import Counters, new_counters
+from v7xsim.metrics.recorder import Recorder
+from v7xsim.randomness import Random
+from v7xsim.units import US
+
+Process = Generator[simpy.Event, Any, Any]
+Endpoint = int | str
+
+
+class Condition(NamedTuple):
+    """The state of the hardware that timing depends on, in steps coarse enough to recur."""
+
+    refresh_window_ms: float
+    offset_cycles: int
+    offset_missed: bool = False
+    conservative: bool = False
+    remap_out_of_range: bool = False
+    link_rates: tuple[tuple[Endpoint, Endpoint, float], ...] = ()  # share that is left; 0 when cut
+
+
+@dataclass
+class Simulation:
+    env: simpy.Environment
+    hardware: Hardware
+    condition: Condition
+    random: Random | None = None  # without it nothing is drawn, as in a probe
+    recorder: Recorder | None = None
+    error_scale: float = 1.0
+    counters: Counters = field(default_factory=new_counters)
+    peak_queue_depth: int = 0
+
+    def __post_init__(self) -> None:
+        self.cycle_ps = US / self.hardware.mxu.clock_mhz
+
+    def wait(self, delay_ps: float) -> simpy.Event:
+        return simpy.Timeout(self.env, round(delay_ps))
+
+    def until(self, time_ps: float) -> simpy.Event:
+        return simpy.Timeout(self.env, max(round(time_ps - self.env.now), 0))

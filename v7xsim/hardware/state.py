@@ -1,0 +1,96 @@
+"""The slow state of the node: power, heat, clock drift and whatever faults have changed.
+
+All chips in use share one temperature, that of the mean chip.
+"""
+
+import math
+
+from v7xsim.config.fabric import Car
+from v7xsim.config.hardware import Hardware
+from v7xsim.hardware.hbm.bank import refresh_window_ms
+from v7xsim.hardware.simulation import Condition, Endpoint
+from v7xsim.units import S
+
+DAY_S = 86_400
+# Silicon does not survive more. The cap also ends a runaway of leakage and heat.
+HOTTEST_C = 150.0
+
+
+def best_offset_cycles(car: Car, temperature_c: float) -> int:
+    heat = min(max((temperature_c - car.cool_c) / (car.hot_c - car.cool_c), 0), 1)
+    return round(car.cool_offset_cycles + heat * (car.hot_offset_cycles - car.cool_offset_cycles))
+
+
+class NodeState:
+    def __init__(self, hardware: Hardware, temperature_c: float | None = None) -> None:
+        self._hardware = hardware
+        self.resistance_scale = self.drift_scale = self.error_scale = self.power_scale = 1.0
+        self.sensor_error_c = 0.0
+        self.remap_faults = 0
+        self.link_rates: list[tuple[Endpoint, Endpoint, float]] = []
+        self.drift_cycles = 0.0
+        self.resyncs = 0
+        self.temperature_c = self._settled_c(0.0) if temperature_c is None else temperature_c
+        self.power_w = self.predicted_w = self._power_w(0.0, self.temperature_c)
+
+    @property
+    def sensor_c(self) -> float:
+        return self.temperature_c - self.sensor_error_c
+
+    def condition(self) -> Condition:
+        """Software acts on the sensor; the silicon, on the true temperature."""
+        car = self._hardware.car
+        conservative = car.enabled and car.conservative_mode and self.sensor_c > car.conservative_above_c
+        offset = best_offset_cycles(car, self.sensor_c) if car.track_temperature else car.cool_offset_cycles
+        needed = best_offset_cycles(car, self.temperature_c) + self.drift_cycles
+        if conservative:
+            offset = car.conservative_offset_cycles
+        rates: dict[tuple[Endpoint, Endpoint], float] = {}
+        for a, b, rate in self.link_rates:
+            name = (b, a) if (b, a) in rates else (a, b)
+            rates[name] = rates.get(name, 1.0) * rate
+        return Condition(
+            refresh_window_ms=refresh_window_ms(self._hardware.hbm, self.sensor_c),
+            offset_cycles=offset if car.enabled else 0,
+            offset_missed=car.enabled and needed - offset >= 1,
+            conservative=conservative,
+            remap_out_of_range=self.remap_faults > 0,
+            link_rates=tuple((a, b, rate) for (a, b), rate in rates.items()),
+        )
+
+    def work_energy_j(self, array_cycles: float, mxu_cycles: float, hbm_bytes: float) -> float:
+        hardware, power = self._hardware, self._hardware.power
+        array_s = array_cycles / (hardware.tensorcore.clock_ghz * 1e9)
+        # A slower MXU draws less in proportion, so a cycle costs the same.
+        mxu_s = mxu_cycles / 1e9
+        return array_s * power.tensorcore_w + mxu_s * power.mxu_w + hbm_bytes * 8 * power.hbm_pj_per_bit * 1e-12
+
+    def advance(self, start_ps: int, end_ps: int, work_j: float) -> None:
+        """Moves on through a time in which the mean chip spent `work_j` on work."""
+        elapsed_s = (end_ps - start_ps) / S
+        work_w, settled_c = work_j / elapsed_s, self._settled_c(work_j / elapsed_s)
+        constants = elapsed_s / self._hardware.thermal.time_constant_s
+        mean_c = settled_c + (self.temperature_c - settled_c) * -math.expm1(-constants) / constants
+        self.temperature_c = settled_c + (self.temperature_c - settled_c) * math.exp(-constants)
+        self.power_w = self._power_w(work_w, mean_c) * self.power_scale
+        self.predicted_w = self._power_w(work_w, mean_c - self.sensor_error_c)
+        self._drift(start_ps / S, end_ps / S)
+
+    def _drift(self, start_s: float, end_s: float) -> None:
+        car = self._hardware.car
+        interval_s = car.resync_min * 60 * car.enabled
+        if interval_s and end_s // interval_s > start_s // interval_s:
+            self.resyncs += int(end_s // interval_s - start_s // interval_s)
+            self.drift_cycles, start_s = 0.0, end_s - end_s % interval_s
+        self.drift_cycles += car.drift_cycles_per_day * self.drift_scale * (end_s - start_s) / DAY_S
+
+    def _power_w(self, work_w: float, temperature_c: float) -> float:
+        power = self._hardware.power
+        warming_c = max(temperature_c - self._hardware.thermal.coolant_c, 0)
+        return power.idle_w + work_w + power.leakage_w_per_c * warming_c
+
+    def _settled_c(self, work_w: float) -> float:
+        thermal, power = self._hardware.thermal, self._hardware.power
+        c_per_w = thermal.resistance_c_per_w * self.resistance_scale * self.power_scale
+        feedback = max(1 - c_per_w * power.leakage_w_per_c, 1e-9)
+        return min(thermal.coolant_c + c_per_w * (power.idle_w + work_w) / feedback, HOTTEST_C)
