@@ -1,0 +1,93 @@
+"""A model loaded onto a node: every check that can be made before a request arrives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from v7xsim.config.scenario import Scenario
+from v7xsim.errors import DoesNotFitError, InputError, suggest
+from v7xsim.hardware.fabric.links import Planner
+from v7xsim.hardware.state import NodeState
+from v7xsim.runtime.bringup import bring_up
+from v7xsim.runtime.layout import Layout
+from v7xsim.runtime.plan import StepPlan
+from v7xsim.runtime.program import Program
+from v7xsim.runtime.split import Replica, replicas
+from v7xsim.units import GB
+from v7xsim.workload.layers import Shard
+from v7xsim.workload.models import load_model
+from v7xsim.workload.passes import OPERATOR_NAMES
+
+
+@dataclass(frozen=True)
+class Instance:
+    """One replica, with a program for each of its stages."""
+
+    replica: Replica
+    programs: tuple[Program, ...]
+    pool_capacities: tuple[float, ...]  # bytes of KV on the tightest stage
+
+    def uniform_plan(self, phase: str, batch: int, context: int) -> StepPlan:
+        """`batch` sequences of one length. A decoding one has all but its last token in the prefill buffer."""
+        if phase == "prefill":
+            return StepPlan(chunks=((context, 0),) * batch, logit_rows=batch)
+        others = len(self.pool_capacities) - 1
+        contexts = [min(context, window or context) for window in self.programs[0].windows]
+        kv_tokens = tuple(
+            (batch * (tokens - 1), *[batch / others] * others) if others else (batch * tokens,) for tokens in contexts
+        )
+        return StepPlan(batch, kv_tokens, logit_rows=batch)
+
+
+class Deployment:
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario
+        hardware = scenario.hardware
+        self.shape = load_model(scenario.model)
+        self.warnings = bring_up(hardware, any(kind.mlp.experts for kind, _ in self.shape.layers))
+        for index, kernel in enumerate(scenario.software.kernels):
+            if kernel.operator not in OPERATOR_NAMES:
+                hint = suggest(kernel.operator, OPERATOR_NAMES)
+                raise InputError(f"Unknown software.kernels[{index}].operator {kernel.operator!r}. {hint}")
+        self.layout = Layout(hardware)
+        self.planner = Planner(hardware)
+        self.idle_condition = NodeState(hardware).condition()
+        if cut_off := self.planner.network(self.idle_condition).unreachable(range(hardware.topology.chips)):
+            raise InputError(
+                f"hardware.topology is disconnected: chip 0 cannot reach {', '.join(map(str, cut_off))}. "
+                "Add links, or lower hardware.topology.chips."
+            )
+        self.instances = [self._load(replica) for replica in replicas(scenario, self.shape)]
+        self.chips = [chip for instance in self.instances for chip in instance.replica.chips]
+
+    @property
+    def peak_flops_per_s(self) -> float:
+        """Of one chip, at the weights' precision."""
+        core, shard = self.scenario.hardware.tensorcore, self.instances[0].programs[0].shard
+        dtypes = (shard.attention_dtype, shard.mlp_dtype, shard.head_dtype)
+        return core.peak_flops_per_s * max(map(core.speedup, dtypes))
+
+    def _load(self, replica: Replica) -> Instance:
+        shard = Shard(self.shape, self.scenario.model, replica.tensor, replica.expert)
+        programs = tuple(Program(self.scenario, shard, stage, self.layout) for stage in replica.stages)
+        free = [self._free_bytes(program) for program in programs]
+        capacities = tuple(_capacity(free, banks) for banks in programs[0].pools)
+        return Instance(replica, programs, capacities)
+
+    def _free_bytes(self, program: Program) -> dict[int, float]:
+        free, hbm = program.free_bytes(), self.scenario.hardware.hbm
+        fullest = min(free, key=free.__getitem__)
+        if free[fullest] >= 0:
+            return free
+        remedies = ["a smaller model.weight_dtype", "more chips in parallel.tensor or parallel.pipeline"]
+        if "weights" not in self.layout.interleaved:
+            remedies.insert(0, 'hardware.hbm.placement = "striped"')
+        needed_gb = hbm.bank_capacity_gb - free[fullest] / GB
+        raise DoesNotFitError(
+            f"The weights of {self.shape.name} do not fit: bank {fullest} needs {needed_gb:.1f} GB on each of "
+            f"{program.shard.tensor} chips, and hardware.hbm.bank_capacity_gb is {hbm.bank_capacity_gb:g}. "
+            f"Try {', or '.join(remedies)}."
+        )
+
+
+def _capacity(free: Sequence[dict[int, float]], banks: Sequence[int]) -> float:
+    return len(banks) * min(stage[bank] for stage in free for bank in banks)

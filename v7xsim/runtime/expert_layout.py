@@ -1,0 +1,67 @@
+"""Where each expert lies, and the remap table that leads to it."""
+
+import itertools
+import math
+from collections import defaultdict
+from pathlib import Path
+
+from v7xsim.config.hardware import Hardware
+from v7xsim.errors import DoesNotFitError, InputError
+from v7xsim.hardware.hbm.remap import ENTRIES, RemapEntry, read_table
+from v7xsim.runtime.layout import Layout
+
+
+class ExpertLayout:
+    """The experts of one chip. An expert's matrices of all layers lie together."""
+
+    def __init__(self, hardware: Hardware, layout: Layout, experts: int, size_bytes: float) -> None:
+        self.size_bytes = size_bytes
+        remapped = hardware.moe.switch == "remap"
+        if remapped and experts > ENTRIES:
+            raise DoesNotFitError(
+                f"HBM3E_ERR_REMAP_INVALID: a remap table has {ENTRIES} entries, for {experts} experts on a chip. "
+                'Raise parallel.expert, or set hardware.moe.switch = "resident".'
+            )
+        size_log2 = math.ceil(math.log2(size_bytes))
+        padded = remapped and hardware.moe.layout == "padded"
+        self.stride_bytes = 2**size_log2 if padded else math.ceil(size_bytes)
+        # A window covers a power of two, so it reaches into a neighbour that is packed closer.
+        banks = hardware.hbm.regions.experts.banks
+        self.overlap = remapped and self.stride_bytes < 2**size_log2 and experts > len(banks)
+        if remapped and hardware.hbm.remap_table not in ("generated", "none"):
+            self.entries = self._from_file(hardware, experts)
+        else:
+            # The turn starts at the last bank, which puts expert 7 in bank 5 as in the write-up.
+            self.entries = [
+                RemapEntry(banks[(expert - 1) % len(banks)], expert // len(banks) * self.stride_bytes, size_log2)
+                for expert in range(experts)
+            ]
+        self.interleaved_banks = layout.banks["experts"] if "experts" in layout.interleaved else ()
+
+    def bytes_by_bank(self) -> dict[int, float]:
+        if banks := self.interleaved_banks:
+            return dict.fromkeys(banks, len(self.entries) * self.stride_bytes / len(banks))
+        ends: dict[int, float] = defaultdict(float)
+        for entry in self.entries:
+            ends[entry.bank] = max(ends[entry.bank], entry.base + self.stride_bytes)
+        return ends
+
+    def _from_file(self, hardware: Hardware, experts: int) -> list[RemapEntry]:
+        entries = []
+        for expert, entry in enumerate(read_table(Path(hardware.hbm.remap_table))[:experts]):
+            if (
+                entry is None
+                or entry.bank not in hardware.hbm.regions.experts.banks
+                or 2**entry.size_log2 < self.size_bytes
+            ):
+                raise InputError(
+                    f"HBM3E_ERR_REMAP_INVALID: entry {expert} of hardware.hbm.remap_table must be valid, name a "
+                    f"bank of the expert region and cover {self.size_bytes:,.0f} bytes."
+                )
+            entries.append(entry)
+        ordered = sorted(entries)
+        self.overlap = any(
+            first.bank == second.bank and first.base + 2**first.size_log2 > second.base
+            for first, second in itertools.pairwise(ordered)
+        )
+        return entries

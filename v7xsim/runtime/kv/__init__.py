@@ -1,0 +1,1 @@
+"""The KV cache: two buffers or pages, and a prefix cache."""

@@ -1,0 +1,81 @@
+"""What an engine needs of a KV policy. Steps are counted in decode steps, and sizes are for one chip."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from v7xsim.metrics.counters import Counters
+from v7xsim.runtime.deployment import Instance
+from v7xsim.runtime.kv.attended import NEVER, AttendedTokens
+from v7xsim.runtime.request import Request
+from v7xsim.units import GB
+
+
+class Copies:
+    """The resizes that the next step has to carry."""
+
+    __slots__ = ("count", "pool_bytes", "time_ps")
+
+    def __init__(self, pools: int) -> None:
+        self.count = 0
+        self.time_ps = 0.0
+        self.pool_bytes = [0.0] * pools
+
+
+class KvCache(ABC):
+    def __init__(self, instance: Instance, counters: Counters) -> None:
+        program = instance.programs[0]
+        self._config = program.scenario.hardware.kv
+        self._counters = counters
+        self._decodes = instance.replica.role != "prefill"
+        self._windows = program.windows
+        # Stages can differ by a layer; the fullest sets the sizes.
+        by_stage = [each.kv_bytes_per_token() for each in instance.programs]
+        self._token_bytes = [max(sizes) for sizes in zip(*by_stage, strict=True)]
+        # Each micro-batch of a pipeline has its own share of the memory.
+        self.capacities: Sequence[float] = [size / len(by_stage) for size in instance.pool_capacities]
+        self.attended = AttendedTokens(self._windows, len(self.capacities))
+        self.copies: Copies | None = None
+
+    def size_bytes(self, tokens: float) -> float:
+        return sum(
+            [
+                size * min(tokens, window or tokens)
+                for window, size in zip(self._windows, self._token_bytes, strict=True)
+            ]
+        )
+
+    @property
+    @abstractmethod
+    def peak_bytes(self) -> float: ...
+
+    @abstractmethod
+    def used_bytes(self, step: int) -> float: ...
+
+    @abstractmethod
+    def can_ever_hold(self, request: Request) -> bool: ...
+
+    @abstractmethod
+    def admit(self, request: Request, step: int) -> bool:
+        """Sets memory aside for its prompt, if there is room."""
+
+    @abstractmethod
+    def start_decoding(self, request: Request) -> int:
+        """Returns the step before which `tend` is due."""
+
+    @abstractmethod
+    def tend(self, request: Request, step: int, last_step_ps: float) -> int | None:
+        """Readies a request for `step`. Returns when it is next due, or None if memory ran out."""
+
+    @abstractmethod
+    def release(self, request: Request, step: int, finished: bool) -> None: ...
+
+    def steps_of_room(self, step: int) -> int:
+        """How many decode steps, from this one, fit without more memory."""
+        return NEVER
+
+    def finish_copies(self) -> bool:
+        """The pointers are swapped, so the old buffers are free. Says whether there were any."""
+        return False
+
+    def refusal(self) -> str:
+        return f"its KV can never fit in the {sum(self.capacities) / GB:.3g} GB that a chip has for it"

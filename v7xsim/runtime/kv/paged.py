@@ -1,0 +1,82 @@
+"""Paged blocks, as in vLLM: memory grows with the tokens, and nothing is ever copied."""
+
+from v7xsim.metrics.counters import Counters
+from v7xsim.runtime.deployment import Instance
+from v7xsim.runtime.kv.attended import NEVER
+from v7xsim.runtime.kv.cache import KvCache
+from v7xsim.runtime.request import Request
+
+
+class PagedCache(KvCache):
+    """Each request is charged its tokens and one block more, which covers its partly filled block."""
+
+    def __init__(self, instance: Instance, counters: Counters) -> None:
+        super().__init__(instance, counters)
+        self._capacity = self.capacities[0]
+        self._block_bytes = self._config.block_tokens * sum(self._token_bytes)
+        self._requests = 0
+        self._prompt_bytes = self._leaked_bytes = self._peak_bytes = 0.0
+        self._base_bytes = self._growth_bytes = 0.0
+
+    @property
+    def peak_bytes(self) -> float:
+        return self._peak_bytes
+
+    def used_bytes(self, step: int) -> float:
+        if not self._requests:
+            return self._leaked_bytes
+        held = self._prompt_bytes + self._leaked_bytes + self._requests * self._block_bytes
+        return held + self._base_bytes + self._growth_bytes * step
+
+    def can_ever_hold(self, request: Request) -> bool:
+        tokens = request.prompt_tokens + (request.output_tokens if self._decodes else 1)
+        return self.size_bytes(tokens) + self._block_bytes <= self._capacity
+
+    def admit(self, request: Request, step: int) -> bool:
+        size_bytes = self.size_bytes(request.context_tokens + 1)
+        used_bytes = self.used_bytes(step) + size_bytes + self._block_bytes
+        if used_bytes > self._capacity:
+            return False
+        self._peak_bytes = max(self._peak_bytes, used_bytes)
+        self._requests += 1
+        self._prompt_bytes += size_bytes
+        return True
+
+    def start_decoding(self, request: Request) -> int:
+        self._prompt_bytes -= self.size_bytes(request.context_tokens + 1)
+        return self._attend(request, request.first_step)
+
+    def tend(self, request: Request, step: int, last_step_ps: float) -> int:
+        self.attended.remove(request, 0)
+        return self._attend(request, step)
+
+    def release(self, request: Request, step: int, finished: bool) -> None:
+        before_bytes = self.used_bytes(step - 1)
+        self._peak_bytes = max(self._peak_bytes, min(before_bytes, self._capacity))
+        self._requests -= 1
+        if request.terms:
+            self.attended.remove(request, 0)
+            self._retotal()
+        else:
+            self._prompt_bytes -= self.size_bytes(request.context_tokens + 1)
+        if finished and not self._config.garbage_collection:
+            leaked_bytes = before_bytes - self.used_bytes(step - 1)
+            self._leaked_bytes += leaked_bytes
+            self._counters["kv_leaked_bytes"] += leaked_bytes
+
+    def steps_of_room(self, step: int) -> int:
+        spare_bytes = self._capacity - self.used_bytes(step)
+        if spare_bytes < 0:
+            return 0
+        return 1 + int(spare_bytes // self._growth_bytes) if self._growth_bytes else NEVER
+
+    def _attend(self, request: Request, step: int) -> int:
+        self.attended.add(request, 0, step)
+        self._retotal()
+        return self.attended.next_crossing(request, step)
+
+    def _retotal(self) -> None:
+        self._base_bytes = self._growth_bytes = 0.0
+        for size, (base,), (rate,) in zip(self._token_bytes, self.attended.bases, self.attended.rates, strict=True):
+            self._base_bytes += size * base
+            self._growth_bytes += size * rate

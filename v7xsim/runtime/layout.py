@@ -1,0 +1,101 @@
+"""Which banks hold each region, and so which accesses an operator makes."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from v7xsim.config.hardware import Hardware
+from v7xsim.config.memory import BankMode, Hbm, Region
+from v7xsim.config.plugins import choose
+from v7xsim.errors import InputError
+from v7xsim.hardware.hbm.address import REGION_IDS
+from v7xsim.hardware.hbm.dram import Pattern
+from v7xsim.hardware.hbm.stacks import Access
+from v7xsim.hardware.job import accumulators
+from v7xsim.workload.operators import ACCUMULATOR_BYTES, Spread, Traffic, Work
+
+# Names the regions that leave the region table, and the banks over which each is then interleaved.
+Placement = Callable[[Hbm], Mapping[str, Sequence[int]]]
+
+CAUSE_OF_REGION = {
+    "kv_prefill": "kv_reads",
+    "kv_decode": "kv_reads",
+    "weights": "weight_reads",
+    "experts": "weight_reads",
+    "activations": "activations",
+}
+
+
+def _everywhere(*regions: str) -> Placement:
+    return lambda hbm: dict.fromkeys(regions, range(hbm.banks))
+
+
+PLACEMENTS = {
+    "regions": _everywhere(),
+    "striped": _everywhere("weights", "experts"),
+    "direct": _everywhere(*REGION_IDS),
+}
+
+
+def even_spread(banks: Sequence[int]) -> Spread:
+    return tuple((bank, 1 / len(banks)) for bank in banks)
+
+
+class Layout:
+    def __init__(self, hardware: Hardware) -> None:
+        self._hardware = hardware
+        hbm = hardware.hbm
+        placement = choose("placement", hbm.placement, PLACEMENTS, "hardware.hbm.placement")
+        moved = (_everywhere(*REGION_IDS) if hbm.pooled else placement)(hbm)
+        for name, banks in moved.items():
+            if name not in REGION_IDS or not banks or not set(banks) <= set(range(hbm.banks)):
+                raise InputError(
+                    f"The placement {hbm.placement!r} puts {name!r} in banks {list(banks)}. It must map "
+                    f"some of {', '.join(REGION_IDS)} to banks from 0 to {hbm.banks - 1}."
+                )
+        self.interleaved = frozenset(moved)
+        self._regions: dict[str, Region] = dict(hbm.regions)
+        self.banks = {
+            name: tuple(dict.fromkeys(moved.get(name, region.banks))) for name, region in self._regions.items()
+        }
+        self._spreads = {name: even_spread(banks) for name, banks in self.banks.items()}
+        self._traits: dict[tuple[str, int, bool], tuple[str, Pattern, int, bool, float]] = {}
+
+    def mode(self, region: str, bank: int) -> BankMode:
+        return self._hardware.hbm.bank_modes.get(bank, self._regions[region].mode)
+
+    def accesses(self, work: Work, position: int) -> list[Access]:
+        """`position` counts operators: their activation buffers take the region's banks in turn."""
+        reads, writes = work.reads, work.writes
+        if work.gemms and self._hardware.mxu.enabled and not self._hardware.srf.forwarding:
+            spilled = Traffic("activations", accumulators(work) * ACCUMULATOR_BYTES)
+            reads, writes = (*reads, spilled), (*writes, spilled)
+        return [
+            Access(bank, traffic.size_bytes * share, *self._traits_of(traffic.region, bank, is_write))
+            for is_write, traffics in ((False, reads), (True, writes))
+            for traffic in traffics
+            for bank, share in traffic.spread or self._spread(traffic.region, position + is_write)
+        ]
+
+    def _spread(self, region: str, position: int) -> Spread:
+        if region == "activations" and region not in self.interleaved:
+            banks = self.banks[region]
+            return ((banks[position % len(banks)], 1.0),)
+        return self._spreads[region]
+
+    def _traits_of(self, region: str, bank: int, is_write: bool) -> tuple[str, Pattern, int, bool, float]:
+        if (key := (region, bank, is_write)) not in self._traits:
+            moved_share = 1.0
+            if region == "activations":
+                moved_share = 1 / self._hardware.hbm.compression_ratio
+            elif is_write and self.mode(region, bank) != "streaming":
+                moved_share = 2.0  # write-allocate reads each line of KV before it appends to it
+            pattern: Pattern = "scattered_rows" if self._is_scattered(region, bank) else "sequential"
+            prefetch_bytes = self._regions[region].prefetch_bytes
+            self._traits[key] = (CAUSE_OF_REGION[region], pattern, prefetch_bytes, is_write, moved_share)
+        return self._traits[key]
+
+    def _is_scattered(self, region: str, bank: int) -> bool:
+        """Rows come in no useful order when regions compete, tiles are not stored whole or experts are unaligned."""
+        hardware = self._hardware
+        untiled = region in ("weights", "experts") and self.mode(region, bank) not in ("tiled", "remap")
+        unaligned = region == "experts" and hardware.moe.layout == "packed"
+        return hardware.hbm.placement == "direct" or untiled or unaligned

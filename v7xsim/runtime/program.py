@@ -1,0 +1,139 @@
+"""The operators that one pipeline stage runs for a step, and the memory that they need."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+
+from v7xsim.config.scenario import Scenario, SpecialKernel
+from v7xsim.randomness import Random
+from v7xsim.runtime.expert_layout import ExpertLayout
+from v7xsim.runtime.layout import Layout
+from v7xsim.runtime.plan import StepPlan
+from v7xsim.runtime.router import Router
+from v7xsim.runtime.split import Stage
+from v7xsim.units import GB
+from v7xsim.workload.layers import LayerInput, Shard
+from v7xsim.workload.operators import Collective, Kernel, Operator, Spread
+from v7xsim.workload.passes import apply_software, special_kernels
+from v7xsim.workload.shape import LayerKind, ModelShape
+
+Special = tuple[SpecialKernel, ...]
+PoolBanks = tuple[tuple[int, ...], ...]
+
+
+def windows(shape: ModelShape) -> list[int | None]:
+    return list(dict.fromkeys(kind.attention.window for kind, _ in shape.layers))
+
+
+def kv_pools(scenario: Scenario, layout: Layout) -> PoolBanks:
+    """Sets of banks that fill evenly: the prefill region, then each decode bank; or one for all KV."""
+    prefill, decode = layout.banks["kv_prefill"], layout.banks["kv_decode"]
+    if scenario.hardware.kv.policy == "paged" or set(prefill) & set(decode):
+        return (tuple(dict.fromkeys(prefill + decode)),)
+    return (prefill, decode) if "kv_decode" in layout.interleaved else (prefill, *((bank,) for bank in decode))
+
+
+class Program:
+    def __init__(self, scenario: Scenario, shard: Shard, stage: Stage, layout: Layout) -> None:
+        self.scenario = scenario
+        self.shard = shard
+        self.stage = stage
+        self.layout = layout
+        self.pools = kv_pools(scenario, layout)
+        self.windows = windows(shard.shape)
+        self._buckets = sorted(scenario.scheduler.buckets)
+        self.expert_layout: ExpertLayout | None = None
+        self.router: Router | None = None
+        if routed := [(kind.mlp, count) for kind, count in stage.layers if kind.mlp.experts]:
+            mlp, size_bytes = routed[0][0], sum(shard.expert_bytes(mlp) * count for mlp, count in routed)
+            self.expert_layout = ExpertLayout(scenario.hardware, layout, mlp.experts // shard.expert, size_bytes)
+            layers = sum(count for kind, count in shard.shape.layers if kind.mlp.experts)
+            self.router = Router(mlp, scenario.model.expert_skew, shard.expert, self.expert_layout, layers)
+
+    def padding(self, tokens: int) -> int:
+        """Up to the next bucket; past the last, up to a multiple of it."""
+        if not self._buckets:
+            return 0
+        index = bisect_left(self._buckets, tokens)
+        return self._buckets[index] - tokens if index < len(self._buckets) else -tokens % self._buckets[-1]
+
+    def special(self, tokens: int) -> Special:
+        scenario = self.scenario
+        return special_kernels(scenario.software, scenario.hardware.preset, self.shard.mlp_dtype, tokens)
+
+    def layer(self, kind: LayerKind, step: LayerInput, special: Special) -> list[Operator]:
+        operators = self.shard.layer(kind, step)
+        if self.scenario.hardware.kv.mirror:
+            operators.append(Collective("kv_mirror", "mirror", step.tokens * self.shard.kv_bytes(kind.attention)))
+        return apply_software(operators, self.scenario.software, special)
+
+    def head(self, rows: float, special: Special) -> list[Operator]:
+        if not rows or not self.stage.is_last:
+            return []
+        return apply_software(self.shard.head(rows), self.scenario.software, special)
+
+    def layers(self, plan: StepPlan, random: Random | None = None) -> list[tuple[list[Operator], int]]:
+        """A step as (operators, times). With `random` each MoE layer is routed anew; else all are typical."""
+        padding = self.padding(plan.tokens)
+        special = self.special(plan.tokens + padding)
+        blocks: list[tuple[list[Operator], int]] = []
+        for kind, count in self.stage.layers:
+            step = self._input(kind, plan, padding)
+            if not (kind.mlp.experts and self.router):
+                blocks.append((self.layer(kind, step, special), count))
+            elif random:
+                loads = self.router.draw(plan.tokens + padding, count, random)
+                blocks += [(self.layer(kind, step._replace(experts=load), special), 1) for load in loads]
+            else:
+                load = self.router.typical(plan.tokens + padding, plan.routing)
+                blocks.append((self.layer(kind, step._replace(experts=load), special), count))
+        return [*blocks, (self.head(plan.logit_rows, special), 1)]
+
+    def kv_bytes_per_token(self) -> list[float]:
+        """On one chip, for the layers of each window."""
+        sizes = [0.0] * len(self.windows)
+        for kind, count in self.stage.layers:
+            sizes[self.windows.index(kind.attention.window)] += self.shard.kv_bytes(kind.attention) * count
+        return [size * (1 + self.scenario.hardware.kv.mirror) for size in sizes]
+
+    def resident_bytes(self) -> dict[str, dict[int, float]]:
+        """What each region keeps in each bank before any request arrives."""
+        shard, shape = self.shard, self.shard.shape
+        weights_bytes = sum(
+            traffic.size_bytes * times
+            for operators, times in self.layers(StepPlan(chunks=((1, 0),), logit_rows=1))
+            for operator in operators
+            if isinstance(operator, Kernel)
+            for traffic in operator.parts[0].reads
+            if traffic.region == "weights"
+        )
+        if self.stage.is_first and not (shape.tied_embeddings and self.stage.is_last):
+            weights_bytes += shard.weight_bytes(shape.vocabulary * shape.hidden / shard.tensor, shard.head_dtype)
+        sizes = {"weights": weights_bytes, "activations": self.scenario.hardware.hbm.workspace_gb * GB}
+        resident = {
+            region: dict.fromkeys(self.layout.banks[region], size / len(self.layout.banks[region]))
+            for region, size in sizes.items()
+        }
+        return resident | {"experts": self.expert_layout.bytes_by_bank() if self.expert_layout else {}}
+
+    def free_bytes(self) -> dict[int, float]:
+        free: dict[int, float] = defaultdict(lambda: self.scenario.hardware.hbm.bank_capacity_gb * GB)
+        for by_bank in self.resident_bytes().values():
+            for bank, size_bytes in by_bank.items():
+                free[bank] -= size_bytes
+        return free
+
+    def _input(self, kind: LayerKind, plan: StepPlan, padding: int) -> LayerInput:
+        window = kind.attention.window
+        in_pools = plan.kv_tokens[self.windows.index(window)] if plan.decodes else ()
+        chunks = tuple((new, min(past, window - 1) if window else past) for new, past in plan.chunks)
+        return LayerInput(plan.tokens, padding, plan.decodes, sum(in_pools), self._kv_spread(in_pools), chunks)
+
+    def _kv_spread(self, in_pools: Sequence[float]) -> Spread:
+        tokens = sum(in_pools)
+        return tuple(
+            (bank, count / tokens / len(banks))
+            for banks, count in zip(self.pools, in_pools, strict=False)
+            for bank in banks
+            if count
+        )

@@ -1,0 +1,105 @@
+"""Which experts a step's tokens hit. Expert e is picked with a weight of (e + 1) ** -skew."""
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from v7xsim.metrics.distribution import Floats
+from v7xsim.randomness import Random, stream
+from v7xsim.runtime.expert_layout import ExpertLayout
+from v7xsim.workload.operators import ExpertLoad, Spread
+from v7xsim.workload.shape import Mlp
+
+_SAMPLED_PICKS = 2**18
+_EXACT_TOKENS = 8
+
+
+class Router:
+    def __init__(self, mlp: Mlp, skew: float, groups: int, layout: ExpertLayout, layers: int) -> None:
+        """Expert e lives on the chips of group e mod `groups`."""
+        self._mlp = mlp
+        self._groups = groups
+        self._layers = layers
+        self._log_weights = -skew * np.log(np.arange(1, mlp.experts + 1))
+        self._own_banks = not layout.interleaved_banks
+        # Interleaved experts load every bank alike, as if there were one.
+        homes = [layout.entries[expert // groups].bank * self._own_banks for expert in range(mlp.experts)]
+        self._banks = sorted(set(homes))
+        self._place = np.zeros((mlp.experts, groups, len(self._banks)))
+        for expert, bank in enumerate(homes):
+            self._place[expert, expert % groups, self._banks.index(bank)] = 1
+        self._moments = lru_cache(maxsize=4096)(self._moments_for)
+
+    def draw(self, tokens: float, layers: int, random: Random) -> list[ExpertLoad]:
+        """Routes the tokens through each layer."""
+        loads = []
+        for hit in self._first_hits(layers, random) <= tokens:
+            counts = np.tensordot(hit, self._place, 1)
+            busiest = counts[np.lexsort((counts.sum(axis=1), counts.max(axis=1)))[-1]]
+            spread = tuple(
+                (bank, count / busiest.sum()) for bank, count in zip(self._banks, busiest.tolist(), strict=True)
+            )
+            loads.append(self._load(busiest.sum(), counts.sum(), spread, tuple(np.flatnonzero(hit).tolist())))
+        return loads
+
+    def typical(self, tokens: float, deviations: float = 0.0) -> ExpertLoad:
+        """The mean layer of a step whose routing is that many standard deviations from the usual."""
+        means, spreads = self._moments(tokens)
+        in_bank, on_chip, everywhere = np.maximum(means + deviations * spreads, 1).tolist()
+        most = min(max(in_bank / on_chip, 1 / len(self._banks)), 1)
+        others = (1 - most) / max(len(self._banks) - 1, 1)
+        spread = tuple((bank, others if index else most) for index, bank in enumerate(self._banks))
+        return self._load(on_chip, everywhere, spread, tuple(range(round(everywhere))))
+
+    def varies(self, tokens: float) -> bool:
+        return bool(self._moments(tokens)[1].any())
+
+    def bank_shares(self, tokens: float) -> Spread:
+        """Each bank's share of the experts hit, over many steps. Empty when experts are interleaved."""
+        hits = np.tensordot((self._sample <= tokens).mean(axis=0), self._place, 1).sum(axis=0)
+        return tuple(zip(self._banks, (hits / hits.sum()).tolist(), strict=True)) if self._own_banks else ()
+
+    def _load(self, on_chip: float, everywhere: float, spread: Spread, experts: tuple[int, ...]) -> ExpertLoad:
+        share = min(everywhere / self._groups / on_chip, 1.0)
+        spread = tuple((bank, float(part)) for bank, part in spread) if self._own_banks else ()
+        return ExpertLoad(float(on_chip), self._pairs_share, spread, float(share), experts)
+
+    def _moments_for(self, tokens: float) -> tuple[Floats, Floats]:
+        counts = np.tensordot(self._sample <= tokens, self._place, 1)
+        on_chips = counts.sum(axis=2)
+        busiest = (counts.max(axis=2) * (self._mlp.experts + 1) + on_chips).argmax(axis=1)
+        loads = np.array([counts.max(axis=(1, 2)), on_chips[np.arange(len(counts)), busiest], on_chips.sum(axis=1)])
+        return loads.mean(axis=1), loads.std(axis=1) / np.sqrt(self._layers)
+
+    @cached_property
+    def _pairs_share(self) -> float:
+        by_group = np.tensordot(self._chances, self._place, 1).sum(axis=1)
+        return float(by_group.max() / by_group.sum())
+
+    @cached_property
+    def _chances(self) -> Floats:
+        """That one token picks each expert."""
+        if not self._log_weights.any():
+            return np.full(self._mlp.experts, self._mlp.active_experts / self._mlp.experts)
+        picks = self._picks((_SAMPLED_PICKS // self._mlp.experts,), stream(0, "expert chances"))
+        chances: Floats = np.maximum(picks.mean(axis=0), 1e-6)
+        return chances
+
+    @cached_property
+    def _sample(self) -> Floats:
+        # A fixed sample: it stands for the distribution, and is the same for every seed.
+        return self._first_hits(_SAMPLED_PICKS // self._mlp.experts // 2, stream(0, "expert sample"))
+
+    def _first_hits(self, layers: int, random: Random) -> Floats:
+        """For each layer and expert, the first token that picks it. Beyond a few tokens, experts are independent."""
+        picks = self._picks((_EXACT_TOKENS, layers), random)
+        later = _EXACT_TOKENS + random.geometric(self._chances, (layers, self._mlp.experts))
+        return np.where(picks.any(axis=0), picks.argmax(axis=0) + 1, later).astype(np.float64)
+
+    def _picks(self, shape: tuple[int, ...], random: Random) -> NDArray[np.bool_]:
+        # The top k of weights with Gumbel noise are k draws without replacement.
+        scores = self._log_weights + random.gumbel(size=(*shape, self._mlp.experts))
+        active = self._mlp.active_experts
+        picks: NDArray[np.bool_] = scores >= np.partition(scores, -active, axis=-1)[..., -active, None]
+        return picks
