@@ -1,0 +1,171 @@
+"""The requests of one engine, from admission to their end, and the KV memory that they hold."""
+
+import heapq
+from collections.abc import Callable
+
+from v7xsim.metrics.counters import CAUSES
+from v7xsim.metrics.ledger import Ledger
+from v7xsim.runtime.kv.attended import NEVER
+from v7xsim.runtime.kv.cache import KvCache
+from v7xsim.runtime.kv.prefix import PrefixCache
+from v7xsim.runtime.request import Request
+from v7xsim.serving.node import Node
+from v7xsim.serving.outcomes import Outcomes
+from v7xsim.serving.waiting import WaitingQueue
+
+_PREEMPTION, _KV_COPIES = CAUSES.index("preemption"), CAUSES.index("kv_copies")
+OUT_OF_MEMORY = "HBM3E_OOM: no KV memory is left for it"
+
+
+class Bench:
+    def __init__(self, node: Node, kv: KvCache, ledger: Ledger, outcomes: Outcomes) -> None:
+        config = node.scenario.scheduler
+        self._node = node
+        self._env = node.env
+        self._ledger = ledger
+        self._outcomes = outcomes
+        self.kv = kv
+        self.max_batch_tokens = config.max_batch_tokens
+        self._max_batch_size = config.max_batch_size
+        self._by_priority = config.order == "priority"
+        self.prefix = PrefixCache(kv.size_bytes(1)) if config.prefix_cache else None
+        self.waiting = WaitingQueue(self._by_priority)
+        self.prefilling: dict[Request, None] = {}
+        self.decoding: dict[Request, None] = {}
+        self.hand_over: Callable[[Request], None] | None = None  # set on the prefill side
+        self.on_leave: Callable[[Request], None] | None = None
+        self.lent = 0  # requests that have moved on, and whose KV is still here
+        self.step = 1  # the number of the next decode step
+        self.last_decode_ps = 0
+        # Decoding requests whose last token did not come with the last decode step, and why.
+        self.late_joiners: dict[Request, int] = {}
+        self._due: list[tuple[int, int, int, Request]] = []
+        self._admission_is_open = True
+
+    @property
+    def now_ps(self) -> float:
+        return self._env.now
+
+    @property
+    def load(self) -> int:
+        return self.waiting.length + len(self.prefilling) + len(self.decoding)
+
+    @property
+    def next_due_step(self) -> int:
+        return self._due[0][0] if self._due else NEVER
+
+    def tokens_emitted(self, request: Request) -> int:
+        return request.emitted + (self.step - request.first_step if request in self.decoding else 0)
+
+    def admit(self, request: Request) -> bool:
+        running = len(self.prefilling) + len(self.decoding)
+        if running >= self._max_batch_size or (running and not self._admission_is_open):
+            return False
+        if not self.kv.admit(request, self.step):
+            return False
+        self.waiting.remove(request)
+        if request.admitted_ps < 0:
+            request.admitted_ps = int(self._env.now)
+            self._ledger.admitted(request.number)
+        if not request.prefill_left:  # its KV came from a prefill group
+            self._start_decoding(request, _KV_COPIES)
+            return True
+        if self.prefix:
+            self.prefix.shrink_to(sum(self.kv.capacities) - self.kv.used_bytes(self.step), request.arrival.block_tokens)
+            request.prefilled = self.prefix.matched_tokens(request)
+            request.cached_tokens = request.cached_tokens if request.preemptions else request.prefilled
+        self.prefilling[request] = None
+        return True
+
+    def finish_prefill(self, request: Request, now_ps: int) -> None:
+        """The last chunk of a prompt yields a token."""
+        del self.prefilling[request]
+        request.emitted += 1
+        if request.emitted == 1:
+            request.first_token_ps = now_ps
+            self._ledger.first_token(request.number, now_ps - request.arrival_ps)
+        else:
+            self._ledger.gap(now_ps - request.last_token_ps, 1, now_ps - request.last_token_ps, _PREEMPTION)
+        request.last_token_ps = now_ps
+        if self.prefix:
+            self.prefix.remember(request)
+        if request.emitted == request.output_tokens:
+            self._release(request, finished=True)
+            self._outcomes.complete(request)
+        elif self.hand_over:
+            self.hand_over(request)
+        else:
+            self._start_decoding(request, -1)
+
+    def finish_due(self, last_step_ps: float) -> None:
+        """Ends the requests that are done, and readies the KV of the others for the next step."""
+        due, step, kv = self._due, self.step, self.kv
+        while due and due[0][0] <= step:
+            _, number, preemptions, request = heapq.heappop(due)
+            if preemptions != request.preemptions:
+                continue
+            if step > request.last_step:
+                del self.decoding[request]
+                request.emitted, request.last_token_ps = request.output_tokens, self.last_decode_ps
+                self._release(request, finished=True)
+                self._outcomes.complete(request)
+            elif (next_step := kv.tend(request, step, last_step_ps)) is not None:
+                heapq.heappush(due, (min(next_step, request.last_step + 1), number, preemptions, request))
+            else:
+                heapq.heappush(due, (step, number, preemptions, request))
+                if not kv.finish_copies():
+                    self.make_room()
+
+    def make_room(self) -> None:
+        """Preempts the youngest of the least urgent. The oldest always goes on, so pressure cannot spiral."""
+        self._node.counters["HBM3E_OOM"] += 1
+        running = [*self.decoding, *self.prefilling]
+        victim = max(running, key=lambda request: (request.priority * self._by_priority, request.number))
+        self._evict(victim)
+        if len(running) == 1:
+            self._outcomes.fail(victim, OUT_OF_MEMORY)
+            return
+        self._node.counters["preemptions"] += 1
+        victim.context_tokens, victim.prefilled = victim.prompt_tokens + victim.emitted, 0
+        self.waiting.add(victim, in_front=True)
+        self._admission_is_open = False  # until some request ends and really frees memory
+
+    def fail(self, requests: list[Request], reason: str) -> None:
+        for request in requests:
+            if request in self.decoding or request in self.prefilling:
+                self._evict(request)
+            else:
+                self.waiting.remove(request)
+                if self.on_leave:
+                    self.on_leave(request)
+            if request.admitted_ps >= 0 and not request.emitted:
+                self._ledger.first_token(request.number, 0)
+            self._outcomes.fail(request, reason)
+
+    def _start_decoding(self, request: Request, late_cause: int) -> None:
+        request.first_step = self.step
+        request.last_step = self.step + request.output_tokens - request.emitted - 1
+        if not self.decoding and late_cause < 0:
+            self.last_decode_ps = request.last_token_ps
+        elif request.last_token_ps != self.last_decode_ps or late_cause >= 0:
+            self.late_joiners[request] = late_cause
+        self.decoding[request] = None
+        due_step = min(self.kv.start_decoding(request), request.last_step + 1)
+        heapq.heappush(self._due, (due_step, request.number, request.preemptions, request))
+
+    def _evict(self, request: Request) -> None:
+        if request in self.decoding:
+            request.emitted = self.tokens_emitted(request)
+            if self.late_joiners.pop(request, None) is None:
+                request.last_token_ps = self.last_decode_ps
+            del self.decoding[request]
+        else:
+            del self.prefilling[request]
+        request.preemptions += 1  # which also voids its place on the heap
+        self._release(request, finished=False)
+
+    def _release(self, request: Request, finished: bool) -> None:
+        self.kv.release(request, self.step, finished)
+        self._admission_is_open |= finished
+        if self.on_leave:
+            self.on_leave(request)

@@ -1,0 +1,161 @@
+"""Faults as processes that change the node's state, and the defences that answer them."""
+
+from collections.abc import Callable
+
+import simpy
+
+from v7xsim.config.scenario import Fault
+from v7xsim.errors import InputError
+from v7xsim.hardware.dispatch.car import health_check_ps
+from v7xsim.hardware.simulation import Process
+from v7xsim.metrics.record import FaultOutcome
+from v7xsim.serving.node import Node
+from v7xsim.units import MS, S
+
+# For each kind that has a size: its default, and what it means.
+SIZES = {
+    "clock-drift": (10.0, "times the usual drift"),
+    "fan-failure": (3.0, "times the thermal resistance"),
+    "sensor-drift": (20.0, "°C by which the sensor reads low"),
+    "hbm-errors": (1e6, "times the usual error rate"),
+    "link-errors": (1e-4, "errors a bit"),
+    "link-slow": (0.25, "share of the rate that is left"),
+    "regulator": (0.3, "extra share of power drawn when it fails"),
+}
+# What reveals each kind: the node's own signal of that name.
+_SIGNALS = {"clock-drift": "resync", "fan-failure": "heat", "sensor-drift": "power", "regulator": "power"}
+_SCALES = {"clock-drift": "drift_scale", "fan-failure": "resistance_scale", "hbm-errors": "error_scale"}
+FLIT_BITS = 256 * 8  # a link sends again any flit with an error
+REGULATOR_LIFE_S = 3 * 3600.0
+_REGULATOR_STAGES = 60
+
+
+class FaultProcess:
+    def __init__(self, node: Node, fault: Fault, index: int) -> None:
+        self._node = node
+        self._env = node.env
+        self._fault = fault
+        self._size = fault.size or SIZES.get(fault.kind, (0.0, ""))[0]
+        self._active = False
+        self._detected_ps: float | None = None
+        self.link_loss = 0.0
+        if fault.kind.startswith("link") and fault.link not in node.planner.network(node.condition).links:
+            raise InputError(
+                f"faults[{index}].link: no link joins {fault.link[0]!r} and {fault.link[1]!r}. "
+                "`v7xsim inspect hardware` lists the links."
+            )
+        if fault.kind in ("link-slow", "link-errors") and self._size > 1:
+            raise InputError(f"faults[{index}].size is the {SIZES[fault.kind][1]}, and must be at most 1.")
+        if fault.kind == "car-silent" and not node.scenario.hardware.car.enabled:
+            raise InputError(f"faults[{index}] needs a CAR, and hardware.car.enabled is false.")
+        node.env.process(self._run())
+
+    def outcome(self) -> FaultOutcome:
+        fault, detected_ps = self._fault, self._detected_ps
+        delay_s = None if detected_ps is None else max(detected_ps / S - fault.at_s, 0.0)
+        return FaultOutcome(kind=fault.kind, at_s=fault.at_s, time_to_detect_s=delay_s)
+
+    def hear(self, signal: str) -> None:
+        if self._active and signal in (_SIGNALS.get(self._fault.kind), "watchdog"):
+            self._detect()
+
+    def _detect(self) -> None:
+        if self._detected_ps is None:
+            self._detected_ps = self._env.now
+
+    def _run(self) -> Process:
+        yield self._env.timeout(round(self._fault.at_s * S))
+        self._node.tick()
+        self._active = True
+        special: dict[str, Callable[[], Process]] = {
+            "car-silent": self._silence_the_car,
+            "link-down": self._take_a_link_down,
+            "regulator": self._wear_out_a_regulator,
+        }
+        is_link = self._fault.kind.startswith("link")
+        yield from special.get(self._fault.kind, self._degrade_a_link if is_link else self._change_state)()
+        self._active = False
+
+    def _end(self) -> simpy.Event:
+        duration_s = self._fault.duration_s
+        return self._env.timeout(round(duration_s * S)) if duration_s else self._env.event()
+
+    def _change_state(self) -> Process:
+        self._apply(1)
+        if self._fault.kind == "remap-out-of-range" and self._node.scenario.hardware.moe.wait_for_ack:
+            self._detect()
+        yield self._end()
+        self._node.tick()
+        self._apply(-1)
+
+    def _apply(self, sign: int) -> None:
+        state, kind = self._node.state, self._fault.kind
+        if kind in _SCALES:
+            setattr(state, _SCALES[kind], getattr(state, _SCALES[kind]) * self._size**sign)
+        elif kind == "sensor-drift":
+            state.sensor_error_c += sign * self._size
+        else:
+            state.remap_faults += sign
+        self._node.update_condition()
+
+    def _silence_the_car(self) -> Process:
+        node, hardware, end = self._node, self._node.scenario.hardware, self._end()
+        node.outages.begin()
+        if not hardware.car.health_check:
+            yield end
+        elif end not in (yield node.outages.noticed | end):
+            yield self._env.timeout(round(health_check_ps(hardware)))
+            self._detect()
+            node.counters["CAR_SILENT_FAIL"] += 1
+            yield self._env.timeout(round(hardware.car.reset_ms * MS))
+        node.outages.end()
+
+    def _take_a_link_down(self) -> Process:
+        """The CAR runs only with all its links up."""
+        node, bringup, end = self._node, self._node.scenario.hardware.bringup, self._end()
+        node.counters["CAR_LINK_DOWN"] += 1
+        self._detect()
+        node.outages.begin()
+        yield end | self._env.timeout(round(bringup.calibration_s * S)) if bringup.calibrate_links else end
+        node.outages.end()
+
+    def _degrade_a_link(self) -> Process:
+        node, kind, end = self._node, self._fault.kind, self._end()
+        rate = {
+            "link-cut": 0.0,
+            "link-slow": self._size,
+            "link-errors": max((1 - self._size) ** FLIT_BITS, 1e-6),
+        }[kind]
+        self.link_loss = 1 - rate
+        change = (*self._fault.link, rate)
+        node.state.link_rates.append(change)
+        if kind == "link-cut":
+            node.counters["CAR_LINK_DOWN"] += 1
+            self._detect()
+        if node.planner.network(node.state.condition()).unreachable(range(node.scenario.hardware.topology.chips)):
+            # Nothing runs until it is mended, so the steps in flight keep their routes.
+            node.state.link_rates.remove(change)
+            node.outages.begin()
+            yield end
+            node.outages.end()
+            return
+        node.update_condition()
+        if kind == "link-errors" and node.scenario.hardware.bringup.calibrate_links:
+            self._detect()
+            end = end | self._env.timeout(round(node.scenario.hardware.bringup.calibration_s * S))
+        yield end
+        node.state.link_rates.remove(change)
+        node.update_condition()
+
+    def _wear_out_a_regulator(self) -> Process:
+        """It wastes more and more until it fails. If the alarm comes first, it is replaced in time."""
+        node, life_s = self._node, self._fault.duration_s or REGULATOR_LIFE_S
+        for stage in range(1, _REGULATOR_STAGES + 1):
+            node.state.power_scale = 1 + self._size * stage / _REGULATOR_STAGES
+            yield self._env.timeout(round(life_s * S / _REGULATOR_STAGES))
+            node.tick()
+            if self._detected_ps is not None:
+                node.state.power_scale = 1.0
+                return
+        node.outages.begin()
+        yield self._env.event()

@@ -1,0 +1,63 @@
+"""The sampled counters and registers of a run, and the watches on them."""
+
+import numpy as np
+
+from v7xsim.config.scenario import Scenario
+from v7xsim.errors import InputError, suggest
+from v7xsim.metrics.entries import SAMPLED
+from v7xsim.metrics.record import Alarm, Samples
+from v7xsim.metrics.statistics import NODE_GAUGES, TIMELINE_COLUMNS
+from v7xsim.serving.node import Node
+from v7xsim.units import MS, ps_per_byte
+
+_MEANS = ("waiting", "running", *NODE_GAUGES)
+_DIGITS = 6
+
+
+def check_watches(scenario: Scenario) -> None:
+    banks = [_bank_register(bank) for bank in range(scenario.hardware.hbm.banks)]
+    names = [
+        *SAMPLED,
+        "HBM3E_COUNTER_TOTAL_BYTES",
+        "CAR_REG_DISPATCH_Q_DEPTH",
+        *banks,
+        "output_tokens",
+        *_MEANS,
+    ]
+    for index, watch in enumerate(scenario.instruments.watches):
+        if watch.name not in names:
+            raise InputError(f"Unknown instruments.watches[{index}].name {watch.name!r}. {suggest(watch.name, names)}")
+
+
+def read_samples(node: Node) -> Samples:
+    """A counter's sample is its increase in the interval, and a register's is its mean."""
+    hbm, timeline = node.scenario.hardware.hbm, node.books.timeline
+    lengths_ps, sums = timeline.samples(node.env.now)
+    columns = dict(zip(TIMELINE_COLUMNS, sums.T, strict=True))
+    banks = [columns[f"bank_{bank}"] for bank in range(hbm.banks)]
+    peak_bytes = lengths_ps * len(node.deployment.chips) / ps_per_byte(hbm.bank_bandwidth_gb_s)
+    series = {
+        **{name: columns[name] for name in SAMPLED},
+        "HBM3E_COUNTER_TOTAL_BYTES": np.sum(banks, axis=0),
+        # Every step opens with the same burst of descriptors, so this is the peak wherever one ran.
+        "CAR_REG_DISPATCH_Q_DEPTH": (columns["busy"] > 1) * float(node.peak_queue_depth),
+        **{_bank_register(bank): np.minimum(moved / peak_bytes, 1) for bank, moved in enumerate(banks)},
+        "output_tokens": columns["output_tokens"],
+        **{name: columns[name] / lengths_ps for name in _MEANS},
+    }
+    rounded = {name: values.round(_DIGITS).tolist() for name, values in series.items()}
+    return Samples(interval_ms=timeline.interval_ps / MS, series=rounded)
+
+
+def raised_alarms(scenario: Scenario, samples: Samples) -> list[Alarm]:
+    alarms = []
+    for watch in scenario.instruments.watches:
+        values = samples.series[watch.name]
+        if over := [index for index, value in enumerate(values) if value > watch.above]:
+            first_s = over[0] * samples.interval_ms / 1e3
+            alarms.append(Alarm(name=watch.name, above=watch.above, peak=max(values), first_s=first_s))
+    return alarms
+
+
+def _bank_register(bank: int) -> str:
+    return f"HBM3E_REG_BANK_{bank}_UTIL"

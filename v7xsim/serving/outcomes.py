@@ -1,0 +1,160 @@
+"""How each request ended, and the latencies of those that completed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from v7xsim.metrics.statistics import Statistics
+from v7xsim.runtime.kv.attended import NEVER
+from v7xsim.runtime.request import Request
+from v7xsim.serving.node import Node
+from v7xsim.units import MS, S
+
+MAX_CLASSES = 100
+_HELD = 4096
+
+
+class RequestRow(NamedTuple):
+    """A line of `requests.csv`."""
+
+    id: int
+    status: str
+    arrival_s: float
+    prompt_tokens: int
+    output_tokens: int
+    queue_ms: float | None
+    ttft_ms: float | None
+    tpot_ms: float | None
+    e2e_ms: float | None
+    cached_tokens: int
+    preemptions: int
+    priority: int
+    tenant: str
+    reason: str
+
+
+class Outcomes:
+    def __init__(self, node: Node, on_request: Callable[[RequestRow], None] | None = None) -> None:
+        self._node = node
+        self._env = node.env
+        self._on_request = on_request
+        self.on_end: Callable[[], None] = lambda: None
+        self.completed = self.rejected = self.failed = self.timed_out = 0
+        self.prompt_tokens = self.output_tokens = self.cached_tokens = 0
+        self.reasons: Counter[str] = Counter()
+        self._times: defaultdict[tuple[int, str], list[float]] = defaultdict(list)
+        self._held = 0
+        self._classes: set[str] = set()
+        workload = node.scenario.workload
+        self._warmup_steps, self._warmup_ps = workload.warmup_steps, workload.warmup_s * S
+        self.is_warm = not (self._warmup_steps or self._warmup_ps)
+
+    @property
+    def ended(self) -> int:
+        return self.completed + self.rejected + self.failed
+
+    def complete(self, request: Request) -> None:
+        self.completed += 1
+        self.prompt_tokens += request.prompt_tokens
+        self.output_tokens += request.output_tokens
+        self.cached_tokens += request.cached_tokens
+        self._node.books.tokens_corrupted += request.output_tokens - request.clean_tokens
+        arrival_ps = request.arrival_ps
+        self._times[request.priority, request.arrival.tenant] += (
+            request.admitted_ps - arrival_ps,
+            request.first_token_ps - arrival_ps,
+            request.last_token_ps - arrival_ps,
+            request.output_tokens - 1,
+            request.first_token_ps >= self._node.books.statistics.start_ps,
+        )
+        self._held += 1
+        if self._held >= _HELD:
+            self.settle()
+        self._end(request, "completed", "")
+
+    def reject(self, request: Request, reason: str) -> None:
+        self.rejected += 1
+        self.reasons[reason] += 1
+        self._end(request, "rejected", reason)
+
+    def time_out(self, request: Request) -> None:
+        self.timed_out += 1
+        self.reject(request, "it waited longer than scheduler.queue_timeout_s")
+
+    def fail(self, request: Request, reason: str) -> None:
+        self.failed += 1
+        self.reasons[reason] += 1
+        self._end(request, "failed", reason)
+
+    def steps_before_warm(self) -> int:
+        if self.is_warm:
+            return NEVER
+        return max(self._warmup_steps - self._node.books.steps, 1)
+
+    def after_step(self) -> None:
+        """Once the warm-up is over, the statistics start afresh."""
+        node = self._node
+        if not self.is_warm and node.books.steps >= self._warmup_steps and self._env.now >= self._warmup_ps:
+            self.is_warm = True
+            self.settle()
+            node.settle()
+            node.books.statistics = Statistics(int(self._env.now), node.books.steps)
+            node.counters_when_warm = node.counters.copy()
+
+    def settle(self) -> None:
+        statistics, targets = self._node.books.statistics, self._node.scenario.targets
+        for (priority, tenant), times in self._times.items():
+            queue, ttft, e2e, gaps, started_warm = np.array(times, float).reshape(-1, 5).T
+            tpot = (e2e - ttft) / np.maximum(gaps, 1)
+            on_target = np.ones(len(e2e), bool)
+            for values, limit_ms in ((ttft, targets.ttft_ms), (tpot, targets.tpot_ms), (e2e, targets.e2e_ms)):
+                on_target &= values <= (limit_ms or np.inf) * MS
+            statistics.completed += len(e2e)
+            statistics.on_target += int(on_target.sum())
+            warm = started_warm > 0
+            samples = {"ttft": ttft[warm], "tpot": tpot[warm & (gaps > 0)], "e2e": e2e[warm]}
+            statistics.latencies["queue"].add(queue[warm])
+            for name, values in samples.items():
+                statistics.latencies[name].add(values)
+                for label in self._labels(priority, tenant):
+                    statistics.class_latencies[label, name].add(values)
+        self._times.clear()
+        self._held = 0
+
+    def _labels(self, priority: int, tenant: str) -> list[str]:
+        labels = []
+        for label in [f"priority={priority}"] + [f"tenant={tenant}"] * bool(tenant):
+            if len(self._classes) < MAX_CLASSES:
+                self._classes.add(label)
+            labels.append(label if label in self._classes else f"{label.partition('=')[0]}=(others)")
+        return labels
+
+    def _end(self, request: Request, status: str, reason: str) -> None:
+        if self._on_request:
+            self._on_request(_row(request, status, reason))
+        self.on_end()
+
+
+def _row(request: Request, status: str, reason: str) -> RequestRow:
+    def since_arrival_ms(time_ps: int) -> float | None:
+        return (time_ps - request.arrival_ps) / MS if time_ps >= 0 else None
+
+    completed, gaps = status == "completed", request.output_tokens - 1
+    return RequestRow(
+        id=request.number,
+        status=status,
+        arrival_s=request.arrival_ps / S,
+        prompt_tokens=request.prompt_tokens,
+        output_tokens=request.output_tokens,
+        queue_ms=since_arrival_ms(request.admitted_ps),
+        ttft_ms=since_arrival_ms(request.first_token_ps),
+        tpot_ms=(request.last_token_ps - request.first_token_ps) / gaps / MS if completed and gaps else None,
+        e2e_ms=since_arrival_ms(request.last_token_ps) if completed else None,
+        cached_tokens=request.cached_tokens,
+        preemptions=request.preemptions,
+        priority=request.priority,
+        tenant=request.arrival.tenant,
+        reason=reason,
+    )

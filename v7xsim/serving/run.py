@@ -1,0 +1,84 @@
+"""Builds a run from a scenario, and plays it to its end."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from v7xsim.hardware.fabric.network import LinkName
+from v7xsim.metrics.recorder import Recorder
+from v7xsim.runtime.deployment import Deployment
+from v7xsim.serving.engine import Engine, ObservedStep
+from v7xsim.serving.faults import FaultProcess
+from v7xsim.serving.frontend import Frontend
+from v7xsim.serving.handover import Handover
+from v7xsim.serving.instruments import check_watches
+from v7xsim.serving.node import Node
+from v7xsim.serving.outcomes import Outcomes, RequestRow
+from v7xsim.serving.timing.stages import StageServer
+from v7xsim.workload.arrivals import Load
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """Ways to watch a run. None of them changes its result."""
+
+    on_request: Callable[[RequestRow], None] | None = None
+    on_step: Callable[[ObservedStep], None] | None = None
+    on_progress: Callable[[int, int], None] | None = None  # requests ended, and expected
+    recorder: Recorder | None = None  # at event resolution
+
+
+class Run:
+    def __init__(self, deployment: Deployment, load: Load, hooks: Hooks) -> None:
+        check_watches(deployment.scenario)
+        self.load = load
+        self.node = node = Node(deployment, hooks.recorder)
+        self.outcomes = Outcomes(node, hooks.on_request)
+        self.faults = [FaultProcess(node, fault, index) for index, fault in enumerate(node.scenario.faults)]
+        node.on_signal = self._tell_faults
+        self.engines: list[Engine] = []
+        replicas = []
+        for instance in deployment.instances:
+            receivers = [*instance.programs[1:], None]
+            stages = [StageServer(node, *programs) for programs in zip(instance.programs, receivers, strict=True)]
+            # One micro-batch for each stage keeps them all busy.
+            lanes = [
+                Engine(node, instance, stages, self.outcomes, len(self.engines) + lane) for lane in range(len(stages))
+            ]
+            self.engines += lanes
+            if instance.replica.role != "decode":
+                replicas.append(lanes)
+        for engine in self.engines:
+            engine.observer = hooks.on_step
+        if decode := [engine for engine in self.engines if engine.instance.replica.role == "decode"]:
+            Handover(node, [engine for lanes in replicas for engine in lanes], decode)
+        node.links_are_shared = self._links_are_shared(transfers=bool(decode))
+        self.frontend = Frontend(node, load, replicas, self.engines, self.outcomes)
+        self.frontend.on_progress = hooks.on_progress
+
+    def play(self) -> None:
+        # SimPy raises if the events run out first, which would be a bug.
+        self.node.env.run(self.frontend.all_ended)
+        for engine in self.engines:
+            engine.kv.finish_copies()
+        self.outcomes.settle()
+        self.node.settle()
+
+    def _tell_faults(self, signal: str) -> None:
+        for fault in self.faults:
+            fault.hear(signal)
+
+    def _links_are_shared(self, transfers: bool) -> bool:
+        """Whether any link can carry both a group's collectives and other traffic."""
+        node, deployment = self.node, self.node.deployment
+        groups = [stage.chips for instance in deployment.instances for stage in instance.replica.stages]
+        if len(groups) == 1 or all(len(chips) == 1 for chips in groups):
+            return False
+        rerouted = any(fault.kind == "link-cut" for fault in node.scenario.faults)
+        if transfers or rerouted or len(groups) > len(deployment.instances):
+            return True
+        network = node.planner.network(node.condition)
+        used: list[set[LinkName]] = [
+            {name for source in chips for target in chips for name, _ in network.route(source, target)}
+            for chips in groups
+        ]
+        return sum(map(len, used)) > len(set().union(*used))

@@ -1,0 +1,23 @@
+"""Continuous batching with chunked prefill, after Sarathi-Serve and vLLM V1."""
+
+from v7xsim.serving.schedulers.base import DECODE_ONLY, Batch, Workbench
+
+
+class Chunked:
+    """Decodes go first, and prompts fill what is left of the token budget."""
+
+    def plan(self, bench: Workbench) -> Batch:
+        if not bench.prefilling and not bench.waiting:
+            return DECODE_ONLY
+        budget = bench.max_batch_tokens - len(bench.decoding)
+        chunks = []
+        started = iter(list(bench.prefilling))
+        while budget > 0:
+            request = next(started, None)
+            if request is None and not (bench.waiting and bench.admit(request := bench.waiting.first())):
+                break
+            assert request
+            tokens = min(request.prefill_left, budget)
+            chunks.append((request, tokens))
+            budget -= tokens
+        return Batch(True, chunks)

@@ -1,0 +1,104 @@
+"""Times one model step on an idle node."""
+
+from typing import Literal
+
+import simpy
+
+from v7xsim.config.scenario import Scenario
+from v7xsim.config.workload import MAX_TOKENS
+from v7xsim.errors import InputError
+from v7xsim.hardware.fabric.links import Links
+from v7xsim.hardware.simulation import Condition, Simulation
+from v7xsim.metrics.counters import Counters, add_into, new_counters, sum_by, total
+from v7xsim.metrics.entries import Entries
+from v7xsim.metrics.record import StepRecord
+from v7xsim.metrics.recorder import Recorder
+from v7xsim.runtime.bounds import step_bounds_ms
+from v7xsim.runtime.deployment import Deployment, Instance
+from v7xsim.runtime.plan import StepPlan
+from v7xsim.serving.breakdown import named_counters, operator_rows
+from v7xsim.serving.timing.event import replay_step, send_activations
+from v7xsim.serving.timing.fast import FastTimer
+from v7xsim.units import MS, NS, S
+
+Phase = Literal["prefill", "decode"]
+MAX_BATCH = 65_536
+
+
+def time_step(
+    scenario: Scenario, phase: Phase, batch: int, context: int, recorder: Recorder | None = None
+) -> StepRecord:
+    """The operators alone: no host time, KV copies or rare delays. A recorder asks for the event resolution."""
+    if phase not in ("prefill", "decode"):
+        raise InputError(f"phase is {phase!r}, but must be 'prefill' or 'decode'.")
+    if not (1 <= batch <= MAX_BATCH and 1 <= context <= MAX_TOKENS):
+        raise InputError(f"batch must be from 1 to {MAX_BATCH:,}, and context from 1 to {MAX_TOKENS:,}.")
+    deployment = Deployment(scenario)
+    instance = next(each for each in deployment.instances if each.replica.role in (phase, "both"))
+    plan = instance.uniform_plan(phase, batch, context)
+    return describe_step(deployment, instance, deployment.idle_condition, plan, recorder)
+
+
+def describe_step(
+    deployment: Deployment,
+    instance: Instance,
+    condition: Condition,
+    plan: StepPlan,
+    recorder: Recorder | None = None,
+) -> StepRecord:
+    hardware, chips = deployment.scenario.hardware, len(instance.replica.chips)
+    fidelity = "event" if recorder else deployment.scenario.fidelity
+    if fidelity == "event":
+        counters = replay_step(instance, deployment.planner, condition, plan, recorder)
+    else:
+        counters = _fast_counters(deployment, instance, condition, plan)
+    time_ps = total(counters, "time")
+    bounds_ms = new_counters()
+    for program in instance.programs:
+        add_into(bounds_ms, dict(step_bounds_ms(program, plan).items()))
+    active_ps = counters["CAR_COUNTER_TENSORCORE_ACTIVE_CYCLES"] * NS / hardware.tensorcore.clock_ghz
+    phase = "mixed" if plan.chunks and plan.decodes else "prefill" if plan.chunks else "decode"
+    return StepRecord(
+        model=deployment.shape.name,
+        hardware=hardware.preset,
+        fidelity=fidelity,
+        chips_used=chips,
+        time_ms=time_ps / MS,
+        bound_ms=max(bounds_ms.values()),
+        bounds_ms={str(name): time_ms for name, time_ms in bounds_ms.items()},
+        flops=total(counters, "flops"),
+        hbm_bytes=total(counters, "bytes"),
+        mfu=total(counters, "flops") / (deployment.peak_flops_per_s * chips * time_ps / S),
+        mfu_counter=min(active_ps / (chips * time_ps), 1.0),
+        causes_ms={cause: spent / MS for cause, spent in sum_by(counters, "time", 1).items() if spent > 0},
+        operators=operator_rows({phase: counters}),
+        counters=named_counters(counters),
+        warnings=deployment.warnings + _size_warnings(deployment, instance, plan),
+    )
+
+
+def _fast_counters(deployment: Deployment, instance: Instance, condition: Condition, plan: StepPlan) -> Counters:
+    entries = Entries()
+    sim = Simulation(simpy.Environment(), deployment.scenario.hardware, condition)
+    for program, receiver in zip(instance.programs, [*instance.programs[1:], None], strict=True):
+        cost = FastTimer(program, deployment.planner, condition, entries).cost(plan)
+        add_into(sim.counters, entries.expand(*cost.whole()))
+        if receiver:
+            time_ps = send_activations(sim, deployment.planner, Links(), program, receiver, plan.tokens)
+            sim.counters["time", "send", "collectives"] += time_ps
+    return sim.counters
+
+
+def _size_warnings(deployment: Deployment, instance: Instance, plan: StepPlan) -> list[str]:
+    """A step can be timed even where no run could take it."""
+    program = instance.programs[0]
+    prefilled = [sum(min(new + past, window or new + past) for new, past in plan.chunks) for window in program.windows]
+    decoded = [sum(in_pools) for in_pools in plan.kv_tokens] or [0] * len(prefilled)
+    kv_bytes = sum(size * (a + b) for size, a, b in zip(program.kv_bytes_per_token(), prefilled, decoded, strict=True))
+    longest = max([*(new + past for new, past in plan.chunks), max(decoded) / max(plan.decodes, 1)])
+    warnings = []
+    if kv_bytes > sum(instance.pool_capacities):
+        warnings.append(f"This step's KV, {kv_bytes / 1e9:.3g} GB a chip, would not fit in memory.")
+    if longest > deployment.shape.max_context:
+        warnings.append(f"The context exceeds the model's {deployment.shape.max_context:,} tokens.")
+    return warnings

@@ -1,0 +1,204 @@
+"""Turns a finished run into its record. Every ratio is a formula over counters."""
+
+from v7xsim.config.scenario import Scenario
+from v7xsim.hardware.fabric.cost import describe_fabric
+from v7xsim.metrics import record
+from v7xsim.metrics.counters import CAUSES, Counters, add_into, family, new_counters, sum_by, total
+from v7xsim.metrics.record import Latency, RunRecord, Verification
+from v7xsim.metrics.statistics import PHASES, Statistics
+from v7xsim.serving.breakdown import find_bottleneck, named_counters, operator_rows
+from v7xsim.serving.instruments import raised_alarms, read_samples
+from v7xsim.serving.run import Run
+from v7xsim.units import GB, S
+from v7xsim.version import __version__
+
+# The design's performance triangle, and its rule for believing an MFU.
+TRIANGLE_HBM, TRIANGLE_MFU, TRIANGLE_P99_MS = 0.92, 0.92, 8.3
+CREDIBLE_HBM = 0.9
+SAMPLES_FOR_P99 = 100  # with fewer, the P99 is little more than the slowest sample
+
+
+def summarise(run: Run, verification: Verification | None) -> RunRecord:
+    node, outcomes, deployment = run.node, run.outcomes, run.node.deployment
+    scenario, hardware, chips = node.scenario, node.scenario.hardware, len(deployment.chips)
+    # A warm-up that outlasts the run leaves nothing to measure.
+    statistics = node.books.statistics if outcomes.is_warm else Statistics(int(node.env.now), node.books.steps)
+    measured_s = (node.env.now - statistics.start_ps) / S
+    by_phase = {phase: statistics.counters(node.books.entries, phase) for phase in PHASES}
+    counters = new_counters()
+    for part in by_phase.values():
+        add_into(counters, part)
+    add_into(add_into(counters, node.counters), node.counters_when_warm, -1)
+
+    def rate(amount: float) -> float | None:
+        return amount / measured_s if measured_s else None
+
+    def share(amount: float, per_chip_s: float) -> float | None:
+        return min(max(amount / (per_chip_s * chips * measured_s), 0.0), 1.0) if measured_s else None
+
+    latencies = {f"{name}_ms": statistics.latencies[name].summary() for name in ("ttft", "tpot", "itl", "e2e", "queue")}
+    banks, hbm = sum_by(counters, "bank"), hardware.hbm
+    mfu = share(total(counters, "flops"), deployment.peak_flops_per_s)
+    hbm_use = share(sum(banks.values()), hbm.peak_gb_s * GB)
+    mxu_use = share(counters["CAR_COUNTER_MXU_ACTIVE_CYCLES"], hardware.mxu.clock_mhz * 1e6)
+    has_targets = any(dict(scenario.targets).values())
+    samples, causes_ps = read_samples(node), sum_by(counters, "time", 1)
+    tensor = sum(instance.replica.tensor for instance in deployment.instances) / len(deployment.instances)
+    network = deployment.planner.network(deployment.idle_condition)
+    return RunRecord(
+        version=__version__,
+        scenario=_with_trace_hash(scenario, run.load.sha256),
+        model=deployment.shape.name,
+        groups=[
+            record.Group(
+                role=each.role,
+                tensor=each.tensor,
+                pipeline=len(each.stages),
+                expert=each.expert,
+                chips=list(each.chips),
+            )
+            for each in (instance.replica for instance in deployment.instances)
+        ],
+        chips_used=chips,
+        requests=record.Requests(
+            total=run.frontend.arrived,
+            completed=outcomes.completed,
+            rejected=outcomes.rejected,
+            failed=outcomes.failed,
+            skipped=run.load.skipped,
+            reasons=dict(outcomes.reasons),
+        ),
+        tokens=record.Tokens(prompt=outcomes.prompt_tokens, output=outcomes.output_tokens),
+        duration_s=node.env.now / S,
+        measured_s=measured_s,
+        steps=node.books.steps,
+        overloaded=run.frontend.overloaded,
+        throughput=record.Throughput(
+            requests_per_s=rate(statistics.completed),
+            output_tokens_per_s=rate(statistics.output_tokens),
+            offered_per_s=run.load.rate_per_s,
+            goodput_per_s=rate(statistics.on_target) if has_targets else None,
+        ),
+        **latencies,
+        classes=_classes(statistics),
+        mfu=mfu,
+        mfu_counter=share(counters["CAR_COUNTER_TENSORCORE_ACTIVE_CYCLES"], hardware.tensorcore.clock_ghz * 1e9),
+        mxu_utilization=mxu_use if hardware.mxu.enabled else None,
+        hbm_utilization=hbm_use,
+        bank_utilization=[share(banks.get(bank, 0), hbm.bank_bandwidth_gb_s * GB) or 0.0 for bank in range(hbm.banks)],
+        bank_bytes=[
+            {cause: size for (number, cause), size in family(counters, "bank").items() if number == bank and size >= 1}
+            for bank in range(hbm.banks)
+        ],
+        triangle={
+            "hbm": (hbm_use or 0) > TRIANGLE_HBM,
+            "mfu": (mfu or 0) > TRIANGLE_MFU,
+            "p99": (latencies["itl_ms"].p99 or TRIANGLE_P99_MS) < TRIANGLE_P99_MS,
+        },
+        mfu_credible=None if hbm_use is None else hbm_use >= CREDIBLE_HBM,
+        bottleneck=find_bottleneck(
+            hardware,
+            network,
+            counters,
+            tensor,
+            deployment.peak_flops_per_s,
+            node.books.steps - statistics.start_step,
+        ),
+        time_s={cause: max(causes_ps.get(cause, 0.0), 0.0) / S for cause in CAUSES},
+        tail={"itl": statistics.token_causes.summary(), "ttft": statistics.first_token_causes.summary()},
+        operators=operator_rows(by_phase),
+        fabric=_fabric(run, counters, measured_s),
+        memory=_memory(run),
+        power=record.Power(
+            energy_j=statistics.energy_j,
+            mean_w=rate(statistics.energy_j),
+            tokens_per_j=statistics.output_tokens / statistics.energy_j if statistics.energy_j else None,
+            peak_temperature_c=node.peak_temperature_c,
+            peak_sensor_c=node.peak_sensor_c,
+            peak_deviation=node.peak_power_deviation,
+        ),
+        reliability=record.Reliability(
+            tokens_corrupted=node.books.tokens_corrupted,
+            tokens_flagged=node.books.tokens_flagged,
+            availability=1 - node.outages.down_ps / max(node.env.now, 1),
+            stalled=node.outages.stalled,
+            link_loss=max((fault.link_loss for fault in run.faults), default=0.0),
+            faults=[fault.outcome() for fault in run.faults],
+        ),
+        counters=named_counters(counters),
+        alarms=raised_alarms(scenario, samples),
+        samples=samples,
+        verification=verification,
+        warnings=_warnings(run, latencies),
+    )
+
+
+def _with_trace_hash(scenario: Scenario, sha256: str | None) -> Scenario:
+    return scenario.model_copy(update={"workload": scenario.workload.model_copy(update={"sha256": sha256})})
+
+
+def _classes(statistics: Statistics) -> dict[str, record.ClassLatencies]:
+    """Only where requests differ: one priority for all is no class."""
+    labels = sorted({label for label, _ in statistics.class_latencies})
+    if sum(label.startswith("priority=") for label in labels) == 1:
+        labels = [label for label in labels if not label.startswith("priority=")]
+    return {
+        label: record.ClassLatencies(
+            **{f"{name}_ms": statistics.class_latencies[label, name].summary() for name in ("ttft", "tpot", "e2e")}
+        )
+        for label in labels
+    }
+
+
+def _fabric(run: Run, counters: Counters, measured_s: float) -> record.Fabric:
+    deployment = run.node.deployment
+    links = []
+    for (a, b), link in deployment.planner.network(deployment.idle_condition).links.items():
+        size_bytes = max(counters.get(("link", a, b), 0.0), 0.0)
+        use = min(size_bytes / (link.bandwidth_gb_s * GB * measured_s), 1.0) if measured_s else 0.0
+        links.append(
+            record.Link(source=a, target=b, bandwidth_gb_s=link.bandwidth_gb_s, bytes=size_bytes, utilization=use)
+        )
+    exposed_ps = sum_by(counters, "time", 1).get("collectives", 0.0) + counters.get(
+        ("time", "kv_remote_read", "kv_copies"), 0
+    )
+    return describe_fabric(deployment.scenario.hardware).model_copy(
+        update={
+            "links": links,
+            "cross_pair_bytes": counters["cross_pair_bytes"],
+            "exposed_communication_s": exposed_ps / S,
+        }
+    )
+
+
+def _memory(run: Run) -> record.Memory:
+    def peak_bytes(index: int) -> float:
+        instance = run.node.deployment.instances[index]
+        return sum(engine.kv.peak_bytes for engine in run.engines if engine.instance is instance)
+
+    instances, outcomes = run.node.deployment.instances, run.outcomes
+    fullest = max(range(len(instances)), key=peak_bytes)
+    resident = [program.resident_bytes() for program in instances[fullest].programs]
+    weights_gb = max(sum(each["weights"].values()) + sum(each["experts"].values()) for each in resident) / GB
+    cached = run.node.scenario.scheduler.prefix_cache and outcomes.prompt_tokens
+    return record.Memory(
+        weights_gb=weights_gb,
+        kv_capacity_gb=sum(instances[fullest].pool_capacities) / GB,
+        kv_peak_gb=peak_bytes(fullest) / GB,
+        peak_gb=weights_gb + run.node.scenario.hardware.hbm.workspace_gb + peak_bytes(fullest) / GB,
+        prefix_hit_rate=outcomes.cached_tokens / outcomes.prompt_tokens if cached else None,
+    )
+
+
+def _warnings(run: Run, latencies: dict[str, Latency]) -> list[str]:
+    warnings = [*run.node.deployment.warnings, *run.load.warnings]
+    if not run.outcomes.is_warm:
+        warnings.append("The run ended within its warm-up, so nothing was measured.")
+    few = {
+        name.removesuffix("_ms").upper(): latency.count
+        for name, latency in latencies.items()
+        if name in ("ttft_ms", "itl_ms")
+    }
+    if listed := [f"{name} has {count}" for name, count in few.items() if 0 < count < SAMPLES_FOR_P99]:
+        warnings.append(f"Too few samples for a P99, which needs {SAMPLES_FOR_P99}: {' and '.join(listed)}.")
+    return warnings

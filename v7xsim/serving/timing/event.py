@@ -1,0 +1,47 @@
+"""The event resolution: every descriptor of a step, on every chip and layer."""
+
+import simpy
+
+from v7xsim.hardware.fabric.links import Links, Planner
+from v7xsim.hardware.simulation import Condition, Process, Simulation
+from v7xsim.metrics.counters import Counters, add_into, new_counters
+from v7xsim.metrics.recorder import Recorder
+from v7xsim.runtime.deployment import Instance
+from v7xsim.runtime.executor import Executor
+from v7xsim.runtime.plan import StepPlan
+from v7xsim.runtime.program import Program
+from v7xsim.workload.operators import ACTIVATION_BYTES
+
+
+def send_activations(
+    sim: Simulation, planner: Planner, links: Links, sender: Program, receiver: Program, tokens: int
+) -> float:
+    """Each chip of a stage sends the step's activations to its counterpart. Returns the time that takes."""
+    size_bytes = (tokens + sender.padding(tokens)) * sender.shard.shape.hidden * ACTIVATION_BYTES
+    messages = [(*chips, size_bytes) for chips in zip(sender.stage.chips, receiver.stage.chips, strict=True)]
+    schedule = planner.network(sim.condition).schedule([messages])
+    return links.book(sim, schedule, "send") - sim.env.now
+
+
+def replay_step(
+    instance: Instance,
+    planner: Planner,
+    condition: Condition,
+    plan: StepPlan,
+    recorder: Recorder | None = None,
+    one_for_all: bool = False,
+) -> Counters:
+    """Runs one step alone on an idle node, through all its stages, and draws nothing random."""
+    hardware = instance.programs[0].scenario.hardware
+    sim, links = Simulation(simpy.Environment(), hardware, condition, recorder=recorder), Links()
+
+    def run() -> Process:
+        for program, receiver in zip(instance.programs, [*instance.programs[1:], None], strict=True):
+            yield from Executor(sim, program, planner, links, one_for_all).run(program.layers(plan))
+            if receiver:
+                time_ps = round(send_activations(sim, planner, links, program, receiver, plan.tokens))
+                sim.counters["time", "send", "collectives"] += time_ps
+                yield sim.wait(time_ps)
+
+    sim.env.run(sim.env.process(run()))
+    return add_into(new_counters(), sim.counters)

@@ -1,0 +1,102 @@
+"""The pipeline stages of a replica, as servers that its micro-batches pass through."""
+
+from collections import defaultdict
+
+import simpy
+
+from v7xsim.hardware.fabric.network import LinkName
+from v7xsim.hardware.simulation import Condition, Process, Simulation
+from v7xsim.metrics.counters import new_counters
+from v7xsim.metrics.entries import Cost
+from v7xsim.randomness import stream
+from v7xsim.runtime.executor import Executor
+from v7xsim.runtime.plan import StepPlan
+from v7xsim.runtime.program import Program
+from v7xsim.serving.node import Node
+from v7xsim.serving.timing.chance import Chance
+from v7xsim.serving.timing.event import send_activations
+from v7xsim.serving.timing.fast import FastTimer
+
+
+class StageServer:
+    def __init__(self, node: Node, program: Program, receiver: Program | None) -> None:
+        self._node = node
+        self._program = program
+        self._receiver = receiver
+        self._entries = node.books.entries
+        random = stream(node.scenario.seed, f"hardware {program.stage.chips[0]}")
+        self.chance = Chance(program, self._entries, node.state, random)
+        self._turn = simpy.Resource(node.env)
+        self._condition: Condition | None = None
+        self._timer: FastTimer
+        self._executor: Executor | None = None
+        if node.scenario.fidelity == "event":
+            sim = Simulation(node.env, node.scenario.hardware, node.condition, random, node.recorder)
+            self._executor = Executor(sim, program, node.planner, node.links)
+
+    @property
+    def timer(self) -> FastTimer:
+        if self._condition is not self._node.condition:
+            self._condition = self._node.condition
+            self._timer = self._node.timer(self._program)
+        return self._timer
+
+    def serve(self, plan: StepPlan, cost: Cost) -> Process:
+        """Runs the step and passes it on. Returns the time that it would take with the node to itself."""
+        env, arrived_ps = self._node.env, self._node.env.now
+        with self._turn.request() as turn:
+            yield turn
+            cost.spend(self._entries.unit(("time", "pipeline_wait", "queueing")), env.now - arrived_ps)
+            alone_ps: float = yield from (self._run_events if self._executor else self._run_fast)(plan, cost)
+        if self._receiver:
+            sim = self._node.link_simulation()
+            time_ps = send_activations(
+                sim, self._node.planner, self._node.links, self._program, self._receiver, plan.tokens
+            )
+            self._node.count_traffic(sim)
+            cost.spend(self._entries.unit(("time", "send", "collectives")), time_ps)
+            yield sim.wait(time_ps)
+        return alone_ps
+
+    def _run_fast(self, plan: StepPlan, cost: Cost) -> Process:
+        own = self.timer.cost(plan)
+        alone_ps = own.total_ps
+        self.chance.add_delays(own)
+        if self._node.links_are_shared:
+            own.spend(self._entries.unit(("time", "link_wait", "collectives")), self._link_wait_ps(own))
+        yield self._node.env.timeout(round(own.total_ps))
+        cost.include(own)
+        if own.prefill:
+            cost.prefill_part().include(own.prefill)
+        return alone_ps
+
+    def _link_wait_ps(self, own: Cost) -> float:
+        """Books the time for which the step's collectives hold each link. It cannot end before they do."""
+        now_ps, free_ps = self._node.env.now, self._node.links.free_ps
+        holds: dict[LinkName, float] = defaultdict(float)
+        for entry, weight in zip(*own.whole(), strict=True):
+            for link, hold_ps in self._node.holds(entry):
+                holds[link] += hold_ps * weight
+        end_ps = now_ps
+        for link, hold_ps in holds.items():
+            free_ps[link] = max(free_ps[link], now_ps) + hold_ps
+            end_ps = max(end_ps, free_ps[link])
+        return max(end_ps - now_ps - own.total_ps, 0.0)
+
+    def _run_events(self, plan: StepPlan, cost: Cost) -> Process:
+        assert self._executor
+        node, sim = self._node, self._executor.sim
+        sim.condition, sim.error_scale, sim.counters = node.condition, node.state.error_scale, new_counters()
+        start_ps = node.env.now
+        yield from self._executor.run(self._program.layers(plan, sim.random))
+        node.peak_queue_depth = max(node.peak_queue_depth, sim.peak_queue_depth)
+        whole = Cost()
+        whole.count(self._entries.add(sim.counters), 1)
+        whole.time_ps = node.env.now - start_ps
+        if plan.chunks and plan.decodes:
+            # Only to tell the two phases apart in the results: what the decodes alone would have cost.
+            decodes = self.timer.cost(StepPlan(plan.decodes, plan.kv_tokens, (), plan.decodes))
+            cost.include(decodes)
+            cost.prefill_part().include(decodes, -1)
+        (cost.prefill_part() if plan.chunks else cost).include(whole)
+        return whole.time_ps
