@@ -1,1 +1,51 @@
-"""A discrete-event simulator of the v7x inference node."""
+"""A discrete-event simulator of the v7x inference node.
+
+The names in `__all__` are the public surface; every module below this one is internal.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from v7xsim.version import __version__
+
+# Names load on first use, so that `v7xsim --help` imports none of them.
+_MODULES = {
+    "api.runs": ("Result", "load_result", "simulate", "step"),
+    "api.studies": ("capacity", "compare", "sensitivity", "solve", "sweep"),
+    "api.plugins": ("Batch", "check_plugin", "load_plugin", "register"),
+    "api.claims": ("claims",),
+    "api.explain": ("advise", "diagnose", "plot", "zoom"),
+    "api.teaching": ("dispatch", "lesson"),
+    "api.validation": ("calibrate", "validate"),
+    "config.loading": ("load_scenario",),
+    "config.scenario": ("Scenario",),
+    "errors": ("InputError",),
+}
+
+if TYPE_CHECKING:
+    from v7xsim.api.runs import Result, load_result, simulate, step
+    from v7xsim.config.loading import load_scenario
+    from v7xsim.config.scenario import Scenario
+    from v7xsim.errors import InputError
+
+__all__ = [
+    "InputError",
+    "Result",
+    "Scenario",
+    "__version__",
+    "load_result",
+    "load_scenario",
+    "simulate",
+    "step",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

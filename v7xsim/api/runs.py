@@ -1,0 +1,120 @@
+"""Runs and steps, and the files that a run leaves."""
+
+import csv
+import json
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from v7xsim.config.loading import load_scenario, scenario_toml
+from v7xsim.config.scenario import Scenario
+from v7xsim.config.validation import validate
+from v7xsim.errors import InputError
+from v7xsim.files import check_format, csv_cell, staging
+from v7xsim.metrics.record import RunRecord, StepRecord
+from v7xsim.metrics.recorder import Recorder
+from v7xsim.report.chrome_trace import write_chrome_trace
+from v7xsim.serving import simulate as serving
+from v7xsim.serving.outcomes import RequestRow
+from v7xsim.serving.run import Hooks
+from v7xsim.serving.step import Phase, time_step
+
+PathLike = str | os.PathLike[str]
+ScenarioLike = Scenario | PathLike | None
+
+
+class Result(RunRecord):
+    """The record of a run. Its attributes are the keys of `result.json`."""
+
+    @classmethod
+    def of(cls, record: RunRecord) -> "Result":
+        return cls.model_construct(**dict(record))
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def __repr__(self) -> str:
+        return (
+            f"<Result: {self.model}, {self.requests.completed} completed, ITL P99 {self.itl_ms.p99} ms, MFU {self.mfu}>"
+        )
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        from v7xsim.report.html import fragment
+        from v7xsim.report.summary import run_summary
+
+        return fragment(run_summary(self))
+
+
+def as_scenario(scenario: ScenarioLike) -> Scenario:
+    return scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
+
+
+def simulate(
+    scenario: ScenarioLike = None,
+    *,
+    verify: int = 0,
+    out: PathLike | None = None,
+    on_request: Callable[[RequestRow], None] | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> Result:
+    """Replays a scenario's workload.
+
+    `verify` replays that many sampled steps at event level. `out` names a folder for the run's files.
+    `on_request` gets each request's row as it ends, and `on_progress` the requests ended and expected.
+    """
+    scenario = as_scenario(scenario)
+    if out is None:
+        return Result.of(serving.simulate(scenario, Hooks(on_request, on_progress=on_progress), verify))
+    with staging(Path(out)) as draft, ExitStack() as files:
+        rows = csv.writer(files.enter_context((draft / "requests.csv").open("w", encoding="utf-8", newline="")))
+        rows.writerow(RequestRow._fields)
+
+        def write_row(row: RequestRow) -> None:
+            rows.writerow(row._replace(tenant=str(csv_cell(row.tenant))) if row.tenant else row)
+            if on_request:
+                on_request(row)
+
+        result = Result.of(serving.simulate(scenario, Hooks(write_row, on_progress=on_progress), verify))
+        _save(result, draft)
+    return result
+
+
+def step(
+    scenario: ScenarioLike = None,
+    phase: Phase = "decode",
+    batch: int = 1,
+    context: int = 1024,
+    *,
+    chrome_trace: PathLike | None = None,
+) -> StepRecord:
+    """Times one model step. Asking for a Chrome trace runs it at event level."""
+    recorder = Recorder() if chrome_trace else None
+    record = time_step(as_scenario(scenario), phase, batch, context, recorder)
+    if recorder and chrome_trace:
+        write_chrome_trace(recorder, Path(chrome_trace))
+    return record
+
+
+def load_result(path: PathLike) -> Result:
+    """Opens a saved `result.json`, or the folder that holds one."""
+    file = Path(path) / "result.json" if Path(path).is_dir() else Path(path)
+    try:
+        data = json.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the result {file}: {error}.") from error
+    if isinstance(data, dict):
+        check_format(data, file)
+    return validate(Result, data)
+
+
+def _save(result: Result, folder: Path) -> None:
+    from v7xsim.report.html import page
+    from v7xsim.report.run_page import run_page
+
+    (folder / "result.json").write_text(result.model_dump_json(indent=1), encoding="utf-8")
+    (folder / "scenario.toml").write_text(scenario_toml(result.scenario), encoding="utf-8")
+    (folder / "report.html").write_text(page(run_page(result)), encoding="utf-8")

@@ -1,0 +1,88 @@
+"""Writes recorded slices in Chrome's trace format, which Perfetto and chrome://tracing open."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from v7xsim.files import write_text
+from v7xsim.metrics.recorder import Recorder, Slice
+from v7xsim.units import US
+
+_PHASES = ("request", "validate", "dispatch", "execute")
+Event = dict[str, Any]
+
+
+def write_chrome_trace(recorder: Recorder, path: Path) -> None:
+    write_text(path, json.dumps({"traceEvents": list(trace_events(recorder)), "displayTimeUnit": "ns"}))
+
+
+def trace_events(recorder: Recorder) -> Iterator[Event]:
+    """A track for each unit, bank and link, and an arrow through each descriptor's four phases."""
+    processes: dict[str, int] = {}
+    threads: dict[tuple[str, int], int] = {}
+    arrows: dict[int, list[Event]] = defaultdict(list)
+    for piece, descriptors, lane in _laid_out(recorder):
+        process, _, unit = piece.track.partition("/")
+        if process not in processes:
+            processes[process] = len(processes) + 1
+            yield {"ph": "M", "name": "process_name", "pid": processes[process], "args": {"name": process}}
+        is_new = (piece.track, lane) not in threads
+        place: Event = {
+            "pid": processes[process],
+            "tid": threads.setdefault((piece.track, lane), 1000 + len(threads)),
+        }
+        if is_new:
+            yield {
+                "ph": "M",
+                "name": "thread_name",
+                **place,
+                "args": {"name": f"{unit} ({lane + 1})" if lane else unit},
+            }
+        start_ns = piece.start_ps // 1000
+        place["ts"] = start_ns / 1000
+        # Viewers count in nanoseconds. Cutting both ends keeps neighbours from overlapping.
+        duration_us = (piece.end_ps // 1000 - start_ns) / 1000
+        details = piece.detail | {"exact_us": (piece.end_ps - piece.start_ps) / US}
+        if len(descriptors) > 1:
+            details = {"exact_us": details["exact_us"]}
+        name = piece.detail["opcode"] if piece.name == "execute" else piece.name
+        yield {
+            "ph": "X",
+            "name": name,
+            "cat": piece.name,
+            **place,
+            "dur": duration_us,
+            "args": details | {"descriptors": descriptors},
+        }
+        if piece.name in _PHASES:
+            for descriptor in descriptors:
+                arrows[descriptor].append(place)
+    for descriptor, places in arrows.items():
+        for index, place in enumerate(places if len(places) > 1 else ()):
+            kind = "s" if index == 0 else "f" if index == len(places) - 1 else "t"
+            yield {
+                "ph": kind,
+                "name": "descriptor",
+                "cat": "protocol",
+                "id": descriptor + 1,
+                "bp": "e",
+                **place,
+            }
+
+
+def _laid_out(recorder: Recorder) -> Iterator[tuple[Slice, list[int], int]]:
+    """A batch is one slice. Slices that overlap, as packets in flight do, take lanes of their track."""
+    merged: dict[object, tuple[Slice, list[int]]] = {}
+    for index, piece in enumerate(recorder.slices):
+        key = (*piece[:4], piece.detail.get("verdict")) if piece.name in _PHASES[:3] else index
+        merged.setdefault(key, (piece, []))[1].extend([] if piece.descriptor is None else [piece.descriptor])
+    lane_ends_ps: dict[str, list[int]] = defaultdict(list)
+    for piece, descriptors in sorted(merged.values(), key=lambda item: item[0].start_ps):
+        ends_ps = lane_ends_ps[piece.track]
+        # Times are rounded to picoseconds, so neighbours may seem to share one.
+        lane = next((lane for lane, end_ps in enumerate(ends_ps) if end_ps <= piece.start_ps + 1), len(ends_ps))
+        start_ps = max([piece.start_ps, *ends_ps[lane : lane + 1]])
+        ends_ps[lane : lane + 1] = [piece.end_ps]
+        yield piece._replace(start_ps=min(start_ps, piece.end_ps)), descriptors, lane

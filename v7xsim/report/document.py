@@ -1,0 +1,61 @@
+"""A report as plain blocks, which the terminal and the HTML page both show. All text in them stays text."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    tone: Literal["plain", "answer", "warning", "quiet", "code"] = "plain"
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    align: str = ""  # an l or an r for each column; by default the first is left and the others right
+
+    def is_right(self, column: int) -> bool:
+        return self.align[column] == "r" if self.align else column > 0
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Drawn only for a page or a file."""
+
+    name: str
+    caption: str
+    draw: Callable[[], "Figure"]
+
+
+Block = Heading | Text | Table | Plot
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    blocks: Sequence[Block]
+
+
+def number(value: float | None, unit: str = "") -> str:
+    """Four significant figures, and no exponent in the usual range."""
+    if value is None:
+        return "–"
+    text = f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{text} {unit}" if unit else text
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return "–"
+    return f"{share * 100:.2g}%" if 0.00001 <= abs(share) < 0.01 else f"{share:.1%}"

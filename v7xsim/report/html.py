@@ -1,0 +1,35 @@
+"""A document as one self-contained HTML page, or as a fragment for a notebook."""
+
+import base64
+import io
+from functools import cache
+
+import jinja2
+
+from v7xsim.report.document import Document, Plot
+from v7xsim.version import __version__
+
+
+@cache
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("v7xsim.report"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.tests["kind"] = lambda block, name: type(block).__name__ == name
+    return environment
+
+
+def page(document: Document) -> str:
+    template = templates().get_template("report.html")
+    return template.render(document=document, whole_page=True, picture=_picture, version=__version__)
+
+
+def fragment(document: Document) -> str:
+    """Without the plots."""
+    return templates().get_template("report.html").render(document=document, whole_page=False)
+
+
+def _picture(plot: Plot) -> str:
+    svg = io.BytesIO()
+    plot.draw().savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -1,0 +1,77 @@
+"""The tables of `list` and `inspect`."""
+
+import json
+from typing import Any
+
+from v7xsim.report.document import Block, Document, Heading, Table, Text, number
+
+Facts = dict[str, Any]
+
+
+def catalogue_document(catalogue: dict[str, dict[str, str]]) -> Document:
+    tables = [Table((kind, ""), list(names.items()), "ll") for kind, names in catalogue.items()]
+    return Document("Bundled with v7xsim", tables)
+
+
+def parameter_rows(parameters: list[Facts]) -> list[tuple[str, str, str, str]]:
+    def origin(parameter: Facts) -> str:
+        span = parameter["range"]
+        return f"{parameter['origin']}, {span[0]:g}–{span[1]:g}" if span else str(parameter["origin"])
+
+    return [
+        (
+            each["key"].removeprefix("hardware."),
+            f"{_value(each['value'])} {each['unit']}".strip(),
+            origin(each),
+            each["note"],
+        )
+        for each in parameters
+    ]
+
+
+def hardware_document(facts: Facts) -> Document:
+    fabric = facts["fabric"]
+    links = ", ".join(f"{link['a']}–{link['b']}" for link in facts["links"])
+    blocks: list[Block] = [
+        Text(facts["validation"], "quiet"),
+        Text(
+            f"A chip: {number(facts['peak_tflops'], 'TFLOP/s')}, "
+            f"{number(facts['hbm_gb'], 'GB')} at {number(facts['hbm_gb_s'], 'GB/s')}."
+        ),
+        Text(
+            f"Fabric: {fabric['kind']} of {fabric['chips']} chips, {fabric['ports']} ports, "
+            f"{number(fabric['total_bandwidth_gb_s'], 'GB/s')} in all, "
+            f"bisection {number(fabric['bisection_bandwidth_gb_s'], 'GB/s')}."
+        ),
+        Text(f"Links: {links[:1000]}{'…' if len(links) > 1000 else ''}"),
+        Heading("Parameters, under hardware."),
+        Table(("key", "value", "origin", "meaning or reason"), parameter_rows(facts["parameters"]), "llll"),
+    ]
+    return Document(f"{facts['name']}: {facts['description']}", blocks)
+
+
+def facts_document(title: str, facts: Facts) -> Document:
+    """Plain values as rows, and each list of records as a table."""
+    lists = {
+        key: value for key, value in facts.items() if isinstance(value, list) and value and isinstance(value[0], dict)
+    }
+    blocks: list[Block] = [
+        Table(("", ""), [(key, _value(value)) for key, value in facts.items() if key not in lists], "ll")
+    ]
+    for records in lists.values():
+        blocks.append(
+            Table(
+                list(records[0]),
+                [list(map(_value, each.values())) for each in records],
+                "l" * len(records[0]),
+            )
+        )
+    return Document(title, blocks)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict) and value:
+        return ", ".join(f"{key} {_value(inner)}" for key, inner in value.items() if inner)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return f"{value:,}".removesuffix(".0")
+    return value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,172 @@
+"""A run on one screen, and a step by operator."""
+
+from collections.abc import Iterator
+
+from v7xsim.metrics.record import Latency, RunRecord, StepRecord
+from v7xsim.report.document import Block, Document, Heading, Table, Text, number, percent
+
+DOCUMENTED_P99_MS, DOCUMENTED_MFU = 8.3, 0.927
+
+
+def run_title(run: RunRecord) -> str:
+    scenario, group = run.scenario, run.groups[-1]
+    degrees = {
+        "tensor": group.tensor,
+        "pipeline": group.pipeline,
+        "data": len(run.groups),
+        "expert": group.expert,
+    }
+    split = " × ".join(f"{name} {degree}" for name, degree in degrees.items() if degree > 1) or "one chip"
+    if group.role != "both":
+        split = "disaggregated"
+    return f"{run.model} on {scenario.hardware.preset} ({split}), {scenario.workload.kind} workload"
+
+
+def run_summary(run: RunRecord) -> Document:
+    latencies = {"TTFT": run.ttft_ms, "ITL": run.itl_ms, "TPOT": run.tpot_ms, "end to end": run.e2e_ms}
+    for label, each in run.classes.items():
+        latencies |= {f"TTFT, {label}": each.ttft_ms, f"TPOT, {label}": each.tpot_ms}
+    blocks: list[Block] = [
+        *_requests(run),
+        Table(("ms", "mean", "P50", "P90", "P99", "max", "samples"), [_row(*item) for item in latencies.items()]),
+        *_overload(run),
+        Table(("", ""), list(_figures(run)), "ll"),
+    ]
+    if run.bottleneck:
+        blocks.append(Text(run.bottleneck.sentence, "answer"))
+    blocks += _troubles(run)
+    if check := run.verification:
+        verdict = "agrees with" if check.agrees else "DISAGREES with"
+        text = f"fast {verdict} event on {check.steps} sampled steps: mean error {percent(check.mean_error)}, "
+        blocks.append(Text(text + f"worst {percent(check.worst_error)} (step {check.worst_step})."))
+    blocks.append(Text(run.scenario.hardware.validation, "quiet"))
+    if run.scenario.hardware.preset.startswith("v7x") and run.model == "llama3-70b":
+        blocks.append(
+            Text(
+                f"Documented: P99 {DOCUMENTED_P99_MS} ms, MFU {DOCUMENTED_MFU:.1%}. Simulated: "
+                f"{number(run.itl_ms.p99, 'ms')}, {percent(run.mfu)}. Why: v7xsim claims decode-p99"
+            )
+        )
+    return Document(run_title(run), blocks)
+
+
+def step_summary(step: StepRecord, what: str) -> Document:
+    limit = max(step.bounds_ms, key=step.bounds_ms.__getitem__)
+    operators = [
+        (
+            each.name,
+            number(each.time_ms),
+            percent(each.share),
+            number(each.flops / 1e9),
+            number(each.hbm_bytes / 1e6),
+            max(each.causes_ms, key=each.causes_ms.__getitem__).replace("_", " "),
+        )
+        for each in step.operators
+    ]
+    causes = [
+        (cause.replace("_", " "), number(time_ms), percent(time_ms / step.time_ms))
+        for cause, time_ms in sorted(step.causes_ms.items(), key=lambda item: -item[1])
+    ]
+    return Document(
+        f"{step.model} on {step.hardware} ({step.chips_used} chips): {what}, at {step.fidelity} resolution",
+        [
+            Text(
+                f"{number(step.time_ms, 'ms')}, {percent(step.time_ms / step.bound_ms - 1)} above the bound of "
+                f"{number(step.bound_ms, 'ms')} that {limit} sets.",
+                "answer",
+            ),
+            Text(f"MFU {percent(step.mfu)}; duty cycle (mfu_counter) {percent(step.mfu_counter)}."),
+            Table(("operator", "ms", "share", "GFLOP", "HBM MB", "mostly"), operators, "lrrrrl"),
+            Heading("By cause"),
+            Table(("cause", "ms", "share"), causes),
+        ],
+    )
+
+
+def _row(name: str, latency: Latency) -> tuple[str, ...]:
+    figures = (latency.mean, latency.p50, latency.p90, latency.p99, latency.max)
+    return name, *map(number, figures), f"{latency.count:,}"
+
+
+def _requests(run: RunRecord) -> Iterator[Block]:
+    requests = run.requests
+    yield Text(
+        f"{requests.total:,} requests in {number(run.duration_s, 's')} and {run.steps:,} steps: "
+        f"{requests.completed:,} completed, {requests.rejected:,} rejected, {requests.failed:,} failed."
+    )
+    for reason, count in requests.reasons.items():
+        yield Text(f"  {count:,} not served: {reason}.", "warning")
+
+
+def _overload(run: RunRecord) -> Iterator[Block]:
+    if run.overloaded:
+        rates = run.throughput
+        offered = f" of {number(rates.offered_per_s)} offered" if rates.offered_per_s else ""
+        yield Text(
+            f"OVERLOADED: the node served {number(rates.requests_per_s)} requests/s{offered}. "
+            "TTFT and end-to-end percentiles grow with the length of the run.",
+            "warning",
+        )
+
+
+def _figures(run: RunRecord) -> Iterator[tuple[str, str]]:
+    rates, fabric = run.throughput, run.fabric
+    load = {True: "; overloaded", False: "; not overloaded", None: ""}[run.overloaded]
+    yield (
+        "Throughput",
+        f"{number(rates.requests_per_s)} requests/s, {number(rates.output_tokens_per_s)} tokens/s{load}",
+    )
+    if rates.goodput_per_s is not None:
+        yield "Goodput", f"{number(rates.goodput_per_s)} requests/s met the targets"
+    yield "MFU", f"{percent(run.mfu)} of peak FLOPs; duty cycle (mfu_counter) {percent(run.mfu_counter)}"
+    banks = " ".join(f"{bank}:{share:.0%}" for bank, share in enumerate(run.bank_utilization))
+    yield "HBM use", f"{percent(run.hbm_utilization)}; banks {banks}"
+    if fabric.exposed_communication_s:
+        exposed = fabric.exposed_communication_s / sum(run.time_s.values())
+        yield (
+            "Links",
+            f"{percent(exposed)} of step time; {number(fabric.cross_pair_bytes / 1e9, 'GB')} crossed between pairs",
+        )
+    if run.memory.prefix_hit_rate is not None:
+        yield "Prefix cache", f"{percent(run.memory.prefix_hit_rate)} of prompt tokens hit"
+    yield (
+        "Power",
+        f"{number(run.power.mean_w, 'W')}, {number(run.power.tokens_per_j)} tokens/J, "
+        f"peak {run.power.peak_temperature_c:.0f} °C",
+    )
+    if run.scenario.hardware.car.enabled and run.mfu is not None:
+        corners = {"hbm": "HBM > 92%", "mfu": "MFU > 92%", "p99": "P99 < 8.3 ms"}
+        yield (
+            "Triangle",
+            ", ".join(f"{text} {'yes' if run.triangle[key] else 'no'}" for key, text in corners.items()),
+        )
+        yield (
+            "Golden rule",
+            "HBM is near its peak" if run.mfu_credible else "HBM is not near its peak: distrust a high MFU",
+        )
+
+
+def _troubles(run: RunRecord) -> Iterator[Block]:
+    health = run.reliability
+    if health.stalled:
+        yield Text("STALLED: the node stopped, and the watchdog failed its requests.", "warning")
+    if health.faults or health.tokens_corrupted or health.tokens_flagged:
+        yield Text(
+            f"Availability {health.availability:.3%}; {health.tokens_corrupted:,} tokens corrupted, "
+            f"{health.tokens_flagged:,} flagged by ECC.",
+            "warning",
+        )
+    for fault in health.faults:
+        found = (
+            "not detected"
+            if fault.time_to_detect_s is None
+            else f"detected after {number(fault.time_to_detect_s, 's')}"
+        )
+        yield Text(f"  {fault.kind} at {number(fault.at_s, 's')}: {found}.")
+    if preemptions := run.counters["preemptions"]:
+        yield Text(f"KV memory ran out: {preemptions:,.0f} preemptions.", "warning")
+    for alarm in run.alarms:
+        yield Text(
+            f"{alarm.name} passed {alarm.above:g} at {number(alarm.first_s, 's')}, and reached {number(alarm.peak)}.",
+            "warning",
+        )
