@@ -1,23 +1,50 @@
 """The look that all plots share. Figures are made without pyplot, so they need no display and are never leaked."""
 
+import io
+
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from v7xsim.report.terminal import printable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#f0e442", "#555555")
 
 
+class NotebookFigure(Figure):
+    """A notebook shows a plain Figure only once pyplot has been used."""
+
+    def _repr_png_(self) -> bytes:
+        png = io.BytesIO()
+        self.savefig(png, format="png")
+        return png.getvalue()
+
+
 def canvas(panels: int = 1, width: float = 8.5, height: float = 3.6) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(width, height), layout="constrained")
-    axes = [figure.add_subplot(1, panels, index + 1) for index in range(panels)]
-    for each in axes:
-        each.set_prop_cycle(color=COLOURS)
-        each.spines[["top", "right"]].set_visible(False)
-        each.grid(alpha=0.25)
-        each.set_axisbelow(True)
-    return figure, axes
+    """Panels side by side."""
+    figure = NotebookFigure(figsize=(width, height), layout="constrained")
+    return figure, [_styled(figure.add_subplot(1, panels, index + 1)) for index in range(panels)]
+
+
+def stacked_canvas(panels: int, width: float = 8.5, panel_height: float = 1.6) -> tuple[Figure, list[Axes]]:
+    """Panels above each other, on one x axis."""
+    figure = NotebookFigure(figsize=(width, panels * panel_height + 0.4), layout="constrained")
+    return figure, [_styled(each) for each in figure.subplots(panels, sharex=True, squeeze=False).flat]
 
 
 def label(text: str) -> str:
-    """Keeps a user's text from being read as mathematics, or hidden from a legend."""
-    return text.replace("$", r"\$").lstrip("_")
+    """Keeps a user's text from being read as mathematics, hidden from a legend, or breaking an SVG file."""
+    return printable(text).replace("$", r"\$").lstrip("_")
+
+
+def say_empty(axes: Axes, text: str) -> None:
+    axes.set_axis_off()
+    axes.text(0.5, 0.5, text, ha="center", va="center", color=COLOURS[-1], transform=axes.transAxes)
+
+
+def _styled(axes: Axes) -> Axes:
+    axes.set_prop_cycle(color=COLOURS)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    axes.set_axisbelow(True)
+    return axes

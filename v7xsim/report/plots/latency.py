@@ -1,0 +1,91 @@
+"""How latencies are distributed, and what the slowest ones are made of."""
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from v7xsim.metrics.counters import CAUSES
+from v7xsim.metrics.record import Latency, RunRecord, Tail
+from v7xsim.report.canvas import COLOURS, canvas, say_empty
+from v7xsim.report.document import number
+
+TAIL_TITLES = {"ttft": "Time to first token", "itl": "Gap between tokens (ITL)"}
+
+# Each nine takes the same room, so that the tail is not squeezed into the last hundredth of the axis.
+_PERCENTILE_TICKS = {0: "min", 50: "50", 90: "90", 99: "99", 99.9: "99.9", 100: "max"}
+_MAX_POSITION = 3.8
+_LEAST_SHARE_SHOWN = 0.005
+# A cause keeps its colour in every plot. Of each pair in tab20 the dark one comes first.
+_CAUSE_COLOURS = {cause: colormaps["tab20"](index % 10 * 2 + index // 10) for index, cause in enumerate(CAUSES)}
+
+
+def latency(run: RunRecord) -> Figure:
+    panels = {TAIL_TITLES["ttft"]: run.ttft_ms, TAIL_TITLES["itl"]: run.itl_ms, "End to end": run.e2e_ms}
+    figure, all_axes = canvas(len(panels), height=3.0)
+    for axes, (title, figures) in zip(all_axes, panels.items(), strict=True):
+        axes.set_title(title, fontsize="medium")
+        _draw_percentiles(axes, figures)
+    return figure
+
+
+def tail(run: RunRecord) -> Figure:
+    figure, all_axes = canvas(len(TAIL_TITLES), height=3.0)
+    bars = {}
+    for axes, (key, title) in zip(all_axes, TAIL_TITLES.items(), strict=True):
+        axes.set_title(title, fontsize="medium")
+        if causes := run.tail.get(key):
+            _draw_causes(axes, causes)
+            bars |= {bar.get_label(): bar for bar in axes.containers}
+        else:
+            say_empty(axes, "no samples")
+    if bars:
+        figure.legend(handles=list(bars.values()), loc="outside lower center", ncols=5, frameon=False)
+    return figure
+
+
+def notable_causes(causes: Tail) -> list[str]:
+    """Those that can be seen in either band, the largest in the tail first."""
+    bands = (causes.slowest, causes.median)
+    ranked = sorted(causes.slowest.causes_ms, key=lambda cause: -causes.slowest.causes_ms[cause])
+    return [
+        cause
+        for cause in ranked
+        if any(band.causes_ms.get(cause, 0) > _LEAST_SHARE_SHOWN * band.latency_ms for band in bands)
+    ]
+
+
+def _position(percentile: float) -> float:
+    return _MAX_POSITION if percentile >= 100 else float(-np.log10(1 - percentile / 100) + min(percentile / 200, 0.25))
+
+
+def _draw_percentiles(axes: Axes, figures: Latency) -> None:
+    if not figures.curve or not figures.max or figures.p50 is None or figures.p99 is None:
+        say_empty(axes, "no samples")
+        return
+    unit, unit_ms = ("s", 1000) if figures.max >= 10_000 else ("ms", 1)
+    axes.plot([_position(rank) for rank, _ in figures.curve], [value / unit_ms for _, value in figures.curve])
+    for rank, value_ms, colour in ((50, figures.p50, COLOURS[2]), (99, figures.p99, COLOURS[3])):
+        text = f"P{rank} {number(value_ms / unit_ms, unit)}"
+        axes.plot(_position(rank), value_ms / unit_ms, "o", color=colour, label=text)
+    axes.set_xticks([_position(rank) for rank in _PERCENTILE_TICKS], list(_PERCENTILE_TICKS.values()), size="small")
+    axes.set(xlabel="percentile", ylabel=f"latency ({unit})", ylim=(0, 1.4 * figures.max / unit_ms))
+    axes.legend(loc="upper left", frameon=False, fontsize="small", handletextpad=0, borderaxespad=0)
+
+
+def _draw_causes(axes: Axes, causes: Tail) -> None:
+    bands = (causes.median, causes.slowest)
+    names, ends_ms = ("median", "slowest 1%"), np.zeros(len(bands))
+    for cause in notable_causes(causes):
+        spent_ms = [band.causes_ms.get(cause, 0.0) for band in bands]
+        axes.barh(names, spent_ms, 0.6, ends_ms, color=_CAUSE_COLOURS.get(cause), label=cause_name(cause))
+        ends_ms += spent_ms
+    for row, band in enumerate(bands):
+        axes.text(band.latency_ms, row, f" {number(band.latency_ms)}", va="center", size="small")
+    axes.set(xlabel="latency (ms)", xlim=(0, 1.25 * causes.slowest.latency_ms or 1))
+    axes.locator_params(axis="x", nbins=4)
+    axes.grid(False, axis="y")
+
+
+def cause_name(cause: str) -> str:
+    return cause.replace("_", " ").replace("kv", "KV").replace("ecc", "ECC")

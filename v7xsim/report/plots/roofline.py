@@ -1,0 +1,56 @@
+"""Each operator against the roofs that the arrays and the HBM set."""
+
+from collections import defaultdict
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+from v7xsim.metrics.record import RunRecord
+from v7xsim.report.canvas import COLOURS, canvas, label, say_empty
+from v7xsim.report.document import number, percent
+from v7xsim.studies.chip_time import chip_seconds
+
+_MARKERS = "osD^vP<>X"
+
+
+def roofline(run: RunRecord) -> Figure:
+    """Prefill and decode are taken together, since a step that has both reads its weights only once."""
+    figure, (axes,) = canvas(height=3.8)
+    totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(4))
+    for each in run.operators:
+        totals[each.name] += (each.flops, each.hbm_bytes, chip_seconds(run, each), each.share)
+    points = {
+        f"{label(name)}, {percent(share)}": (flops / size_bytes, flops / time_s / 1e12)
+        for name, (flops, size_bytes, time_s, share) in sorted(totals.items(), key=lambda item: -item[1][3])
+        if flops and size_bytes and time_s
+    }
+    if not points:
+        say_empty(axes, "no operator ran")
+        return figure
+
+    hbm, core = run.scenario.hardware.hbm, run.scenario.hardware.tensorcore
+    intensities, rates = zip(*points.values(), strict=True)
+    peak_tflops = core.peak_flops_per_s / 1e12
+    fast_tflops = peak_tflops * max(core.fp8_speedup, core.int8_speedup)
+    # Only a run with 8-bit weights can pass the BF16 peak.
+    if max(rates) > peak_tflops or core.speedup(run.scenario.model.weight_dtype) > 1:
+        peak_tflops = fast_tflops
+    roofs_gb_s = {"all banks": hbm.peak_gb_s}
+    if not hbm.pooled and hbm.bank_bandwidth_gb_s < hbm.peak_gb_s:
+        roofs_gb_s["one bank"] = hbm.bank_bandwidth_gb_s
+    ridges = [peak_tflops * 1e3 / rate_gb_s for rate_gb_s in roofs_gb_s.values()]
+    left, right = min(*intensities, *ridges, 2) / 2, 3 * max(*intensities, *ridges)
+    for (name, rate_gb_s), ridge, style in zip(roofs_gb_s.items(), ridges, ("-", "--"), strict=False):
+        heights = (left * rate_gb_s / 1e3, peak_tflops, peak_tflops)
+        axes.plot((left, ridge, right), heights, style, color=COLOURS[-1], label=f"{name}, {number(rate_gb_s, 'GB/s')}")
+    for index, (name, point) in enumerate(points.items()):
+        axes.plot(*point, _MARKERS[index % len(_MARKERS)], markersize=8, markeredgecolor="white", label=name)
+    axes.text(right, peak_tflops * 1.15, f"peak {number(peak_tflops, 'TFLOP/s')} ", ha="right", size="small")
+    axes.set(xscale="log", yscale="log", xlim=(left, right), xlabel="arithmetic intensity (FLOP per HBM byte)")
+    axes.set(ylim=(None, peak_tflops * 3), ylabel="TFLOP/s a chip, while it runs")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:,g}")
+        axis.set_minor_locator(NullLocator())
+    figure.legend(loc="outside right upper", frameon=False, fontsize="small", title="roofs; share of step time")
+    return figure

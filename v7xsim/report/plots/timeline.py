@@ -1,0 +1,94 @@
+"""The sampled counters over time: load, the use of each bank, and the node's health."""
+
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from v7xsim.metrics.distribution import Floats
+from v7xsim.metrics.record import RunRecord
+from v7xsim.report.canvas import COLOURS, canvas, stacked_canvas
+
+_TIME_UNITS_S = {"days": 86_400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3}
+_MOST_POINTS = 256
+_CONTENTS = {"weight_reads": "weights", "kv_reads": "KV", "activations": "activations"}
+
+
+class _Clock(NamedTuple):
+    """A run's samples, joined into at most as many intervals as a plot can show."""
+
+    run: RunRecord
+    firsts: list[int]
+    edges_s: Floats
+    unit: str
+
+    @classmethod
+    def of(cls, run: RunRecord) -> "_Clock":
+        count = len(run.samples.series["running"])
+        # A short last interval would show as a spike, so it joins the one before.
+        stride = -(-count // _MOST_POINTS)
+        firsts = list(range(0, max(count - stride, 1), stride))
+        end_s = run.duration_s or run.samples.interval_ms / 1e3
+        unit = next((name for name, size_s in _TIME_UNITS_S.items() if end_s >= 5 * size_s), "ms")
+        return cls(run, firsts, np.append(np.array(firsts) * run.samples.interval_ms / 1e3, end_s), unit)
+
+    @property
+    def edges(self) -> Floats:
+        return self.edges_s / _TIME_UNITS_S[self.unit]
+
+    def per_second(self, counter: str) -> Floats:
+        return np.add.reduceat(np.array(self.run.samples.series[counter], float), self.firsts) / np.diff(self.edges_s)
+
+    def mean(self, register: str) -> Floats:
+        values = np.array(self.run.samples.series[register], float)
+        interval_s = self.run.samples.interval_ms / 1e3
+        lengths_s = np.minimum(interval_s, self.edges_s[-1] - np.arange(len(values)) * interval_s)
+        return np.add.reduceat(values * lengths_s, self.firsts) / np.diff(self.edges_s)
+
+    def draw(self, axes: Axes, unit: str, lines: dict[str, Floats]) -> None:
+        for (name, values), colour in zip(lines.items(), COLOURS, strict=False):
+            axes.stairs(values, self.edges, baseline=None, label=name, color=colour, linewidth=1.3)
+        highest = max(float(values.max()) for values in lines.values()) or 1
+        axes.set(ylabel=unit, xlim=(0, self.edges[-1]), ylim=(-0.03 * highest, 1.35 * highest))
+        axes.legend(loc="upper left", ncols=len(lines), frameon=False, fontsize="small", borderaxespad=0)
+        axes.locator_params(axis="y", nbins=4)
+
+    def name_axis(self, axes: Axes) -> None:
+        axes.set_xlabel(f"simulated time ({self.unit})")
+
+
+def load(run: RunRecord) -> Figure:
+    clock, (figure, (requests, tokens)) = _Clock.of(run), stacked_canvas(2)
+    clock.draw(requests, "requests", {name: clock.mean(name) for name in ("running", "waiting")})
+    clock.draw(tokens, "tokens/s", {"output tokens": clock.per_second("output_tokens")})
+    clock.name_axis(tokens)
+    return figure
+
+
+def health(run: RunRecord) -> Figure:
+    clock, (figure, (heat, power, mishaps)) = _Clock.of(run), stacked_canvas(3, panel_height=1.3)
+    clock.draw(heat, "°C", {"true temperature": clock.mean("temperature_c")})
+    clock.draw(power, "W", {"power of a chip": clock.mean("power_w")})
+    counters = {"MXU stall cycles": "EXECUTION_STALL_CYCLES", "rejected descriptors": "CAR_COUNTER_DISPATCH_REJECT"}
+    clock.draw(mishaps, "per second", {name: clock.per_second(counter) for name, counter in counters.items()})
+    clock.name_axis(mishaps)
+    return figure
+
+
+def banks(run: RunRecord) -> Figure:
+    clock, count = _Clock.of(run), len(run.bank_utilization)
+    use = np.array([clock.mean(f"HBM3E_REG_BANK_{bank}_UTIL") for bank in range(count)])
+    figure, (axes,) = canvas(height=1.4 + 0.22 * count)
+    axes.grid(False)
+    cells = axes.pcolorfast(clock.edges, np.arange(count + 1) - 0.5, 100 * use, cmap="YlOrRd", vmin=0, vmax=100)
+    names = [f"bank {bank}: {_contents(moved)}" for bank, moved in enumerate(run.bank_bytes)]
+    axes.set_yticks(range(count), names, size="small")
+    axes.invert_yaxis()
+    clock.name_axis(axes)
+    figure.colorbar(cells, label="use (% of peak)", pad=0.02, ticks=(0, 50, 100))
+    return figure
+
+
+def _contents(moved: dict[str, float]) -> str:
+    return ", ".join(name for cause, name in _CONTENTS.items() if cause in moved) or "unused"

@@ -1,0 +1,80 @@
+"""The chips and switches as a graph, with each link coloured by its use."""
+
+import cmath
+import math
+import textwrap
+from collections import defaultdict
+
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from v7xsim.metrics.record import Fabric, RunRecord
+from v7xsim.report.canvas import COLOURS, canvas, label, say_empty
+
+Endpoint = int | str
+_IDLE = "#c9ced6"
+_MOST_SWITCHES_NAMED = 16
+
+
+def topology(run: RunRecord) -> Figure:
+    fabric = run.fabric
+    is_large = fabric.chips > 16
+    figure, (axes,) = canvas(height=6.0 if is_large else 3.8)
+    if not fabric.links:
+        say_empty(axes, "one chip, and no links")
+        return figure
+    places = _places(fabric)
+    use: dict[frozenset[Endpoint], float] = defaultdict(float)
+    rates_gb_s: dict[frozenset[Endpoint], float] = {}
+    for link in fabric.links:
+        ends = frozenset((link.source, link.target))
+        use[ends], rates_gb_s[ends] = max(use[ends], 100 * link.utilization), link.bandwidth_gb_s
+    widest = (4.0 if len(use) < 100 else 1.0) / max(rates_gb_s.values()) ** 0.5
+
+    def lines(links: list[frozenset[Endpoint]]) -> LineCollection:
+        segments = [[(places[end].real, places[end].imag) for end in sorted(ends, key=str)] for ends in links]
+        drawn = LineCollection(segments, linewidths=[max(widest * rates_gb_s[ends] ** 0.5, 0.6) for ends in links])
+        axes.add_collection(drawn)
+        return drawn
+
+    lines([ends for ends in use if not use[ends]]).set(color=_IDLE, zorder=0.5)
+    if busy := sorted((ends for ends in use if use[ends]), key=use.__getitem__):
+        drawn = lines(busy)
+        drawn.set(array=[use[ends] for ends in busy], cmap="viridis_r", clim=(0, use[busy[-1]]))
+        figure.colorbar(drawn, label="link use, busier way (% of its rate)", shrink=0.85)
+
+    used = {chip for group in run.groups for chip in group.chips}
+    names_switches = len(places) - fabric.chips <= _MOST_SWITCHES_NAMED
+    for node, place in places.items():
+        is_chip = isinstance(node, int)
+        fill = "#eef1f5" if not is_chip else COLOURS[5] if node in used else "white"
+        name = str(node).center(2) if is_chip else _switch_name(str(node)) if names_switches else " "
+        box = {"boxstyle": "circle" if is_chip else "round", "facecolor": fill, "edgecolor": COLOURS[-1]}
+        axes.text(place.real, place.imag, name, ha="center", va="center", size=7 if is_large else 10, bbox=box)
+    axes.set(xlim=(-1.15, 1.15), ylim=(-1.15, 1.15), aspect=0.75 if not is_large else 1)
+    axes.set_axis_off()
+    return figure
+
+
+def _switch_name(name: str) -> str:
+    return label(textwrap.fill(name, 12, max_lines=2, placeholder="…"))
+
+
+def _places(fabric: Fabric) -> dict[Endpoint, complex]:
+    """Chips go clockwise round a circle. Switches go on a smaller one, in the order of the chips that they serve."""
+
+    def on_circle(turns: float) -> complex:
+        return cmath.rect(1, math.tau * (0.25 - turns))
+
+    places: dict[Endpoint, complex] = {chip: on_circle((chip + 0.5) / fabric.chips) for chip in range(fabric.chips)}
+    chips_of: dict[str, list[int]] = {}
+    for link in fabric.links:
+        if isinstance(link.source, str):
+            chips_of.setdefault(link.source, []).extend([link.target] if isinstance(link.target, int) else [])
+    edge = sorted((name for name, chips in chips_of.items() if chips), key=lambda name: min(chips_of[name]))
+    core = [name for name, chips in chips_of.items() if not chips]
+    for names, radius in ((edge, 0.62), (core, 0.25)):
+        if len(names) == 1 and (names is core or not core):
+            radius = 0
+        places |= {name: radius * on_circle((index + 0.5) / len(names)) for index, name in enumerate(names)}
+    return places
