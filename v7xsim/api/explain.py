@@ -1,18 +1,150 @@
 """Why a run is as it is, and what to do about it."""
 
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
+from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario, load_result, simulate
+from v7xsim.config import presets
+from v7xsim.config.scenario import Scenario
 from v7xsim.errors import InputError, suggest
-from v7xsim.metrics.record import RunRecord
+from v7xsim.files import staging
+from v7xsim.metrics.record import Record, RunRecord
+from v7xsim.metrics.recorder import Recorder
+from v7xsim.report.chrome_trace import write_chrome_trace
+from v7xsim.report.document import Document
+from v7xsim.report.explain_advice import advice_document
+from v7xsim.report.explain_diagnosis import diagnosis_document
+from v7xsim.report.explain_zoom import zoom_document
+from v7xsim.studies.advise import advise_on
+from v7xsim.studies.advise.record import Advice
+from v7xsim.studies.diagnose import Diagnosis, diagnose_run
+from v7xsim.studies.step_sample import OnProgress
+from v7xsim.studies.zoom import Zoom, zoom_in
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def plot(result: RunRecord, kind: str = "latency") -> "Figure":
-    """One plot of a run: latency, load, banks, topology, roofline, tail or health."""
+class _Explanation(Record):
+    """A record that shows itself as its report. Its attributes are the keys of its JSON."""
+
+    @classmethod
+    def _of(cls, record: Record) -> Self:
+        return cls.model_construct(**dict(record))
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def _document(self) -> Document:
+        raise NotImplementedError
+
+    def _repr_html_(self) -> str:
+        from v7xsim.report.html import fragment
+
+        return fragment(self._document())
+
+    def _save(self, out: PathLike, name: str, recorder: Recorder | None = None) -> None:
+        from v7xsim.report.html import page
+
+        with staging(Path(out)) as draft:
+            (draft / name).write_text(self.model_dump_json(indent=1), encoding="utf-8")
+            (draft / "report.html").write_text(page(self._document()), encoding="utf-8")
+            if recorder:
+                write_chrome_trace(recorder, draft / "trace.json")
+
+
+class ZoomResult(_Explanation, Zoom):
+    def _document(self) -> Document:
+        return zoom_document(self)
+
+
+class DiagnosisResult(_Explanation, Diagnosis):
+    def _document(self) -> Document:
+        return diagnosis_document(self)
+
+
+class AdviceResult(_Explanation, Advice):
+    def _document(self) -> Document:
+        return advice_document(self)
+
+
+def zoom(
+    scenario: ScenarioLike | RunRecord = None,
+    step: int | None = None,
+    *,
+    chrome_trace: PathLike | None = None,
+    out: PathLike | None = None,
+    on_progress: OnProgress = None,
+) -> ZoomResult:
+    """Plays one step of a fast run again at event level: the one with this number, or else the P99 step."""
+    recorder = Recorder()
+    result = ZoomResult._of(zoom_in(_scenario_of(scenario), step, recorder, on_progress))
+    if out is not None:
+        result._save(out, "zoom.json", recorder)
+    if chrome_trace is not None:
+        write_chrome_trace(recorder, Path(chrome_trace))
+    return result
+
+
+def diagnose(
+    source: ScenarioLike | RunRecord = None, *, out: PathLike | None = None, on_progress: OnProgress = None
+) -> DiagnosisResult:
+    """Checks the five layers of a result, of a saved one, or of a scenario, which is run first."""
+    run = _opened(source)
+    if not isinstance(run, RunRecord):
+        run = simulate(run, on_progress=on_progress)
+    result = DiagnosisResult._of(diagnose_run(run))
+    if out is not None:
+        result._save(out, "diagnosis.json")
+    return result
+
+
+def advise(
+    scenario: ScenarioLike | RunRecord = None,
+    *,
+    min_gain: float = 0.05,
+    fleet: Mapping[str, float] | None = None,
+    upkeep: float = 0.02,
+    out: PathLike | None = None,
+    on_progress: OnProgress = None,
+) -> AdviceResult:
+    """Ranks operators and remedies, and judges the scenario's special kernels.
+
+    A remedy is worth it from `min_gain` on. `fleet` maps hardware to its share, and a special kernel is
+    retired if it gains less than `upkeep` over that fleet.
+    """
+    result = AdviceResult._of(advise_on(_scenario_of(scenario), min_gain, fleet, upkeep, on_progress))
+    if out is not None:
+        result._save(out, "advice.json")
+    return result
+
+
+def plot(result: RunRecord | PathLike, kind: str = "latency") -> "Figure":
+    """One plot of a result, or of a saved one: latency, load, banks, topology, roofline, tail or health."""
     from v7xsim.report.plots import PLOTS
 
     if kind not in PLOTS:
         raise InputError(f"Unknown plot {kind!r}. {suggest(kind, PLOTS)}")
-    return PLOTS[kind](result)
+    if not isinstance(result, RunRecord | str | os.PathLike):
+        raise InputError(f"plot takes the result of a run, and got a {type(result).__name__}. Use v7xsim.simulate.")
+    return PLOTS[kind](result if isinstance(result, RunRecord) else load_result(result))
+
+
+def is_saved_result(source: PathLike) -> bool:
+    """A folder may share its name with a bundled scenario, so it counts only if it holds a result."""
+    path = Path(source)
+    is_bundled = str(source) in presets.names(presets.SCENARIO_DIR)
+    return path.suffix.lower() == ".json" or (path.is_dir() and ((path / "result.json").exists() or not is_bundled))
+
+
+def _opened(source: ScenarioLike | RunRecord) -> Scenario | RunRecord:
+    if isinstance(source, str | os.PathLike) and is_saved_result(source):
+        return load_result(source)
+    return source if isinstance(source, RunRecord) else as_scenario(source)
+
+
+def _scenario_of(source: ScenarioLike | RunRecord) -> Scenario:
+    opened = _opened(source)
+    return opened.scenario if isinstance(opened, RunRecord) else opened

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from functools import cache
 
 import jinja2
@@ -30,6 +31,11 @@ def fragment(document: Document) -> str:
 
 
 def _picture(plot: Plot) -> str:
+    import matplotlib
+
     svg = io.BytesIO()
-    plot.draw().savefig(svg, format="svg", metadata={"Date": None})
+    # The browser sets the text, in any script. A fixed salt makes the same result give the same page.
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "v7xsim"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        plot.draw().savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

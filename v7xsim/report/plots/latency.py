@@ -7,14 +7,14 @@ from matplotlib.figure import Figure
 
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.record import Latency, RunRecord, Tail
-from v7xsim.report.canvas import COLOURS, canvas, say_empty
+from v7xsim.report.canvas import COLOURS, fixed_canvas, say_empty
 from v7xsim.report.document import number
 
 TAIL_TITLES = {"ttft": "Time to first token", "itl": "Gap between tokens (ITL)"}
 
 # Each nine takes the same room, so that the tail is not squeezed into the last hundredth of the axis.
-_PERCENTILE_TICKS = {0: "min", 50: "50", 90: "90", 99: "99", 99.9: "99.9", 100: "max"}
-_MAX_POSITION = 3.8
+_PERCENTILE_TICKS = {0: "min", 50: "50", 90: "90", 99: "99", 100: "max"}
+_MAX_POSITION = 3.6
 _LEAST_SHARE_SHOWN = 0.005
 # A cause keeps its colour in every plot. Of each pair in tab20 the dark one comes first.
 _CAUSE_COLOURS = {cause: colormaps["tab20"](index % 10 * 2 + index // 10) for index, cause in enumerate(CAUSES)}
@@ -22,25 +22,25 @@ _CAUSE_COLOURS = {cause: colormaps["tab20"](index % 10 * 2 + index // 10) for in
 
 def latency(run: RunRecord) -> Figure:
     panels = {TAIL_TITLES["ttft"]: run.ttft_ms, TAIL_TITLES["itl"]: run.itl_ms, "End to end": run.e2e_ms}
-    figure, all_axes = canvas(len(panels), height=3.0)
+    figure, all_axes = fixed_canvas(3.0, columns=len(panels), top=0.3)
     for axes, (title, figures) in zip(all_axes, panels.items(), strict=True):
-        axes.set_title(title, fontsize="medium")
+        axes.set_title(title, fontsize="medium", y=1)
         _draw_percentiles(axes, figures)
     return figure
 
 
 def tail(run: RunRecord) -> Figure:
-    figure, all_axes = canvas(len(TAIL_TITLES), height=3.0)
+    figure, all_axes = fixed_canvas(2.8, columns=len(TAIL_TITLES), left=1.0, bottom=1.25, top=0.3)
     bars = {}
     for axes, (key, title) in zip(all_axes, TAIL_TITLES.items(), strict=True):
-        axes.set_title(title, fontsize="medium")
+        axes.set_title(title, fontsize="medium", y=1)
         if causes := run.tail.get(key):
             _draw_causes(axes, causes)
             bars |= {bar.get_label(): bar for bar in axes.containers}
         else:
             say_empty(axes, "no samples")
     if bars:
-        figure.legend(handles=list(bars.values()), loc="outside lower center", ncols=5, frameon=False)
+        figure.legend(handles=list(bars.values()), loc="lower center", ncols=6, frameon=False, fontsize="small")
     return figure
 
 
@@ -70,6 +70,7 @@ def _draw_percentiles(axes: Axes, figures: Latency) -> None:
         axes.plot(_position(rank), value_ms / unit_ms, "o", color=colour, label=text)
     axes.set_xticks([_position(rank) for rank in _PERCENTILE_TICKS], list(_PERCENTILE_TICKS.values()), size="small")
     axes.set(xlabel="percentile", ylabel=f"latency ({unit})", ylim=(0, 1.4 * figures.max / unit_ms))
+    axes.locator_params(axis="y", nbins=5)
     axes.legend(loc="upper left", frameon=False, fontsize="small", handletextpad=0, borderaxespad=0)
 
 

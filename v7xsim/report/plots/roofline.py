@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from v7xsim.metrics.record import RunRecord
-from v7xsim.report.canvas import COLOURS, canvas, label, say_empty
+from v7xsim.report.canvas import COLOURS, fixed_canvas, label, say_empty
 from v7xsim.report.document import number, percent
 from v7xsim.studies.chip_time import chip_seconds
 
@@ -16,12 +16,12 @@ _MARKERS = "osD^vP<>X"
 
 def roofline(run: RunRecord) -> Figure:
     """Prefill and decode are taken together, since a step that has both reads its weights only once."""
-    figure, (axes,) = canvas(height=3.8)
+    figure, (axes,) = fixed_canvas(3.6, right=2.4)
     totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(4))
     for each in run.operators:
         totals[each.name] += (each.flops, each.hbm_bytes, chip_seconds(run, each), each.share)
     points = {
-        f"{label(name)}, {percent(share)}": (flops / size_bytes, flops / time_s / 1e12)
+        f"{label(name)}, {percent(share)} of time": (flops / size_bytes, flops / time_s / 1e12)
         for name, (flops, size_bytes, time_s, share) in sorted(totals.items(), key=lambda item: -item[1][3])
         if flops and size_bytes and time_s
     }
@@ -45,12 +45,14 @@ def roofline(run: RunRecord) -> Figure:
         heights = (left * rate_gb_s / 1e3, peak_tflops, peak_tflops)
         axes.plot((left, ridge, right), heights, style, color=COLOURS[-1], label=f"{name}, {number(rate_gb_s, 'GB/s')}")
     for index, (name, point) in enumerate(points.items()):
-        axes.plot(*point, _MARKERS[index % len(_MARKERS)], markersize=8, markeredgecolor="white", label=name)
+        # Hollow, and smaller in turn: the GEMMs of a layer often share one spot.
+        marker = _MARKERS[index % len(_MARKERS)]
+        axes.plot(*point, marker, markersize=max(15 - 2 * index, 6), fillstyle="none", markeredgewidth=1.5, label=name)
     axes.text(right, peak_tflops * 1.15, f"peak {number(peak_tflops, 'TFLOP/s')} ", ha="right", size="small")
     axes.set(xscale="log", yscale="log", xlim=(left, right), xlabel="arithmetic intensity (FLOP per HBM byte)")
     axes.set(ylim=(None, peak_tflops * 3), ylabel="TFLOP/s a chip, while it runs")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter("{x:,g}")
         axis.set_minor_locator(NullLocator())
-    figure.legend(loc="outside right upper", frameon=False, fontsize="small", title="roofs; share of step time")
+    figure.legend(loc="upper right", frameon=False, fontsize="small", labelspacing=0.9)
     return figure

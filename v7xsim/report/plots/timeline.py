@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.record import RunRecord
-from v7xsim.report.canvas import COLOURS, canvas, stacked_canvas
+from v7xsim.report.canvas import COLOURS, fixed_canvas
 
 _TIME_UNITS_S = {"days": 86_400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3}
 _MOST_POINTS = 256
@@ -59,7 +59,7 @@ class _Clock(NamedTuple):
 
 
 def load(run: RunRecord) -> Figure:
-    clock, (figure, (requests, tokens)) = _Clock.of(run), stacked_canvas(2)
+    clock, (figure, (requests, tokens)) = _Clock.of(run), fixed_canvas(3.4, rows=2, left=0.9)
     clock.draw(requests, "requests", {name: clock.mean(name) for name in ("running", "waiting")})
     clock.draw(tokens, "tokens/s", {"output tokens": clock.per_second("output_tokens")})
     clock.name_axis(tokens)
@@ -67,7 +67,7 @@ def load(run: RunRecord) -> Figure:
 
 
 def health(run: RunRecord) -> Figure:
-    clock, (figure, (heat, power, mishaps)) = _Clock.of(run), stacked_canvas(3, panel_height=1.3)
+    clock, (figure, (heat, power, mishaps)) = _Clock.of(run), fixed_canvas(4.2, rows=3, left=0.9)
     clock.draw(heat, "°C", {"true temperature": clock.mean("temperature_c")})
     clock.draw(power, "W", {"power of a chip": clock.mean("power_w")})
     counters = {"MXU stall cycles": "EXECUTION_STALL_CYCLES", "rejected descriptors": "CAR_COUNTER_DISPATCH_REJECT"}
@@ -79,14 +79,14 @@ def health(run: RunRecord) -> Figure:
 def banks(run: RunRecord) -> Figure:
     clock, count = _Clock.of(run), len(run.bank_utilization)
     use = np.array([clock.mean(f"HBM3E_REG_BANK_{bank}_UTIL") for bank in range(count)])
-    figure, (axes,) = canvas(height=1.4 + 0.22 * count)
+    names = [f"bank {bank}: {_contents(moved)}" for bank, moved in enumerate(run.bank_bytes)]
+    figure, (axes,) = fixed_canvas(1.4 + 0.2 * count, left=0.5 + 0.066 * max(map(len, names)), right=0.4)
     axes.grid(False)
     cells = axes.pcolorfast(clock.edges, np.arange(count + 1) - 0.5, 100 * use, cmap="YlOrRd", vmin=0, vmax=100)
-    names = [f"bank {bank}: {_contents(moved)}" for bank, moved in enumerate(run.bank_bytes)]
     axes.set_yticks(range(count), names, size="small")
     axes.invert_yaxis()
     clock.name_axis(axes)
-    figure.colorbar(cells, label="use (% of peak)", pad=0.02, ticks=(0, 50, 100))
+    figure.colorbar(cells, label="use (% of peak)", pad=0.02, fraction=0.05, ticks=(0, 50, 100))
     return figure
 
 

@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from v7xsim.metrics.record import Fabric, RunRecord
-from v7xsim.report.canvas import COLOURS, canvas, label, say_empty
+from v7xsim.report.canvas import COLOURS, fixed_canvas, label, say_empty
 
 Endpoint = int | str
 _IDLE = "#c9ced6"
@@ -19,7 +19,7 @@ _MOST_SWITCHES_NAMED = 16
 def topology(run: RunRecord) -> Figure:
     fabric = run.fabric
     is_large = fabric.chips > 16
-    figure, (axes,) = canvas(height=6.0 if is_large else 3.8)
+    figure, (axes,) = fixed_canvas(6.0 if is_large else 3.8, left=0.2, right=0.5, bottom=0.1)
     if not fabric.links:
         say_empty(axes, "one chip, and no links")
         return figure
@@ -41,14 +41,14 @@ def topology(run: RunRecord) -> Figure:
     if busy := sorted((ends for ends in use if use[ends]), key=use.__getitem__):
         drawn = lines(busy)
         drawn.set(array=[use[ends] for ends in busy], cmap="viridis_r", clim=(0, use[busy[-1]]))
-        figure.colorbar(drawn, label="link use, busier way (% of its rate)", shrink=0.85)
+        figure.colorbar(drawn, label="link use, busier way (% of its rate)", shrink=0.85, fraction=0.05)
 
     used = {chip for group in run.groups for chip in group.chips}
     names_switches = len(places) - fabric.chips <= _MOST_SWITCHES_NAMED
     for node, place in places.items():
         is_chip = isinstance(node, int)
         fill = "#eef1f5" if not is_chip else COLOURS[5] if node in used else "white"
-        name = str(node).center(2) if is_chip else _switch_name(str(node)) if names_switches else " "
+        name = str(node) if is_chip else _switch_name(str(node)) if names_switches else " "
         box = {"boxstyle": "circle" if is_chip else "round", "facecolor": fill, "edgecolor": COLOURS[-1]}
         axes.text(place.real, place.imag, name, ha="center", va="center", size=7 if is_large else 10, bbox=box)
     axes.set(xlim=(-1.15, 1.15), ylim=(-1.15, 1.15), aspect=0.75 if not is_large else 1)
