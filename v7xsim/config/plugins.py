@@ -1,40 +1,95 @@
-"""The names under which users' own policies are known."""
+"""The names under which users' own policies are known, and the files that they came from."""
 
-import runpy
+import hashlib
+import os
+import sys
+import traceback
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal, TypeVar
 
 from v7xsim.errors import InputError, suggest
+from v7xsim.files import read_text
 
 PluginKind = Literal["scheduler", "placement", "all_reduce"]
 Policy = TypeVar("Policy")
 
-REGISTERED: dict[PluginKind, dict[str, Any]] = {"scheduler": {}, "placement": {}, "all_reduce": {}}
+KEY_OF_KIND: dict[PluginKind, str] = {
+    "scheduler": "scheduler.policy",
+    "placement": "hardware.hbm.placement",
+    "all_reduce": "hardware.collectives.all_reduce",
+}
+
+
+@dataclass(frozen=True)
+class PluginFile:
+    path: str
+    source: str
+    constants: str  # its plain top-level values, which may have come from a data file or the environment
+
+
+REGISTERED: dict[PluginKind, dict[str, Any]] = {kind: {} for kind in KEY_OF_KIND}
+FILE_OF: dict[tuple[PluginKind, str], PluginFile] = {}
+IMPORTED_BY_PLUGINS: set[str] = set()
+
+_lately_registered: list[tuple[PluginKind, str]] = []
 
 
 def register(kind: PluginKind, name: str) -> Callable[[Policy], Policy]:
     """A decorator that lets scenarios choose a scheduler, a bank placement or an all-reduce by name."""
     if kind not in REGISTERED:
-        raise InputError(f"Unknown kind of plugin {kind!r}. {suggest(kind, REGISTERED)}")
+        raise InputError(f"Unknown kind of plugin {kind!r}. {suggest(str(kind), REGISTERED)}")
+    if not isinstance(name, str) or not name:
+        raise InputError(f'A plugin needs a name, as in @v7xsim.register("{kind}", "my-policy").')
 
     def remember(policy: Policy) -> Policy:
+        if not callable(policy):
+            raise InputError(f"The {kind} {name!r} must be a class or a function, not an instance.")
         REGISTERED[kind][name] = policy
+        FILE_OF.pop((kind, name), None)
+        _lately_registered.append((kind, name))
         return policy
 
     return remember
 
 
-def load_plugin(path: str | Path) -> None:
-    """Runs a Python file, which registers its policies."""
+def load_plugin(path: str | os.PathLike[str]) -> list[tuple[PluginKind, str]]:
+    """Runs a Python file, and returns the kind and the name of each policy that it registered."""
+    return run_plugin(read_text(Path(path), "plugin"), str(Path(path).resolve()))
+
+
+def run_plugin(source: str, path: str) -> list[tuple[PluginKind, str]]:
+    module = ModuleType(f"v7xsim_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}")
+    module.__file__ = path
+    sys.modules[module.__name__] = module  # dataclasses look their module up
+    modules_before, first = set(sys.modules), len(_lately_registered)
     try:
-        runpy.run_path(str(path))
-    except Exception as error:
-        raise InputError(f"The plugin {path} failed to load: {type(error).__name__}: {error}") from error
+        exec(compile(source, path, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        raise InputError(f"The plugin {path} failed to load: {describe_failure(error, path)}") from error
+    IMPORTED_BY_PLUGINS.update(set(sys.modules) - modules_before)
+    constants = {
+        name: value
+        for name, value in vars(module).items()
+        if isinstance(value, int | float | str | tuple | list | dict) and not name.startswith("__")
+    }
+    policies = list(dict.fromkeys(_lately_registered[first:]))
+    FILE_OF.update(dict.fromkeys(policies, PluginFile(path, source, repr(constants))))
+    return policies
+
+
+def describe_failure(error: BaseException, path: str | None) -> str:
+    """The error, and the last line of the plugin through which it passed."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+    return f"{type(error).__name__}: {error}" + (f" (line {lines[-1]})" if lines else "")
 
 
 def choose(kind: PluginKind, name: str, built_in: Mapping[str, Policy], key: str) -> Policy:
     choices: dict[str, Policy] = {**REGISTERED[kind], **built_in}
     if name not in choices:
         raise InputError(f"Unknown {key} {name!r}. {suggest(name, choices)} Load your own with --plugin.")
+    if name in built_in and name in REGISTERED[kind]:
+        raise InputError(f"{key} {name!r} is built in, and a plugin has the same name. Rename the plugin's.")
     return choices[name]

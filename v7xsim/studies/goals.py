@@ -10,13 +10,24 @@ from typing import Any
 from pydantic import BaseModel
 
 from v7xsim.errors import InputError, suggest
+from v7xsim.metrics.record import RunRecord
 
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 _GOAL = re.compile(r"\s*([^<>=\s]+)\s*(<=|>=|<|>)\s*(\S+)\s*")
 
+# Figures that a run's record implies, each as an amount and what it is divided by.
+RATIOS: dict[str, Callable[[Any], tuple[float | None, float]]] = {
+    "tokens_per_s_per_chip": lambda run: (run.throughput.output_tokens_per_s, run.chips_used),
+    "completed_share": lambda run: (run.requests.completed, run.requests.total),
+    "communication_share": lambda run: (run.fabric.exposed_communication_s, sum(run.time_s.values())),
+}
+
 
 def read_metric(record: Any, name: str) -> float | None:
     """A figure of a record, such as `itl_ms.p99` or `bank_utilization.4`. None if the run has no such figure."""
+    if name in RATIOS and isinstance(record, RunRecord):
+        amount, whole = RATIOS[name](record)
+        return amount / whole if amount is not None and whole else None
     value = record
     for part in name.split("."):
         if value is None:

@@ -1,0 +1,17 @@
+"""An all-reduce: v7xsim run --plugin halving_doubling.py --set hardware.collectives.all_reduce=halving-doubling"""
+
+import v7xsim
+
+
+@v7xsim.register("all_reduce", "halving-doubling")
+def halving_doubling(chips, size_bytes):
+    """Rabenseifner's algorithm: a ring's bytes in 2 log n rounds, with the largest messages between neighbours."""
+    levels = len(chips).bit_length() - 1
+    core, extra = chips[: 2**levels], chips[2**levels :]
+    # Chips beyond a power of two hand their data in first, and get the sum back last.
+    rounds = [[(chip, core[rank], size_bytes) for rank, chip in enumerate(extra)]] if extra else []
+    for level in range(levels):
+        share_bytes = size_bytes / 2 ** (level + 1)
+        rounds.append([(chip, core[rank ^ 2**level], share_bytes) for rank, chip in enumerate(core)])
+    way_back = [[(target, source, size) for source, target, size in messages] for messages in reversed(rounds)]
+    return rounds + way_back

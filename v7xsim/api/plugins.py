@@ -1,0 +1,57 @@
+"""Users' own schedulers, bank placements and all-reduces. docs/plugins.md has the protocols."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from v7xsim.config.plugins import REGISTERED, PluginKind, load_plugin, register
+from v7xsim.errors import InputError
+from v7xsim.metrics.record import Record
+from v7xsim.report.document import Document, Table, Text
+from v7xsim.serving.schedulers.base import Batch
+from v7xsim.studies.whatif.plugin_checks import Check, check_policy
+
+__all__ = ["Batch", "check_plugin", "load_plugin", "register"]
+
+
+class PluginReport(Record):
+    """True if every check passed, so that `assert check_plugin(...)` is a test."""
+
+    checks: list[Check]
+
+    @property
+    def problems(self) -> list[str]:
+        return [f"{each.name} fails “{each.invariant}”: {each.problem}" for each in self.checks if each.problem]
+
+    def __bool__(self) -> bool:
+        return not self.problems
+
+    def __repr__(self) -> str:
+        return "\n".join([self._answer(), *self.problems])
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        from v7xsim.report.html import fragment
+
+        rows = [(each.name, each.invariant, each.problem or "yes") for each in self.checks]
+        table = Table(("policy", "invariant", "holds"), rows, "lll")
+        return fragment(Document("Plugin checks", [Text(self._answer(), "answer"), table]))
+
+    def _answer(self) -> str:
+        return f"{len(self.checks) - len(self.problems)} of {len(self.checks)} checks pass."
+
+
+def check_plugin(plugin: str | os.PathLike[str] | Callable[..., Any]) -> PluginReport:
+    """Checks a registered policy, given as itself or by name, or every policy of a file, against the invariants."""
+    policies: list[tuple[PluginKind, str]] = [
+        (kind, name)
+        for kind, named in REGISTERED.items()
+        for name, policy in named.items()
+        if plugin is policy or plugin == name
+    ]
+    if not policies and isinstance(plugin, str | os.PathLike):
+        policies = load_plugin(plugin)
+    if not policies:
+        raise InputError(f"{plugin} registers no policy. Decorate one with @v7xsim.register(kind, name).")
+    return PluginReport(checks=[check for kind, name in policies for check in check_policy(kind, name)])

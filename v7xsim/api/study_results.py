@@ -1,0 +1,201 @@
+"""What the studies return: their records, with tables, plots, files and a notebook display."""
+
+import base64
+import html
+import io
+import json
+import warnings
+from abc import abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from v7xsim.api.runs import PathLike, Result
+from v7xsim.config.loading import scenario_toml
+from v7xsim.errors import InputError, suggest
+from v7xsim.files import staging, write_csv
+from v7xsim.metrics.record import Record, RunRecord
+from v7xsim.report import whatif_compare, whatif_search, whatif_sensitivity, whatif_sweep
+from v7xsim.report.document import Document, Plot, Text
+from v7xsim.report.whatif import Row
+from v7xsim.studies.whatif.capacity import RATE, CapacityRecord
+from v7xsim.studies.whatif.compare import ComparisonRecord
+from v7xsim.studies.whatif.sensitivity import SensitivityRecord
+from v7xsim.studies.whatif.solve import SolutionRecord
+from v7xsim.studies.whatif.sweep import SweepRecord
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PLOT_FORMATS = ("png", "svg", "pdf")
+
+
+class Study(Record):
+    """Its attributes are the keys of its JSON."""
+
+    command: ClassVar[str]
+
+    @classmethod
+    def of(cls, record: Record) -> Self:
+        return cls.model_construct(**{name: _with_results(value) for name, value in record})
+
+    @abstractmethod
+    def rows(self) -> list[Row]:
+        """The tidy table that the CSV file holds, as `pandas.DataFrame` takes it."""
+
+    @abstractmethod
+    def _document(self) -> Document: ...
+
+    @abstractmethod
+    def _plots(self) -> list[Plot]: ...
+
+    def plot(self, name: str | None = None) -> "Figure":
+        """The leading plot, or the one with this name: that of its file."""
+        plots = {plot.name: plot for plot in self._plots()}
+        if name is not None and name not in plots:
+            raise InputError(f"This study has no plot {name!r}. {suggest(name, plots)}")
+        return plots[name or next(iter(plots))].draw()
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def save(self, folder: PathLike, plot_format: str = "png") -> None:
+        """Writes the JSON, the CSV table, the plots and `report.html`."""
+        from v7xsim.report.html import page
+
+        check_plot_format(plot_format)
+        rows, (first, *rest), document = self.rows(), self._plots(), self._with_warnings()
+        lead = len(_answers(document))
+        blocks = [*document.blocks[:lead], first, *document.blocks[lead:], *rest]
+        with staging(Path(folder)) as draft:
+            (draft / f"{self.command}.json").write_text(self.model_dump_json(indent=1), encoding="utf-8")
+            write_csv(draft / f"{self.command}.csv", [rows[0], *(map(_cell, row.values()) for row in rows)])
+            (draft / "report.html").write_text(page(Document(document.title, blocks)), encoding="utf-8")
+            for plot in (first, *rest):
+                (draft / f"{plot.name}.{plot_format}").write_bytes(_picture(plot, plot_format, dpi=150))
+            if run := getattr(self, "result", None):
+                (draft / f"{self.command}.toml").write_text(scenario_toml(run.scenario), encoding="utf-8")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {' '.join(_answers(self._document()))}>"
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        from v7xsim.report.html import fragment
+
+        plot = self._plots()[0]
+        png = base64.b64encode(_picture(plot, "png", dpi=90)).decode()
+        image = f'<img src="data:image/png;base64,{png}" alt="{html.escape(plot.caption)}">'
+        return fragment(self._with_warnings()) + image
+
+    def _with_warnings(self) -> Document:
+        document = self._document()
+        cautions = [Text(warning, "warning") for warning in dict(self)["warnings"]]
+        return Document(document.title, [*document.blocks, *cautions])
+
+
+class Comparison(Study, ComparisonRecord):
+    command = "compare"
+
+    def rows(self) -> list[Row]:
+        return whatif_compare.comparison_rows(self)
+
+    def _document(self) -> Document:
+        return whatif_compare.comparison_document(self)
+
+    def _plots(self) -> list[Plot]:
+        from v7xsim.report.whatif_plots import comparison_plots
+
+        return comparison_plots(self)
+
+
+class Sweep(Study, SweepRecord):
+    command = "sweep"
+
+    def rows(self) -> list[Row]:
+        return whatif_sweep.sweep_rows(self)
+
+    def _document(self) -> Document:
+        return whatif_sweep.sweep_document(self)
+
+    def _plots(self) -> list[Plot]:
+        from v7xsim.report.whatif_sweep_plots import sweep_plots
+
+        return sweep_plots(self)
+
+
+class Capacity(Study, CapacityRecord):
+    command = "capacity"
+
+    def rows(self) -> list[Row]:
+        return whatif_search.attempt_rows(RATE, self.attempts)
+
+    def _document(self) -> Document:
+        return whatif_search.capacity_document(self)
+
+    def _plots(self) -> list[Plot]:
+        from v7xsim.report.whatif_plots import search_plots
+
+        return search_plots("requests/s", self.goals, self.attempts, self.rate_per_s)
+
+
+class Solution(Study, SolutionRecord):
+    command = "solve"
+
+    def rows(self) -> list[Row]:
+        return whatif_search.attempt_rows(self.key, self.attempts)
+
+    def _document(self) -> Document:
+        return whatif_search.solution_document(self)
+
+    def _plots(self) -> list[Plot]:
+        from v7xsim.report.whatif_plots import search_plots
+
+        return search_plots(self.key, self.goals, self.attempts, self.value)
+
+
+class Sensitivity(Study, SensitivityRecord):
+    command = "sensitivity"
+
+    def rows(self) -> list[Row]:
+        return whatif_sensitivity.sensitivity_rows(self)
+
+    def _document(self) -> Document:
+        return whatif_sensitivity.sensitivity_document(self)
+
+    def _plots(self) -> list[Plot]:
+        from v7xsim.report.whatif_plots import sensitivity_plots
+
+        return sensitivity_plots(self)
+
+
+def check_plot_format(plot_format: str) -> None:
+    if plot_format not in PLOT_FORMATS:
+        raise InputError(f"Unknown plot format {plot_format!r}. Choose from: {', '.join(PLOT_FORMATS)}.")
+
+
+def _with_results(value: Any) -> Any:
+    """Each run inside a study is a `Result`, as `simulate` gives it."""
+    if isinstance(value, RunRecord):
+        return Result.of(value)
+    if isinstance(value, list):
+        return list(map(_with_results, value))
+    if isinstance(value, Record) and (run := getattr(value, "result", None)):
+        return value.model_copy(update={"result": Result.of(run)})
+    return value
+
+
+def _answers(document: Document) -> list[str]:
+    return [block.text for block in document.blocks if isinstance(block, Text) and block.tone == "answer"]
+
+
+def _cell(value: Any) -> Any:
+    return json.dumps(value) if isinstance(value, bool | list | dict) else value
+
+
+def _picture(plot: Plot, plot_format: str, dpi: int) -> bytes:
+    picture = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        plot.draw().savefig(picture, format=plot_format, dpi=dpi)
+    return picture.getvalue()
