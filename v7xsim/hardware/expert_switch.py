@@ -45,6 +45,9 @@ class ExpertSwitch:
             ack_ps += hardware.moe.ack_timeout_ns * NS
         if hardware.car.health_check:
             sim.counters["health_checks"] += 1
+            if sim.recorder:
+                start_ps = sim.env.now + ack_ps
+                sim.recorder.add("CAR/health", "check", start_ps, start_ps + health_check_ps(hardware))
             ack_ps += health_check_ps(hardware)
         yield sim.wait(ack_ps)
 
@@ -58,6 +61,8 @@ class ExpertSwitch:
         garbage = self._experts_overlap or unnoticed
         sim.counters["stale_loads"] += stale
         sim.counters["garbage_loads"] += garbage
+        if sim.recorder:
+            sim.recorder.add("CAR/remap", "load", sim.env.now, sim.env.now, experts=list(self._routed), stale=stale)
         self._routed = ()
         return not (stale or garbage)
 

@@ -2,6 +2,8 @@
 
 import math
 
+import simpy
+
 from v7xsim.config.hardware import Hardware
 from v7xsim.hardware.dispatch.descriptor import Batch, Descriptor, Reason, Verdict
 from v7xsim.hardware.dispatch.queue import LaunchQueue
@@ -9,9 +11,13 @@ from v7xsim.hardware.simulation import Process, Simulation
 from v7xsim.units import NS
 
 
+def pair_count(hardware: Hardware) -> int:
+    return math.ceil(hardware.topology.chips / 2)
+
+
 def ring_ps(hardware: Hardware) -> float:
     """Once round the ring, which passes every pair."""
-    return math.ceil(hardware.topology.chips / 2) * hardware.car.hop_ns * NS
+    return pair_count(hardware) * hardware.car.hop_ns * NS
 
 
 def hazard_ps(hardware: Hardware) -> float:
@@ -40,8 +46,7 @@ class Car(LaunchQueue):
 
     def serve(self, batch: Batch) -> Process:
         yield from self._request(batch)
-        if self.silent:
-            self._record("CAR/validate", "drop", self.sim.env.now, batch)
+        if self._drops(batch):
             return
         verdict = yield from self._validate(batch)
         if verdict.rejected:
@@ -54,6 +59,7 @@ class Car(LaunchQueue):
         """Phase 2: one batch at a time, check addresses, banks and power."""
         sim = self.sim
         if not self._config.validation:
+            self._record("CAR/validate", "unchecked", sim.env.now, batch)
             return Verdict(batch, [])
         self._awaiting_validation += len(batch)
         sim.peak_queue_depth = max(sim.peak_queue_depth, self._awaiting_validation)
@@ -89,7 +95,7 @@ class Car(LaunchQueue):
 
     def _objection(self, descriptor: Descriptor, admitted: int) -> Reason | None:
         hardware = self.sim.hardware
-        if not (descriptor.src.is_legal(hardware.hbm) and descriptor.dst.is_legal(hardware.hbm)):
+        if not descriptor.is_legal(hardware.hbm):
             return "address"
         if descriptor.src.bank == descriptor.dst.bank:
             return "bank"
@@ -111,14 +117,17 @@ class Car(LaunchQueue):
         for descriptor in batch:
             ready_ps = yield descriptor.predecessor_done
             due_ps = max(start_ps, ready_ps + offset_ps * descriptor.needs_predecessor)
-            missed_ps, conflict_ps = self._stalls_ps(descriptor, due_ps)
+            missed_ps, conflict_ps = self._stalls_ps(descriptor)
+            if sim.recorder:
+                self._record_start(descriptor, ready_ps, start_ps, due_ps)
+                self._record_stalls(descriptor, due_ps, missed_ps, conflict_ps)
             yield sim.until(due_ps + missed_ps + conflict_ps)
             if sim.condition.conservative:
                 sim.counters["conservative_descriptors"] += 1
             heat_ps = min(extra_offset_ps, due_ps - ready_ps) + missed_ps * sim.condition.offset_missed
             yield from self._run(descriptor, ready_ps, min(heat_ps, sim.env.now - ready_ps))
 
-    def _stalls_ps(self, descriptor: Descriptor, due_ps: float) -> tuple[float, float]:
+    def _stalls_ps(self, descriptor: Descriptor) -> tuple[float, float]:
         """What a missed start costs, and what a conflict costs that validation would have stopped."""
         sim, config = self.sim, self._config
         missed_ps = conflict_ps = 0.0
@@ -127,15 +136,66 @@ class Car(LaunchQueue):
             sim.counters["offset_misses"] += 1
         if not config.validation:
             conflict_ps = hazard_ps(sim.hardware) * (descriptor.src.bank == descriptor.dst.bank)
-            legal = descriptor.src.is_legal(sim.hardware.hbm) and descriptor.dst.is_legal(sim.hardware.hbm)
-            sim.counters["garbage_loads"] += not legal
+            sim.counters["garbage_loads"] += not descriptor.is_legal(sim.hardware.hbm)
         if stall_ps := missed_ps + conflict_ps:
             sim.counters["EXECUTION_STALL_CYCLES"] += stall_ps / sim.cycle_ps * self.chips
-            if sim.recorder:
-                cause = "bank conflict" if conflict_ps else "missed offset"
-                sim.recorder.add("chips/execute", "stall", due_ps, due_ps + stall_ps, descriptor.number, cause=cause)
         return missed_ps, conflict_ps
 
     @property
     def _offset_cycles(self) -> int:
         return self.sim.condition.offset_cycles * self._config.timing_offset
+
+    # A silent CAR, and the test that finds one.
+
+    def _drops(self, batch: Batch) -> bool:
+        if self.silent:
+            self._record("CAR/validate", "drop", self.sim.env.now, batch)
+        return self.silent
+
+    def check_health(self, test: Descriptor) -> Process:
+        """Returns whether the test descriptor is answered within a cycle of when it should be."""
+        sim = self.sim
+        yield from self._request([test])
+        arrived_ps, answered = sim.env.now, sim.env.event()
+        due_ps = max(self._validator_free_ps, arrived_ps) + health_check_ps(sim.hardware)
+        sim.env.process(self._answer(test, answered))
+        yield answered | sim.until(due_ps + sim.cycle_ps)
+        if not answered.triggered:
+            self._record("CAR/health", "timeout", arrived_ps, [test])
+        return answered.triggered
+
+    def _answer(self, test: Descriptor, answered: simpy.Event) -> Process:
+        """A test takes the path of any descriptor, but needs no offset: nothing has to be in step with it."""
+        sim = self.sim
+        if self._drops([test]) or not (yield from self._validate([test])).accepted:
+            return
+        yield from self._dispatch([test])
+        yield from self._run(test, sim.env.now)
+        start_ps = sim.env.now
+        yield sim.wait(ring_ps(sim.hardware))
+        self._record("CAR/health", "answer", start_ps, [test])
+        answered.succeed()
+
+    # What traces and lessons show of the time between dispatch and execution.
+
+    def _record_start(self, descriptor: Descriptor, ready_ps: float, start_ps: float, due_ps: float) -> None:
+        sim, number = self.sim, descriptor.number
+        assert sim.recorder
+        if not self._config.timing_offset:
+            # With no cycle to wait for, each pair starts as the broadcast reaches it.
+            pairs = pair_count(sim.hardware)
+            for pair in range(pairs):
+                reached_ps = start_ps - (pairs - 1 - pair) * self._config.hop_ns * NS
+                sim.recorder.add(f"pair {pair}/start", "start", max(reached_ps, ready_ps), due_ps, number, pair=pair)
+        elif (from_ps := max(due_ps - self._offset_cycles * sim.cycle_ps, ready_ps)) < due_ps:
+            sim.recorder.add("chips/offset", "offset", from_ps, due_ps, number, after_predecessor=due_ps > start_ps)
+
+    def _record_stalls(self, descriptor: Descriptor, due_ps: float, missed_ps: float, conflict_ps: float) -> None:
+        recorder, number = self.sim.recorder, descriptor.number
+        assert recorder
+        for cause, stall_ps in (("missed offset", missed_ps), ("bank conflict", conflict_ps)):
+            if stall_ps:
+                recorder.add("chips/execute", "stall", due_ps, due_ps + stall_ps, number, cause=cause)
+                due_ps += stall_ps
+        if not descriptor.is_legal(self.sim.hardware.hbm):
+            recorder.add("chips/execute", "garbage", due_ps, due_ps, number)

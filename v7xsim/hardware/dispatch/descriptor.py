@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import simpy
 
+from v7xsim.config.memory import Hbm
 from v7xsim.hardware.hbm.address import Address
 from v7xsim.hardware.simulation import Process
 
@@ -24,6 +25,9 @@ class Descriptor:
     done: simpy.Event
     needs_predecessor: bool = True  # reads its result, so the offset counts from that one's end
     attempt: int = 0
+
+    def is_legal(self, hbm: Hbm) -> bool:
+        return self.src.is_legal(hbm) and self.dst.is_legal(hbm)
 
 
 Batch = list[Descriptor]

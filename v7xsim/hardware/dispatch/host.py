@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import simpy
 
+from v7xsim.hardware.dispatch.car import Car
 from v7xsim.hardware.dispatch.descriptor import Batch, Descriptor, Verdict
 from v7xsim.hardware.dispatch.queue import LaunchQueue
 from v7xsim.hardware.hbm.address import REGION_IDS, Address
 from v7xsim.hardware.simulation import Process, Simulation
 from v7xsim.units import NS
+
+TEST_OPCODE = "HEALTH_TEST"
 
 
 class Instruction(NamedTuple):
@@ -54,6 +57,24 @@ class Host:
         yield program[-1].done
         yield sim.wait(self.latency_ps)
         sim.counters["time", program[-1].opcode, "dispatch"] += self.latency_ps
+        self._record_reply("done", program[-1])
+
+    def check_health(self, work: Callable[[Descriptor], Process]) -> Process:
+        """Sends a test descriptor, and returns whether the CAR is alive: its status reads OK either way."""
+        sim = self._sim
+        assert isinstance(self._queue, Car)
+        (test,) = self._chain([Instruction(TEST_OPCODE, work)], sim.env.event().succeed(sim.env.now))
+        sim.counters["health_checks"] += 1
+        is_alive = yield from self._queue.check_health(test)
+        yield sim.wait(self.latency_ps)
+        self._record_reply("healthy" if is_alive else "alarm", test)
+        return is_alive
+
+    def _record_reply(self, name: str, descriptor: Descriptor, **detail: object) -> None:
+        """News that has just crossed PCIe."""
+        if recorder := self._sim.recorder:
+            now_ps = self._sim.env.now
+            recorder.add("host/replies", name, now_ps - self.latency_ps, now_ps, descriptor.number, **detail)
 
     def _chain(self, instructions: Iterable[Instruction], previous: simpy.Event) -> Batch:
         program = []
@@ -83,19 +104,17 @@ class Host:
 
     def _retry(self, verdict: Verdict) -> Process:
         """Rejected descriptors go again one by one, so that they cannot sink each other."""
-        sim, start_ps = self._sim, self._sim.env.now
+        sim = self._sim
         yield sim.wait(self.latency_ps)
         for descriptor, reason in verdict.rejected:
-            gives_up = reason == "address" or descriptor.attempt == sim.hardware.car.max_retries
-            if sim.recorder:
-                name = "give up" if gives_up else "retry"
-                sim.recorder.add("host/replies", name, start_ps, sim.env.now, descriptor.number, reason=reason)
-            if gives_up:
+            if reason == "address" or descriptor.attempt == sim.hardware.car.max_retries:
+                self._record_reply("give up", descriptor, reason=reason)
                 sim.env.process(self._give_up(descriptor))
                 continue
             descriptor.attempt += 1
             if reason == "bank":
                 descriptor.dst = self._new_dst(descriptor)
+            self._record_reply("retry", descriptor, reason=reason, dst=descriptor.dst)
             sim.env.process(self._queue.serve([descriptor]))
 
     def _new_dst(self, descriptor: Descriptor) -> Address:
