@@ -1,0 +1,141 @@
+import json
+import re
+import runpy
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from typer.testing import CliRunner
+
+import v7xsim
+from v7xsim.cli import app
+from v7xsim.studies.lessons.quiz import make_quiz
+
+ROOT = Path(__file__).parents[2]
+OWN = 'format = 1\nbatch = 1\n[[descriptors]]\nopcode = "<b>[red]&"\nsrc = 0\ndst = 0\n[[descriptors]]\nsrc = 1\ndst = 2\n'
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def teach(*arguments, keys=None):
+    result = CliRunner().invoke(app, ["teach", *arguments], input=keys, catch_exceptions=False)
+    assert result.exit_code == 0
+    return result.stdout
+
+
+def test_alone_it_plays_the_first_lesson_and_lists_the_rest():
+    output = teach(keys="q\n")
+    assert re.findall(r"(request|validate|dispatch|execute) D0", output) == [
+        "request",
+        "validate",
+        "dispatch",
+        "execute",
+    ]
+    assert "0x0520000000000200" in output
+    assert "no-offset" in output
+
+
+def test_pause_shows_one_event_for_each_key():
+    output = teach("1", "--pause", keys="\nq\n")
+    assert "validate D0" in output
+    assert "dispatch D0" not in output
+    assert "execute D0" in teach("1", "--pause", keys="")
+
+
+def test_json_holds_the_events_and_follows_the_scenario_file():
+    Path("slow.toml").write_text("hardware.car.validate_ns = 11\n")
+    events = json.loads(teach("accepted", "--scenario", "slow.toml", "--json"))["events"]
+    assert {"time_ns", "descriptor", "phase", "component", "text"} <= events[0].keys()
+    assert events[2]["time_ns"] - events[1]["time_ns"] == pytest.approx(11)
+    assert "in 11 ns" in events[1]["text"]
+
+
+def test_a_file_of_descriptors_is_played_and_its_text_stays_text():
+    Path("mine.toml").write_text(OWN)
+    assert "<b>[red]&" in teach("mine.toml", "--svg", "mine.svg")
+    assert "D0 <b>[red]&" in "".join(ElementTree.parse("mine.svg").getroot().itertext())
+
+    def packets(*options):
+        events = json.loads(teach("mine.toml", "--json", *options))["events"]
+        return len({event["step"] for event in events if event["phase"] == "request"})
+
+    assert (packets(), packets("--batch", "2")) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["pakcing"], "Did you mean packing"),
+        (["missing.toml"], "Cannot read"),
+        (["--hardware", "a100"], "no CAR"),
+        (["--batch", "0"], "batch is 0"),
+        (["--dst-bank", "8"], "dst_bank is 8"),
+        (["--temperature", "nan"], "temperature_c is nan"),
+        (["packing", "--quiz"], "--quiz covers all lessons"),
+        (["--out", "here"], "--out goes with --quiz"),
+    ],
+)
+def test_bad_input_is_refused_and_writes_nothing(arguments, message):
+    with pytest.raises(v7xsim.InputError, match=message):
+        teach(*arguments, "--html", "page.html")
+    assert not list(Path().iterdir())
+
+
+def test_a_quiz_repeats_for_its_seed_and_keeps_its_answers_apart():
+    printed = teach("--quiz", "--seed", "5") + teach("--quiz", "--seed", "5", "--out", "again", "--json")
+    teach("--quiz", "--seed", "6")
+    sheet, key, again, other = (
+        Path(name).read_text(encoding="utf-8")
+        for name in ("quiz-5.md", "quiz-5-answers.md", "again/quiz-5.md", "quiz-6.md")
+    )
+    assert sheet == again
+    assert sheet.partition("## Problems")[2] != other.partition("## Problems")[2]
+    answers = re.findall(r"\*\*(.+)\*\*", key)
+    assert len(answers) == 6
+    assert not any(answer in sheet + printed for answer in answers)
+
+
+def numbers(pattern, text):
+    return [float(found.replace(",", "")) for found in re.search(pattern, text).groups()]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_student_can_reach_the_key_from_the_sheet_alone(seed):
+    quiz = make_quiz(v7xsim.load_scenario(overrides={"seed": seed}))
+    address, timing, retry, verdicts, strict, heat = quiz.problems
+    pcie, check, hop, stall = numbers(
+        r"PCIe takes (\d+).*Validation takes (\d+).*hops of (\d+).*stall of (\d+)", " ".join(quiz.facts)
+    )
+
+    word = int(re.search(r"src (\w+)", address.question)[1], 16)
+    assert f"bank {word >> 53 & 7}, offset {word % 2**53:#x}" in address.answer
+    assert numbers(r"after (\d+).*after (\d+)", timing.answer) == [check + 4 * hop + 3, check + 4 * hop + 7]
+    assert numbers(r"([\d,]+) ns later", retry.answer) == [pytest.approx(2 * pcie + check, abs=2)]
+
+    room, expected = (numbers(r"budget of (\d+)", verdicts.question)[0] - 100) // 20, []
+    for src, dst in re.findall(r"bank (\d) to (\d)", verdicts.question):
+        is_full = expected.count("accepted") == room
+        expected.append("address" if dst > "2" else "bank" if src == dst else "power" if is_full else "accepted")
+    assert re.findall("accepted|address|bank|power", verdicts.answer) == expected
+
+    written = re.findall(r"to (\d)", strict.question)
+    assert numbers(r"(\d) under strict, (\d)", strict.answer) == [
+        len(written) * (len(set(written)) == len(written)),
+        len(written),
+    ]
+    best = round(3 + (numbers(r"up to ([\d.]+)", heat.question)[0] - 75) / 5)
+    assert numbers(r"(\d+) ns.*, (\d+) ns", heat.answer) == [3 + stall, best]
+
+
+def test_a_figure_that_the_lecturer_sets_is_on_every_sheet():
+    assert "Validation takes 17 ns" in teach("--quiz", "--set", "hardware.car.validate_ns=17")
+
+
+def test_the_manual_is_what_its_generator_writes():
+    generated = runpy.run_path(str(ROOT / "docs/generate/dispatch.py"))["files"]()
+    assert len(generated) == 2
+    for path, text in generated.items():
+        assert path.read_text(encoding="utf-8") == text, "run: python docs/generate/dispatch.py"

@@ -1,0 +1,123 @@
+"""Lessons on the dispatch protocol, and descriptors of your own."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike as OsPathLike
+from pathlib import Path
+from typing import Any, overload
+
+from v7xsim.api.runs import PathLike, ScenarioLike
+from v7xsim.config.loading import load_scenario
+from v7xsim.config.scenario import Scenario
+from v7xsim.files import staging, write_text
+from v7xsim.report.teaching.page import lessons_page
+from v7xsim.report.teaching.sheets import answer_key, problem_sheet
+from v7xsim.report.teaching.svg import sequence_svg
+from v7xsim.report.teaching.text import diagram
+from v7xsim.studies.lessons.catalogue import BATCH, DST_BANK, SRC_BANK, TEMPERATURE, own_plan, plans
+from v7xsim.studies.lessons.play import Setup, find_plan, play_with_alternatives, set_up
+from v7xsim.studies.lessons.program import parse_program, read_program
+from v7xsim.studies.lessons.quiz import Quiz, make_quiz
+from v7xsim.studies.lessons.record import Event, LessonRecord
+
+OWN = "yours"
+
+
+class Lesson(Sequence[Event]):
+    """The events, in order of time. It prints as a sequence diagram, and a notebook draws it as one."""
+
+    def __init__(self, record: LessonRecord) -> None:
+        self._record = record
+        self.events = record.events
+        self.finished_ns = record.finished_ns
+        self.result = record.result
+
+    @overload
+    def __getitem__(self, index: int) -> Event: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Event]: ...
+    def __getitem__(self, index: int | slice) -> Event | list[Event]:
+        return self.events[index]
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `v7xsim teach --json` prints."""
+        return self._record.model_dump(mode="json")
+
+    def save_svg(self, path: PathLike) -> None:
+        write_text(Path(path), self._repr_svg_())
+
+    def __repr__(self) -> str:
+        return f"<Lesson: {self._record.title}. {self.result}>"
+
+    def __str__(self) -> str:
+        return diagram(self._record)
+
+    def _repr_svg_(self) -> str:
+        return sequence_svg(self._record)
+
+
+def lesson(
+    name: str | int = "accepted",
+    scenario: ScenarioLike = None,
+    *,
+    src_bank: int | None = None,
+    dst_bank: int | None = None,
+    batch: int | None = None,
+    temperature_c: float | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Lesson:
+    """Plays a lesson, by name or number.
+
+    The banks are those of its first descriptor. `overrides` are scenario keys, and win over the lesson's own.
+    """
+    chosen = {SRC_BANK: src_bank, DST_BANK: dst_bank, BATCH: batch, TEMPERATURE: temperature_c}
+    setup = lesson_setup(str(name), load_scenario(scenario, overrides), overrides or {}, chosen)
+    return Lesson(play_with_alternatives(setup))
+
+
+def dispatch(
+    descriptors: Sequence[Any] | PathLike = ((0, 1),),
+    scenario: ScenarioLike = None,
+    *,
+    batch: int | None = None,
+    temperature_c: float | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Lesson:
+    """Sends your descriptors, given as a list or a TOML file, through the host, the CAR and the MXUs.
+
+    Each is a pair `(src, dst)`, or a dict of `src`, `dst` and `opcode`. An address is a bank of the activations
+    region, a 64-bit address, or a dict of `region`, `bank` and `offset`.
+    """
+    setup = own_setup(descriptors, load_scenario(scenario, overrides), {BATCH: batch, TEMPERATURE: temperature_c})
+    return Lesson(play_with_alternatives(setup))
+
+
+def lesson_setup(name: str, scenario: Scenario, overrides: Mapping[str, Any], chosen: Mapping[str, Any]) -> Setup:
+    return set_up(*find_plan(name, scenario), scenario, overrides, chosen)
+
+
+def own_setup(descriptors: Sequence[Any] | PathLike, scenario: Scenario, chosen: Mapping[str, Any]) -> Setup:
+    is_file = isinstance(descriptors, str | OsPathLike)
+    orders, settings = read_program(Path(str(descriptors))) if is_file else (parse_program(descriptors), {})
+    settings |= {key: value for key, value in chosen.items() if value is not None}
+    return set_up(OWN, own_plan(orders), scenario, {}, settings)
+
+
+def course_page(first: Setup, overrides: Mapping[str, Any]) -> str:
+    """Every lesson, opening at `first`."""
+    setups = {
+        name: set_up(name, plan, first.scenario, overrides, {}) for name, plan in plans(first.scenario.hardware).items()
+    }
+    return lessons_page(list((setups | {first.name: first}).values()), first.name)
+
+
+def save_quiz(scenario: Scenario, folder: Path) -> tuple[Quiz, Path, Path]:
+    """Returns the quiz of the scenario's seed, with the paths of its problems and of its answer key."""
+    quiz = make_quiz(scenario)
+    problems, answers = f"quiz-{quiz.seed}.md", f"quiz-{quiz.seed}-answers.md"
+    with staging(folder) as draft:
+        (draft / problems).write_text(problem_sheet(quiz), encoding="utf-8")
+        (draft / answers).write_text(answer_key(quiz), encoding="utf-8")
+    return quiz, folder / problems, folder / answers

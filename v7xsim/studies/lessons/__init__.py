@@ -1,0 +1,1 @@
+"""Lessons on the four-phase dispatch protocol, told from what the real components record."""

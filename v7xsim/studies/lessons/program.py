@@ -1,0 +1,124 @@
+"""The descriptors that a lesson sends, and those that a student writes."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from v7xsim.config.hardware import Hardware
+from v7xsim.config.section import Section
+from v7xsim.config.validation import validate
+from v7xsim.errors import InputError, suggest
+from v7xsim.files import read_toml
+from v7xsim.hardware.hbm.address import BANK_BITS, OFFSET_BITS, REGION_BITS, REGION_IDS, Address
+
+MAX_DESCRIPTORS = 32
+OPCODE = "SPARSE_REPACK"
+BANKS = 1 << BANK_BITS
+_ALIGN_BYTES = 256
+_ADDRESS_FORMS = 'a bank from 0 to 7, an address such as "0x0520000000000000", or a table of region, bank and offset'
+
+
+class Order(NamedTuple):
+    """What the host is to send. `route` remaps an expert, and `load` reads it."""
+
+    src: Address
+    dst: Address
+    opcode: str = OPCODE
+    kind: Literal["instruction", "route", "load"] = "instruction"
+
+
+def buffer(bank: int, offset: int = 0) -> Address:
+    return Address(REGION_IDS["activations"], bank, offset)
+
+
+def in_turn(hardware: Hardware, number: int) -> Order:
+    """As under bank isolation, the banks take turns. Each descriptor has buffers of its own."""
+    banks = hardware.hbm.regions.activations.banks
+    src, dst = (buffer(banks[(number + side) % len(banks)], (2 * number + side + 1) * _ALIGN_BYTES) for side in (0, 1))
+    return Order(src, dst)
+
+
+class _File(Section):
+    format: Literal[1] = 1
+    batch: Any = None
+    temperature_c: Any = None
+    descriptors: list[Any] = Field(default_factory=list)
+
+
+def read_program(path: Path) -> tuple[list[Order], dict[str, Any]]:
+    """A file's descriptors, and the settings that it gives."""
+    table = read_toml(path, "descriptor file")
+    try:
+        _refuse_unknown_keys(table, tuple(_File.model_fields), "")
+        file = validate(_File, table)
+        return parse_program(file.descriptors), file.model_dump(include={"batch", "temperature_c"}, exclude_none=True)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def parse_program(entries: Any) -> list[Order]:
+    if not isinstance(entries, list | tuple) or not entries:
+        raise InputError("descriptors must list at least one descriptor, each with a src and a dst.")
+    if len(entries) > MAX_DESCRIPTORS:
+        raise InputError(
+            f"descriptors has {len(entries):,} entries, and a diagram takes {MAX_DESCRIPTORS}. Send fewer."
+        )
+    return [_order(entry, f"descriptors[{index}]") for index, entry in enumerate(entries)]
+
+
+def _order(entry: Any, key: str) -> Order:
+    if isinstance(entry, list | tuple) and len(entry) == 2:
+        entry = dict(zip(("src", "dst"), entry, strict=True))
+    if not isinstance(entry, Mapping):
+        raise InputError(f"{key} is {entry!r:.60}, but must be a pair (src, dst), or a table of src, dst and opcode.")
+    _refuse_unknown_keys(entry, ("src", "dst", "opcode"), f"{key}.")
+    opcode = entry.get("opcode", OPCODE)
+    if not (isinstance(opcode, str) and opcode.isprintable() and 0 < len(opcode) <= 32):
+        raise InputError(f"{key}.opcode is {opcode!r:.60}, but must be a name of 1 to 32 printable characters.")
+    return Order(_address(entry.get("src"), f"{key}.src"), _address(entry.get("dst"), f"{key}.dst"), opcode)
+
+
+def _address(value: Any, key: str) -> Address:
+    """Anything that fits in 64 bits is let through: whether it is legal is for the CAR to say."""
+    if value is None:
+        raise InputError(f"{key} is missing. Give {_ADDRESS_FORMS}.")
+    if isinstance(value, Mapping):
+        _refuse_unknown_keys(value, Address._fields, f"{key}.")
+        region = value.get("region", "activations")
+        if isinstance(region, str) and region not in REGION_IDS:
+            raise InputError(f"{key}.region is {region!r:.60}. {suggest(region, REGION_IDS)}")
+        return Address(
+            whole_number(
+                REGION_IDS[region] if isinstance(region, str) else region, f"{key}.region", 0, 2**REGION_BITS - 1
+            ),
+            whole_number(value.get("bank"), f"{key}.bank", 0, BANKS - 1),
+            whole_number(value.get("offset", 0), f"{key}.offset", 0, 2**OFFSET_BITS - 1),
+        )
+    if isinstance(value, str) and re.fullmatch(r"0x[0-9a-f]{1,16}", digits := value.strip().lower().replace("_", "")):
+        return Address.decode(int(digits, 16))
+    if _is_whole(value) and 0 <= value < BANKS:
+        return buffer(int(value))
+    # A smaller number would be an offset in no region: far more likely a mistyped bank.
+    if _is_whole(value) and 2**OFFSET_BITS <= value < 2**64:
+        return Address.decode(int(value))
+    raise InputError(f"{key} is {value!r:.60}, but must be {_ADDRESS_FORMS}.")
+
+
+def whole_number(value: Any, key: str, least: int, most: int) -> int:
+    if not (_is_whole(value) and least <= value <= most):
+        found = "missing" if value is None else f"{value!r:.60}"
+        raise InputError(f"{key} is {found}, but must be a whole number from {least} to {most:,}.")
+    return int(value)
+
+
+def _is_whole(value: Any) -> bool:
+    return hasattr(value, "__index__") and getattr(value, "ndim", 0) == 0 and not isinstance(value, bool)
+
+
+def _refuse_unknown_keys(table: Mapping[Any, Any], known: tuple[str, ...], prefix: str) -> None:
+    for name in table:
+        if name not in known:
+            raise InputError(f"Unknown key {prefix}{name!s:.60}. {suggest(str(name), known)}")

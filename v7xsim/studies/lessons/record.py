@@ -1,0 +1,110 @@
+"""The record of a lesson: what happened to a few descriptors, in order."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from v7xsim.hardware.hbm.address import REGION_NAMES, Address
+from v7xsim.metrics.record import Record
+
+Value = bool | int | float | str
+PHASES = ("request", "validate", "dispatch", "execute")
+
+
+class Buffer(Record):
+    """An address, and its decoded fields."""
+
+    address: str
+    region: int
+    region_name: str | None
+    bank: int
+    offset: int
+
+    @classmethod
+    def at(cls, address: Address) -> "Buffer":
+        return cls(
+            address=f"0x{address.encode():016x}", region_name=REGION_NAMES.get(address.region), **address._asdict()
+        )
+
+
+class Sent(Record):
+    """A descriptor as it is at one moment: a retry may change its dst."""
+
+    number: int
+    opcode: str
+    src: Buffer
+    dst: Buffer
+
+
+class Event(Record):
+    time_ns: float
+    end_ns: float
+    descriptor: int
+    phase: str  # one of the four, or what happens between them
+    component: str
+    text: str
+    outcome: str | None  # of a validation, `accepted` or the reason to reject; of a stall or a load, its kind
+    step: int  # counted from 1, and shared by descriptors that move together
+    src: Buffer
+    dst: Buffer
+
+
+class Step(Record):
+    """Events that happen together, such as those of one batch. A diagram has a row for each."""
+
+    time_ns: float
+    end_ns: float
+    descriptors: list[Sent]
+    phase: str
+    component: str
+    text: str
+    outcome: str | None
+    pairs: list[int]  # those that act on their own; empty when all act together
+
+    @property
+    def duration_ns(self) -> float:
+        return round(self.end_ns - self.time_ns, 3)
+
+    @property
+    def who(self) -> str:
+        return spans([item.number for item in self.descriptors], "D")
+
+
+class Alternative(Record):
+    choice: str
+    result: str
+
+
+class LessonRecord(Record):
+    format: Literal[1] = 1
+    name: str
+    title: str
+    intro: str
+    settings: dict[str, Value]
+    descriptors: list[Sent]
+    events: list[Event]
+    finished_ns: float | None  # when the last result was written
+    result: str
+    alternatives: list[Alternative]  # the same descriptors under each value of the lesson's main choice
+    takeaway: str
+    steps: list[Step] = Field(exclude=True)
+    setup: str = Field(exclude=True)  # the settings in words
+
+
+def ns(time_ns: float) -> str:
+    """To a tenth of a nanosecond, unless that would hide it."""
+    return f"{time_ns:.2g}" if time_ns < 1 else f"{time_ns:,.1f}".removesuffix(".0")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def spans(numbers: list[int], prefix: str = "") -> str:
+    """Such as D0–D2, D5."""
+    firsts = [number for number in numbers if number - 1 not in numbers]
+    lasts = [number for number in numbers if number + 1 not in numbers]
+    return ", ".join(
+        f"{prefix}{first}" + f"–{prefix}{last}" * (last > first)
+        for first, last in zip(sorted(firsts), sorted(lasts), strict=True)
+    )
