@@ -31,15 +31,18 @@ def read_text(path: Path, what: str) -> str:
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
+    text = read_text(path, what)
     try:
-        data = tomllib.loads(read_text(path, what))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        data = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
     check_format(data, path)
     return data
 
 
 def check_format(data: dict[str, Any], path: Path) -> None:
+    if type(data.get("format", FORMAT)) is not int:
+        raise InputError(f"{path}: format must be a whole number. Write format = {FORMAT}.")
     if data.get("format", FORMAT) != FORMAT:
         raise InputError(
             f"{path} has format {data['format']!r}, and v7xsim {__version__} reads format {FORMAT}. Upgrade v7xsim."

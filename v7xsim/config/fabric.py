@@ -93,7 +93,7 @@ class Car(Section):
     packing_rule: Literal["reorder", "strict"] = assumed(
         "reorder", "", None, "Descriptors that write one bank are staggered, or sink their whole batch."
     )
-    max_retries: int = assumed(8, "", (2, 32), "Retries of a descriptor; the last looks up its banks.")
+    max_retries: int = assumed(8, "", (2, 32), "Retries of a descriptor; the last looks up its banks.", le=1000)
     power_budget_w: float = assumed(500.0, "W", (300, 700), "The power check's limit: a chip at full load.")
     descriptor_power_w: float = assumed(20.0, "W", (5, 25), "Power set aside for each one in a batch.", ge=0)
     timing_offset: bool = documented(True, "", "Phase 3 names the cycle at which every MXU starts.")

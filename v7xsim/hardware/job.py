@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from v7xsim.config.hardware import Hardware
 from v7xsim.hardware.hbm.stacks import Access, Prices, Transfer
-from v7xsim.hardware.pipeline.array import array_time
+from v7xsim.hardware.pipeline.array import array_time, least_cycles
 from v7xsim.units import MIB, NS, S
 from v7xsim.workload.operators import ACCUMULATOR_BYTES, Work
 
@@ -52,8 +52,8 @@ def price(
         lanes += time.active_cycles * time.lane_use
         narrow += time.active_cycles * (time.lane_use < NARROW_LANE_USE)
         waves = max(waves, time.waves)
-        ideal += gemm.rows * gemm.inner * gemm.columns * gemm.copies / core.speedup(gemm.dtype)
-    scale = max(1 / speedup, min(ideal / (core.arrays * core.rows * core.columns) / active, 1)) if active else 1
+        ideal += least_cycles(core, gemm)
+    scale = max(1 / speedup, min(ideal / active, 1)) if active else 1
 
     results = accumulators(work)
     operations = (results + REPACK_OPERATIONS * work.repacked_weights) * mxu.enabled

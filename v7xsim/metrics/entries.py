@@ -1,6 +1,7 @@
 """Remembered sets of counters. A step's cost is a weighted sum of them, expanded only when needed."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -33,15 +34,15 @@ _COLUMN_OF_CAUSE = {cause: index for index, cause in enumerate(CAUSES)}
 
 class Entries:
     def __init__(self) -> None:
-        self.counters: list[Mapping[Key, float]] = []
         self.columns: Floats = np.zeros((64, FLAGGED_COLUMN + 1))
+        self._counters: list[Mapping[Key, float]] = []
+        self._blends: dict[int, list[tuple[int, float]]] = {}
         self._units: dict[Key, int] = {}
 
+    def __len__(self) -> int:
+        return len(self._counters)
+
     def add(self, counters: Mapping[Key, float]) -> int:
-        entry = len(self.counters)
-        self.counters.append(counters)
-        if entry == len(self.columns):
-            self.columns = np.concatenate([self.columns, np.zeros_like(self.columns)])
         row = [0.0] * self.columns.shape[1]
         for key, value in counters.items():
             if isinstance(key, str):
@@ -51,8 +52,12 @@ class Entries:
                 row[_COLUMN_OF_CAUSE[key[2]]] += value
             elif key[0] == "bank":
                 row[BANK_COLUMNS.start + key[1]] += value
-        self.columns[entry] = row
-        return entry
+        return self._append(counters, np.array(row))
+
+    def blend(self, entries: Sequence[int], weights: Sequence[float]) -> int:
+        """One entry for a weighted sum of earlier ones."""
+        self._blends[len(self)] = list(zip(entries, weights, strict=True))
+        return self._append({}, np.asarray(weights, float) @ self.columns[list(entries)])
 
     def unit(self, key: Key) -> int:
         """The entry that counts 1 under `key`."""
@@ -60,16 +65,31 @@ class Entries:
             self._units[key] = self.add({key: 1.0})
         return self._units[key]
 
-    def expand(self, entries: Sequence[int], weights: Sequence[float]) -> Counters:
+    def expand(self, entries: Iterable[int], weights: Iterable[float]) -> Counters:
+        uses: dict[int, float] = defaultdict(float)
+        terms = [term for term in zip(entries, weights, strict=True) if term[1]]
+        while terms:
+            entry, weight = terms.pop()
+            if entry in self._blends:
+                terms += [(part, share * weight) for part, share in self._blends[entry]]
+            else:
+                uses[entry] += weight
         counters = new_counters()
-        for entry, weight in zip(entries, weights, strict=True):
-            if weight:
-                add_into(counters, self.counters[entry], weight)
+        for entry, weight in uses.items():
+            add_into(counters, self._counters[entry], weight)
         return counters
 
     def bank_bytes(self, entries: Sequence[int], weights: Sequence[float]) -> Floats:
         sums: Floats = np.asarray(weights) @ self.columns[entries, BANK_COLUMNS]
         return sums
+
+    def _append(self, counters: Mapping[Key, float], row: Floats) -> int:
+        entry = len(self)
+        if entry == len(self.columns):
+            self.columns = np.concatenate([self.columns, np.zeros_like(self.columns)])
+        self.columns[entry] = row
+        self._counters.append(counters)
+        return entry
 
 
 class Cost:
@@ -78,17 +98,14 @@ class Cost:
     What a step's prefill adds to its decodes is kept apart, which tells the two phases apart in results.
     """
 
-    __slots__ = ("entries", "prefill", "time_ps", "weights")
+    __slots__ = ("entries", "prefill_entries", "prefill_ps", "prefill_weights", "time_ps", "weights")
 
     def __init__(self) -> None:
-        self.time_ps = 0.0
+        self.time_ps = self.prefill_ps = 0.0  # the whole, and the prefill's part of it
         self.entries: list[int] = []
         self.weights: list[float] = []
-        self.prefill: Cost | None = None
-
-    @property
-    def total_ps(self) -> float:
-        return self.time_ps + self.prefill.time_ps if self.prefill else self.time_ps
+        self.prefill_entries: Sequence[int] = ()
+        self.prefill_weights: Sequence[float] = ()
 
     def count(self, entry: int, amount: float) -> None:
         self.entries.append(entry)
@@ -99,17 +116,17 @@ class Cost:
         self.entries.append(entry)
         self.weights.append(time_ps)
 
-    def include(self, other: "Cost", times: float = 1) -> None:
-        self.time_ps += other.time_ps * times
-        self.entries += other.entries
-        self.weights += other.weights if times == 1 else [weight * times for weight in other.weights]
+    def add_prefill(self, entries: Iterable[int], weights: Iterable[float], time_ps: float) -> None:
+        self.time_ps += time_ps
+        self.prefill_ps += time_ps
+        self.prefill_entries = [*self.prefill_entries, *entries]
+        self.prefill_weights = [*self.prefill_weights, *weights]
 
-    def prefill_part(self) -> "Cost":
-        if self.prefill is None:
-            self.prefill = Cost()
-        return self.prefill
+    def include(self, other: "Cost") -> None:
+        self.time_ps += other.time_ps - other.prefill_ps
+        self.entries += other.entries
+        self.weights += other.weights
+        self.add_prefill(other.prefill_entries, other.prefill_weights, other.prefill_ps)
 
     def whole(self) -> tuple[list[int], list[float]]:
-        if self.prefill is None:
-            return self.entries, self.weights
-        return self.entries + self.prefill.entries, self.weights + self.prefill.weights
+        return [*self.entries, *self.prefill_entries], [*self.weights, *self.prefill_weights]

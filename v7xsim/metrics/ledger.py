@@ -1,6 +1,11 @@
 """A log of one engine's steps. Writing costs a few appends; the sums are done in bulk."""
 
+import struct
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.distribution import Floats
@@ -14,34 +19,32 @@ from v7xsim.metrics.entries import (
 )
 from v7xsim.metrics.statistics import Books
 
-ROWS_HELD = 2048
-_ROW_FIELDS = 12
+ROWS_HELD = 1024
+ACTIVITY_COLUMNS = slice(SAMPLED_COLUMNS.start, BANK_COLUMNS.stop)
+PREFILL = CAUSES.index("prefill")
+
+_ROW = struct.Struct("14d")
 _QUEUEING = CAUSES.index("queueing")
-_NOTHING = Cost()
-_NOTHING.count(0, 0.0)
+_NOISE = 1e-3
+_USUAL_TERMS, _PARTS_IN_CACHE = 16, 128
 
 
 class Ledger:
     def __init__(self, books: Books) -> None:
         self._books = books
-        books.entries.unit("descriptors")  # so that entry 0 exists
-        self.rows = 0
-        self._first_row = 0
+        self._rows: list[bytes] = []
         self._entries: list[int] = []
         self._weights: list[float] = []
-        self._fields: list[float] = []
-        self._gaps: list[float] = []
+        self._odd_gaps: list[float] = []
         self._admitted: list[tuple[int, int]] = []
         self._first_tokens: list[tuple[int, int, float]] = []
         self._causes_at_admission: dict[int, Floats] = {}
         self._causes_so_far = np.zeros(len(CAUSES))
-        self._metered = (0, 0)
-        self._activity = np.zeros(BANK_COLUMNS.stop - SAMPLED_COLUMNS.start)
 
     def steps(
         self,
-        start_ps: int,
-        end_ps: int,
+        start_ps: float,
+        end_ps: float,
         cost: Cost,
         steps: int,
         slope_ps: float,
@@ -49,105 +52,116 @@ class Ledger:
         tokens: int,
         waiting: int,
         running: int,
+        in_step: int,
+        last_token_ps: float,
     ) -> None:
-        """A stretch of like steps: `cost` is the middle one's, and each takes `slope_ps` more than the last."""
-        prefill = cost.prefill or _NOTHING
-        own = cost if cost.entries else _NOTHING
-        self._entries += own.entries
-        self._entries += prefill.entries
-        self._weights += own.weights
-        self._weights += prefill.weights
-        self._fields += (
-            start_ps,
-            end_ps,
-            steps,
-            cost.time_ps,
-            slope_ps,
-            decodes,
-            tokens,
-            waiting,
-            running,
-            len(own.entries),
-            len(prefill.entries),
-            prefill.time_ps,
-        )
-        self.rows += 1
+        """A stretch of like steps: `cost` is the middle one's, and each takes `slope_ps` more than the last.
 
-    def gap(self, gap_ps: float, count: int, other_ps: float, other_cause: int) -> None:
-        """Token gaps that ended with the first step of the last stretch, `other_ps` not due to its decodes."""
-        self._gaps += (self.rows - 1 - self._first_row, gap_ps, count, other_ps, other_cause)
+        `in_step` of the decodes had their last token together, at `last_token_ps`. The others get an `odd_gap`.
+        """
+        if len(self._rows) == ROWS_HELD:
+            self.settle()
+        self._entries += cost.entries
+        self._weights += cost.weights
+        if cost.prefill_entries:
+            self._entries += cost.prefill_entries
+            self._weights += cost.prefill_weights
+        self._rows.append(
+            _ROW.pack(
+                start_ps,
+                end_ps - start_ps,
+                steps,
+                cost.time_ps,
+                cost.prefill_ps,
+                slope_ps,
+                decodes,
+                tokens,
+                waiting,
+                running,
+                in_step,
+                start_ps - last_token_ps,
+                len(cost.entries),
+                len(cost.prefill_entries),
+            )
+        )
+
+    def odd_gap(self, count: int, waited_ps: float, cause: int, with_step: bool = True) -> None:
+        """Token gaps that are a wait for that cause and then, unless told otherwise, the last stretch's first step."""
+        self._odd_gaps += (len(self._rows) - 1, count, waited_ps, cause, with_step)
 
     def admitted(self, request: int) -> None:
-        self._admitted.append((request, self.rows - self._first_row))
+        self._admitted.append((request, len(self._rows)))
 
     def first_token(self, request: int, latency_ps: float) -> None:
         """A latency of 0 forgets a request that ended without a token."""
-        self._first_tokens.append((request, self.rows - self._first_row, latency_ps))
-
-    @property
-    def is_full(self) -> bool:
-        return self.rows - self._first_row >= ROWS_HELD
-
-    def take_activity(self) -> Floats:
-        """The sampled counters and bank bytes since the last call, for the power model."""
-        self._meter()
-        activity, self._activity = self._activity, np.zeros_like(self._activity)
-        return activity
-
-    def _meter(self) -> None:
-        first_entry, first_field = self._metered
-        if first_field < len(self._fields):
-            fields = np.array(self._fields[first_field:], float).reshape(-1, _ROW_FIELDS)
-            times = np.repeat(fields[:, 2], (fields[:, 9] + fields[:, 10]).astype(np.int64))
-            uses = np.bincount(self._entries[first_entry:], times * self._weights[first_entry:])
-            self._activity += uses @ self._books.entries.columns[: len(uses), SAMPLED_COLUMNS.start : BANK_COLUMNS.stop]
-            self._metered = (len(self._entries), len(self._fields))
+        self._first_tokens.append((request, len(self._rows), latency_ps))
 
     def settle(self) -> None:
         """Moves the log into the run's statistics."""
-        self._meter()
-        causes = self._settle_steps() if self._fields else np.zeros((0, len(CAUSES)))
-        self._settle_first_tokens(causes)
-        self._entries, self._weights, self._fields, self._gaps = [], [], [], []
-        self._first_row, self._metered = self.rows, (0, 0)
+        causes = self._settle_steps() if self._rows else np.zeros((0, len(CAUSES)))
+        if self._rows or self._admitted or self._first_tokens:
+            self._settle_first_tokens(causes)
+        self._rows, self._entries, self._weights, self._odd_gaps = [], [], [], []
 
     def _settle_steps(self) -> Floats:
         books = self._books
-        fields = np.array(self._fields, float).reshape(-1, _ROW_FIELDS)
-        start, end, steps, time_ps, slope_ps, decodes, tokens, waiting, running = fields[:, :9].T
-        lengths = fields[:, 9:11].astype(np.int64).ravel()
-        entries, weights = np.array(self._entries), np.array(self._weights, float)
-
-        # Parts alternate: a stretch's decodes, then what its prefill added.
-        part = np.repeat(np.arange(len(lengths)), lengths)
-        known = len(books.entries.counters)
-        uses = np.bincount(entries + known * (part % 2), weights * steps[part // 2], 2 * known)
-        books.statistics.use(uses.reshape(2, known).astype(np.float64))
-        terms = books.entries.columns[entries]
-        terms *= weights[:, None]
-        parts = np.add.reduceat(terms, np.cumsum(lengths) - lengths)
-        sums = (parts[0::2] + parts[1::2]) * steps[:, None]
+        fields = np.frombuffer(b"".join(self._rows)).reshape(len(self._rows), -1).T
+        start, length, steps, time_ps, prefill_ps, slope_ps, decodes, tokens, waiting, running = fields[:10]
+        decode_part, prefill_part = self._expand(fields[12:].T.astype(np.int64).ravel(), steps)
+        sums = (decode_part + prefill_part) * steps[:, None]
 
         tokens = tokens * steps
-        gauges = [tokens, waiting * (end - start), running * (end - start), end - start]
-        books.timeline.spread(
-            start, end, np.column_stack([sums[:, SAMPLED_COLUMNS.start : BANK_COLUMNS.stop], *gauges])
-        )
+        gauges = [tokens, waiting * length, running * length, length]
+        books.timeline.spread(start, start + length, np.column_stack([sums[:, ACTIVITY_COLUMNS], *gauges]))
+        books.activity += sums[:, ACTIVITY_COLUMNS].sum(axis=0)
         books.statistics.output_tokens += round(tokens.sum())
-        books.tokens_corrupted += round(tokens[sums[:, CORRUPT_COLUMN] > 1e-6].sum())
-        books.tokens_flagged += round(tokens[sums[:, FLAGGED_COLUMN] > 1e-6].sum())
-        shares = _shares(parts[0::2, CAUSE_COLUMNS])
-        self._settle_first_gaps(shares)
-        self._settle_later_gaps(shares, steps, time_ps, slope_ps, decodes)
-        causes: Floats = _shares(sums[:, CAUSE_COLUMNS]) * (end - start)[:, None]
+        books.tokens_corrupted += round(tokens[sums[:, CORRUPT_COLUMN] > _NOISE].sum())
+        books.tokens_flagged += round(tokens[sums[:, FLAGGED_COLUMN] > _NOISE].sum())
+
+        shares = _shares(decode_part[:, CAUSE_COLUMNS])
+        first_ps = length - (steps - 1) * (time_ps + slope_ps / 2)
+        self._settle_first_gaps(shares, first_ps, prefill_ps, *fields[10:12])
+        if (stretches := np.flatnonzero(steps > 1)).size:
+            self._settle_later_gaps(*(each[stretches] for each in (shares, steps, time_ps, slope_ps, decodes)))
+        causes: Floats = _shares(sums[:, CAUSE_COLUMNS]) * length[:, None]
         return causes
 
-    def _settle_first_gaps(self, shares: Floats) -> None:
-        row, gap_ps, count, other_ps, other_cause = np.array(self._gaps, float).reshape(-1, 5).T
-        other_ps = np.clip(other_ps, 0, gap_ps)
-        causes = shares[row.astype(np.int64)] * (gap_ps - other_ps)[:, None]
-        causes[np.arange(len(row)), other_cause.astype(np.int64)] += other_ps
-        self._books.statistics.latencies["itl"].add(gap_ps.copy(), count.copy())
+    def _expand(self, lengths: NDArray[np.int64], steps: Floats) -> tuple[Floats, Floats]:
+        """The columns of each row's two parts. Parts alternate: a row's decodes, then what its prefill added."""
+        entries, weights = _as_array(self._entries, "q"), _as_array(self._weights, "d")
+        known = len(self._books.entries)
+        part = np.repeat(np.arange(len(lengths)), lengths)
+        uses = np.bincount(entries + known * (part & 1), weights * steps[part >> 1], 2 * known)
+        self._books.statistics.use(uses.reshape(2, known).astype(np.float64))
+        # With every part padded to one length, a batched product does all the sums.
+        place = np.arange(len(part)) - (np.cumsum(lengths) - lengths)[part]
+        parts = np.zeros((len(lengths), self._books.entries.columns.shape[1]))
+        width = min(int(lengths.max()), _USUAL_TERMS)
+        usual = place < width
+        padded_entries, padded_weights = np.zeros((len(lengths), width), np.int64), np.zeros((len(lengths), 1, width))
+        padded_entries[part[usual], place[usual]] = entries[usual]
+        padded_weights[part[usual], 0, place[usual]] = weights[usual]
+        for first in range(0, len(lengths), _PARTS_IN_CACHE):
+            block = slice(first, first + _PARTS_IN_CACHE)
+            parts[block] = (padded_weights[block] @ self._books.entries.columns.take(padded_entries[block], axis=0))[
+                :, 0
+            ]
+        np.add.at(parts, part[~usual], self._books.entries.columns[entries[~usual]] * weights[~usual, None])
+        return parts[0::2], parts[1::2]
+
+    def _settle_first_gaps(
+        self, shares: Floats, first_ps: Floats, prefill_ps: Floats, in_step: Floats, waited_ps: Floats
+    ) -> None:
+        """Decodes that are in step wait only while prefill has the chips."""
+        rows = np.flatnonzero(in_step)
+        usual = np.array([rows, in_step[rows], waited_ps[rows], np.full(len(rows), PREFILL), np.ones(len(rows))])
+        row, count, waited_ps, cause, with_step = np.hstack([usual, np.array(self._odd_gaps).reshape(-1, 5).T])
+        rows = row.astype(np.int64)
+        prefill_ps = np.maximum(prefill_ps[rows], 0) * with_step
+        causes = shares[rows] * (first_ps[rows] * with_step - prefill_ps)[:, None]
+        causes[:, PREFILL] += prefill_ps
+        causes[np.arange(len(rows)), cause.astype(np.int64)] += waited_ps
+        self._books.statistics.latencies["itl"].add(first_ps[rows] * with_step + waited_ps, count.copy())
         self._books.statistics.token_causes.add(causes, count)
 
     def _settle_later_gaps(
@@ -171,6 +185,11 @@ class Ledger:
             served[:, _QUEUEING] += np.maximum(latency_ps - served.sum(axis=1), 0)
             self._books.statistics.first_token_causes.add(np.maximum(served, 0), np.sign(latency_ps))
         self._admitted, self._first_tokens = [], []
+
+
+def _as_array(values: Sequence[float], code: str) -> NDArray[Any]:
+    # Several times quicker than np.array, which has to find out the type.
+    return np.frombuffer(struct.pack(f"{len(values)}{code}", *values), code)
 
 
 def _shares(causes_ps: Floats) -> Floats:

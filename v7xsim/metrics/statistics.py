@@ -51,6 +51,7 @@ class Books:
         self.entries = Entries()
         self.statistics = Statistics()
         self.timeline = Timeline(instruments.sample_ms * MS, instruments.max_samples, len(TIMELINE_COLUMNS))
+        self.activity = np.zeros(len(SAMPLED) + MAX_BANKS)  # since the power model last looked
         self.steps = 0
         self.tokens_corrupted = 0
         self.tokens_flagged = 0

@@ -23,9 +23,14 @@ class TailCauses:
     def add(self, causes_ps: Floats, counts: Floats) -> None:
         """One row for each sample, whose latency is the row's sum."""
         bins = np.minimum(np.log1p(causes_ps.sum(axis=1)) / math.log(BIN_RATIO), BINS - 1).astype(np.int64)
-        self._counts += np.bincount(bins, counts, BINS)
+        if not len(bins):
+            return
+        lowest = bins.min()
+        bins -= lowest
+        span = slice(lowest, lowest + bins.max() + 1)
+        self._counts[span] += np.bincount(bins, counts)
         for cause in np.flatnonzero(causes_ps.any(axis=0)):
-            self._causes_ps[cause] += np.bincount(bins, causes_ps[:, cause] * counts, BINS)
+            self._causes_ps[cause, span] += np.bincount(bins, causes_ps[:, cause] * counts)
 
     def summary(self) -> Tail | None:
         if not self._counts.any():

@@ -59,7 +59,7 @@ def step_summary(step: StepRecord, what: str) -> Document:
             percent(each.share),
             number(each.flops / 1e9),
             number(each.hbm_bytes / 1e6),
-            max(each.causes_ms, key=each.causes_ms.__getitem__).replace("_", " "),
+            max(each.causes_ms, key=each.causes_ms.__getitem__, default="").replace("_", " "),
         )
         for each in step.operators
     ]

@@ -39,7 +39,7 @@ class Request:
         self.admitted_ps = self.first_token_ps = self.last_token_ps = -1
         # While it decodes, its progress follows from the engine's count of decode steps.
         self.first_step = self.last_step = self.buffer_tokens = 0
-        self.terms: list[tuple[int, int, int, int]] = []
+        self.terms: list[tuple[list[float], list[float], float, float, float, float]] = []  # see AttendedTokens
         self.prefill_buffer: tuple[int, int, int] | None = None
         self.decode_buffer: tuple[int, int, int] | None = None
 

@@ -39,7 +39,9 @@ class Bench:
         self.last_decode_ps = 0
         # Decoding requests whose last token did not come with the last decode step, and why.
         self.late_joiners: dict[Request, int] = {}
-        self._due: list[tuple[int, int, int, Request]] = []
+        # The requests that end, or whose KV needs tending, before each step; and those steps as a heap.
+        self._due: dict[int, list[tuple[Request, int]]] = {}
+        self.due_steps = [NEVER]
         self._admission_is_open = True
 
     @property
@@ -49,10 +51,6 @@ class Bench:
     @property
     def load(self) -> int:
         return self.waiting.length + len(self.prefilling) + len(self.decoding)
-
-    @property
-    def next_due_step(self) -> int:
-        return self._due[0][0] if self._due else NEVER
 
     def tokens_emitted(self, request: Request) -> int:
         return request.emitted + (self.step - request.first_step if request in self.decoding else 0)
@@ -67,7 +65,7 @@ class Bench:
         if request.admitted_ps < 0:
             request.admitted_ps = int(self._env.now)
             self._ledger.admitted(request.number)
-        if not request.prefill_left:  # its KV came from a prefill group
+        if request.prefilled == request.context_tokens:  # its KV came from a prefill group
             self._start_decoding(request, _KV_COPIES)
             return True
         if self.prefix:
@@ -85,7 +83,7 @@ class Bench:
             request.first_token_ps = now_ps
             self._ledger.first_token(request.number, now_ps - request.arrival_ps)
         else:
-            self._ledger.gap(now_ps - request.last_token_ps, 1, now_ps - request.last_token_ps, _PREEMPTION)
+            self._ledger.odd_gap(1, now_ps - request.last_token_ps, _PREEMPTION, with_step=False)
         request.last_token_ps = now_ps
         if self.prefix:
             self.prefix.remember(request)
@@ -99,9 +97,8 @@ class Bench:
 
     def finish_due(self, last_step_ps: float) -> None:
         """Ends the requests that are done, and readies the KV of the others for the next step."""
-        due, step, kv = self._due, self.step, self.kv
-        while due and due[0][0] <= step:
-            _, number, preemptions, request = heapq.heappop(due)
+        step, kv = self.step, self.kv
+        for request, preemptions in self._due.pop(heapq.heappop(self.due_steps)):
             if preemptions != request.preemptions:
                 continue
             if step > request.last_step:
@@ -109,12 +106,20 @@ class Bench:
                 request.emitted, request.last_token_ps = request.output_tokens, self.last_decode_ps
                 self._release(request, finished=True)
                 self._outcomes.complete(request)
-            elif (next_step := kv.tend(request, step, last_step_ps)) is not None:
-                heapq.heappush(due, (min(next_step, request.last_step + 1), number, preemptions, request))
-            else:
-                heapq.heappush(due, (step, number, preemptions, request))
-                if not kv.finish_copies():
-                    self.make_room()
+                continue
+            next_step = kv.tend(request, step, last_step_ps)
+            self._set_due(request, step if next_step is None else next_step)
+            if next_step is None and not kv.finish_copies():
+                self.make_room()
+
+    def _set_due(self, request: Request, step: int) -> None:
+        if step > request.last_step:
+            step = request.last_step + 1
+        if step in self._due:
+            self._due[step].append((request, request.preemptions))
+        else:
+            self._due[step] = [(request, request.preemptions)]
+            heapq.heappush(self.due_steps, step)
 
     def make_room(self) -> None:
         """Preempts the youngest of the least urgent. The oldest always goes on, so pressure cannot spiral."""
@@ -150,8 +155,7 @@ class Bench:
         elif request.last_token_ps != self.last_decode_ps or late_cause >= 0:
             self.late_joiners[request] = late_cause
         self.decoding[request] = None
-        due_step = min(self.kv.start_decoding(request), request.last_step + 1)
-        heapq.heappush(self._due, (due_step, request.number, request.preemptions, request))
+        self._set_due(request, self.kv.start_decoding(request))
 
     def _evict(self, request: Request) -> None:
         if request in self.decoding:
@@ -161,7 +165,7 @@ class Bench:
             del self.decoding[request]
         else:
             del self.prefilling[request]
-        request.preemptions += 1  # which also voids its place on the heap
+        request.preemptions += 1  # which also voids its place among the due
         self._release(request, finished=False)
 
     def _release(self, request: Request, finished: bool) -> None:

@@ -35,11 +35,13 @@ def operator_rows(by_phase: Mapping[str, Counters]) -> list[Operator]:
     rows = []
     for phase, counters in by_phase.items():
         times = family(counters, "time")
-        for name, time_ps in sum_by(counters, "time").items():
-            if time_ps < 1:
+        for name, added_ps in sum_by(counters, "time").items():
+            # Prefill can ride on weights that the decodes read anyway, and so add work but no time.
+            if added_ps < 1 and counters.get(("flops", name), 0.0) < 1 and counters.get(("bytes", name), 0.0) < 1:
                 continue
-            causes = {cause: times[name, cause] for cause in CAUSES if times.get((name, cause), 0) > 0}
-            scale = time_ps / sum(causes.values()) / MS
+            time_ps = max(added_ps, 0.0)
+            causes = {cause: times[name, cause] for cause in CAUSES if time_ps and times.get((name, cause), 0) > 0}
+            scale = time_ps / (sum(causes.values()) or 1) / MS
             rows.append(
                 Operator(
                     name=name,

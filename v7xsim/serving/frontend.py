@@ -14,6 +14,7 @@ from v7xsim.workload.arrivals import Load
 from v7xsim.workload.request import Arrival
 
 _BACKLOG_SAMPLES = 4096
+_MOST_REFUSALS = 1000
 # Overload is a backlog that rises from each quarter of the arrivals to the next, by this share of them in all,
 # or one that ends at the larger share.
 _STEADY_GROWTH, _FINAL_BACKLOG, _FEWEST = 0.02, 0.2, 4
@@ -68,14 +69,15 @@ class Frontend:
 
     def _keep_seats_filled(self, seats: int) -> Process:
         self._free_seats, duration_s = seats, self._node.scenario.workload.duration_s
+        at_once, last_ps = 0, 0.0
         for arrival in self._load.arrivals:
             if not self._free_seats:
                 self._seat_freed = self._env.event()
                 yield self._seat_freed
-            # A rejection takes no time, so a loop in which nothing else happens would never reach its end.
-            if duration_s and (
-                self._env.now >= duration_s * S or self.arrived == self._outcomes.rejected >= 1000 * seats
-            ):
+            # A refusal takes no time, so a loop in which nothing else happens would never reach its end.
+            at_once = at_once + 1 if self._env.now == last_ps else 0
+            last_ps = self._env.now
+            if duration_s and (last_ps >= duration_s * S or at_once >= seats + _MOST_REFUSALS):
                 break
             self._free_seats -= 1
             self._take(arrival)

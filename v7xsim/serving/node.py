@@ -1,5 +1,6 @@
 """What the engines of one run share: the clock, the links, the books and the node's slow state."""
 
+import copy
 from collections.abc import Callable
 from functools import cache
 
@@ -8,7 +9,7 @@ import simpy
 
 from v7xsim.hardware.fabric.links import Links
 from v7xsim.hardware.fabric.network import LinkName
-from v7xsim.hardware.simulation import Condition, Simulation
+from v7xsim.hardware.simulation import Simulation
 from v7xsim.hardware.state import NodeState
 from v7xsim.metrics.counters import add_into, family, new_counters
 from v7xsim.metrics.entries import SAMPLED
@@ -19,9 +20,10 @@ from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.program import Program
 from v7xsim.serving.outages import Outages
 from v7xsim.serving.timing.fast import FastTimer
-from v7xsim.units import S
+from v7xsim.units import GB, S
 
 TICKS_PER_TIME_CONSTANT = 4
+_FEWEST_TICKS = 48  # in each e-fold of a long run
 _READINGS_HELD = 512
 
 
@@ -49,11 +51,16 @@ class Node:
         self._ticked_ps, self.next_tick_ps = 0, self._tick_ps
         self._alarm_is_on = False
         self._readings: list[tuple[float, ...]] = []
-        self._timers: dict[tuple[Program, Condition], FastTimer] = {}
+        self._timers: dict[object, FastTimer] = {}
         self.holds = cache(self._holds)
 
     def timer(self, program: Program) -> FastTimer:
-        if (key := (program, self.condition)) not in self._timers:
+        """Stages of one chip use no links, so those with the same layers share their probes."""
+        stage = program.stage
+        uses_links = len(stage.chips) > 1 or self.scenario.hardware.kv.mirror
+        if (
+            key := (stage.chips if uses_links else (), stage.layers, stage.is_last, self.condition)
+        ) not in self._timers:
             self._timers[key] = FastTimer(program, self.planner, self.condition, self.books.entries)
         return self._timers[key]
 
@@ -68,8 +75,10 @@ class Node:
         """Turns the work since the last tick into heat. Engines call it between steps, so idle time costs nothing."""
         state, start_ps, now_ps = self.state, self._ticked_ps, int(self.env.now)
         if now_ps > start_ps:
-            activity = sum(ledger.take_activity() for ledger in self.ledgers)
-            array_cycles, mxu_cycles, *others = np.asarray(activity).tolist()
+            for ledger in self.ledgers:
+                ledger.settle()
+            array_cycles, mxu_cycles, *others = self.books.activity.tolist()
+            self.books.activity[:] = 0
             chips = len(self.deployment.chips)
             work_j = state.work_energy_j(array_cycles, mxu_cycles, sum(others[len(SAMPLED) - 2 :]))
             resyncs = state.resyncs
@@ -81,6 +90,19 @@ class Node:
                 self.on_signal("resync")
         self._ticked_ps, self.next_tick_ps = now_ps, now_ps + self._tick_ps
         self.update_condition()
+        if (long_ps := now_ps // _FEWEST_TICKS) > self._tick_ps and self._is_steady_until(now_ps + long_ps):
+            self.next_tick_ps = now_ps + long_ps
+
+    def _is_steady_until(self, time_ps: int) -> bool:
+        """Whether the condition would last, both at rest and at full load."""
+        hardware, seconds = self.scenario.hardware, (time_ps - self._ticked_ps) / S
+        rates = hardware.tensorcore.clock_ghz * 1e9, hardware.mxu.clock_mhz * 1e6, hardware.hbm.peak_gb_s * GB
+        for work_j in (0.0, self.state.work_energy_j(*rates) * seconds):
+            later = copy.copy(self.state)
+            later.advance(self._ticked_ps, time_ps, work_j)
+            if later.condition() != self.condition:
+                return False
+        return True
 
     def update_condition(self) -> None:
         if (condition := self.state.condition()) != self.condition:
@@ -120,4 +142,6 @@ class Node:
             self._readings.clear()
 
     def _holds(self, entry: int) -> list[tuple[LinkName, float]]:
-        return [((a, b), hold_ps) for (a, b), hold_ps in family(self.books.entries.counters[entry], "hold").items()]
+        return [
+            ((a, b), hold_ps) for (a, b), hold_ps in family(self.books.entries.expand([entry], [1]), "hold").items()
+        ]

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from v7xsim.metrics.statistics import Statistics
-from v7xsim.runtime.kv.attended import NEVER
 from v7xsim.runtime.request import Request
 from v7xsim.serving.node import Node
 from v7xsim.units import MS, S
@@ -89,14 +88,12 @@ class Outcomes:
         self._end(request, "failed", reason)
 
     def steps_before_warm(self) -> int:
-        if self.is_warm:
-            return NEVER
         return max(self._warmup_steps - self._node.books.steps, 1)
 
-    def after_step(self) -> None:
+    def end_warmup_if_due(self) -> None:
         """Once the warm-up is over, the statistics start afresh."""
         node = self._node
-        if not self.is_warm and node.books.steps >= self._warmup_steps and self._env.now >= self._warmup_ps:
+        if node.books.steps >= self._warmup_steps and self._env.now >= self._warmup_ps:
             self.is_warm = True
             self.settle()
             node.settle()

@@ -23,6 +23,7 @@ from v7xsim.units import MS, NS, S
 
 Phase = Literal["prefill", "decode"]
 MAX_BATCH = 65_536
+MAX_EVENT_PROMPT_PARTS = 1_000_000  # prompts × layers × chips: a few minutes
 
 
 def time_step(
@@ -36,6 +37,9 @@ def time_step(
     deployment = Deployment(scenario)
     instance = next(each for each in deployment.instances if each.replica.role in (phase, "both"))
     plan = instance.uniform_plan(phase, batch, context)
+    parts = len(plan.chunks) * deployment.shape.layer_count * instance.replica.tensor
+    if (recorder or scenario.fidelity == "event") and parts > MAX_EVENT_PROMPT_PARTS:
+        raise InputError(f"{batch:,} prompts are too many for one step at event level. Lower --batch, or use fast.")
     return describe_step(deployment, instance, deployment.idle_condition, plan, recorder)
 
 
@@ -81,7 +85,7 @@ def _fast_counters(deployment: Deployment, instance: Instance, condition: Condit
     entries = Entries()
     sim = Simulation(simpy.Environment(), deployment.scenario.hardware, condition)
     for program, receiver in zip(instance.programs, [*instance.programs[1:], None], strict=True):
-        cost = FastTimer(program, deployment.planner, condition, entries).cost(plan)
+        cost = FastTimer(program, deployment.planner, condition, entries).cost(*plan)
         add_into(sim.counters, entries.expand(*cost.whole()))
         if receiver:
             time_ps = send_activations(sim, deployment.planner, Links(), program, receiver, plan.tokens)

@@ -37,8 +37,10 @@ class LayerInput(NamedTuple):
 
 def causal_pairs(new: float, past: float, window: int | None) -> float:
     """The (query, key) pairs of `new` tokens that follow `past` ones."""
-    growing = new if window is None else min(new, max(window - past, 0))
-    return growing * past + growing * (growing + 1) / 2 + (new - growing) * (window or 0)
+    if window is None:
+        return new * (2 * past + new + 1) / 2
+    growing = min(new, max(window - past, 0))
+    return causal_pairs(growing, past, None) + (new - growing) * window
 
 
 @dataclass(frozen=True)

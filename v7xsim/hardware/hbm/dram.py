@@ -26,7 +26,7 @@ def pattern_efficiency(hbm: Hbm, pattern: Pattern) -> float:
         "random": 4 * burst_ns / timing.four_activates_ns,
         "row_miss": burst_ns / (timing.row_cycle_ns + scrub_ns),
     }[pattern]
-    return min(efficiency, 1.0)
+    return min(efficiency, 4 * BURSTS_PER_ROW * burst_ns / timing.four_activates_ns, 1.0)
 
 
 def first_data_ps(hbm: Hbm, prefetched: bool) -> float:

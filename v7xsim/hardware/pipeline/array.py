@@ -41,6 +41,13 @@ def array_time(core: TensorCore, gemm: Gemm) -> ArrayTime:
     return ArrayTime(cycles, cycles * (feed.slowdown - 1), waves, feed.lane_use)
 
 
+def least_cycles(core: TensorCore, gemm: Gemm) -> float:
+    """With no padding, fill or drain: what no kernel can beat."""
+    multiplying = gemm.rows / (core.rows * core.columns * core.speedup(gemm.dtype))
+    loading = DTYPE_BYTES[gemm.dtype] / core.weight_load_bytes_per_cycle
+    return gemm.inner * gemm.columns * gemm.copies * max(multiplying, loading) / core.arrays
+
+
 def _tiles(length: float, side: int, is_keys: bool, sequences: float) -> float:
     # Sequences of mixed lengths leave half a tile empty each, on average.
     return length / side + sequences / 2 if is_keys else math.ceil(length / side)

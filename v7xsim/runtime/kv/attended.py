@@ -15,45 +15,48 @@ class AttendedTokens:
     def __init__(self, windows: Sequence[int | None], pools: int) -> None:
         self._windows = windows
         self._limited = [window for window in windows if window]
-        self.bases = [[0] * pools for _ in windows]
-        self.rates = [[0] * pools for _ in windows]
+        self.bases = [[0.0] * pools for _ in windows]
+        self.rates = [[0.0] * pools for _ in windows]
+        self._classes = list(zip(windows, self.bases, self.rates, strict=True))
+        self._pools = range(pools)
 
-    def at(self, step: float) -> tuple[tuple[float, ...], ...]:
-        return tuple(
-            [
-                tuple([base + rate * step for base, rate in zip(bases, rates)])  # noqa: B905 (hot)
-                for bases, rates in zip(self.bases, self.rates)  # noqa: B905
-            ]
-        )
+    def at(self, step: float) -> list[list[float]]:
+        totals = []
+        for _, bases, rates in self._classes:
+            in_pools = bases.copy()
+            for pool in self._pools:
+                in_pools[pool] += rates[pool] * step
+            totals.append(in_pools)
+        return totals
 
     def add(self, request: Request, pool: int, step: int) -> None:
         """From `step` on. The prompt's tokens are in pool 0, and the generated ones in `pool`."""
-        before = request.first_step - 1
+        before = request.first_step - 1.0
         generated, prompt = step - before, request.context_tokens
         request.terms = terms = []
-        for window, bases, rates in zip(self._windows, self.bases, self.rates):  # noqa: B905
+        for window, bases, rates in self._classes:
             if window is None or prompt + generated < window:
-                term = (prompt, 0, -before, 1)
+                term = (bases, rates, float(prompt), 0.0, -before, 1.0)
             elif generated < window:
-                term = (window + before, -1, -before, 1)
+                term = (bases, rates, window + before, -1.0, -before, 1.0)
             else:
-                term = (0, 0, window, 0)
+                term = (bases, rates, 0.0, 0.0, float(window), 0.0)
             terms.append(term)
-            bases[0] += term[0]
-            rates[0] += term[1]
-            bases[pool] += term[2]
-            rates[pool] += term[3]
+            bases[0] += term[2]
+            rates[0] += term[3]
+            bases[pool] += term[4]
+            rates[pool] += term[5]
 
     def remove(self, request: Request, pool: int) -> None:
-        for term, bases, rates in zip(request.terms, self.bases, self.rates):  # noqa: B905
-            bases[0] -= term[0]
-            rates[0] -= term[1]
-            bases[pool] -= term[2]
-            rates[pool] -= term[3]
+        for bases, rates, prompt_base, prompt_rate, base, rate in request.terms:
+            bases[0] -= prompt_base
+            rates[0] -= prompt_rate
+            bases[pool] -= base
+            rates[pool] -= rate
         request.terms = []
 
     def move(self, request: Request, old_pool: int, pool: int) -> None:
-        for (_, _, base, rate), bases, rates in zip(request.terms, self.bases, self.rates):  # noqa: B905
+        for bases, rates, _, _, base, rate in request.terms:
             bases[old_pool] -= base
             rates[old_pool] -= rate
             bases[pool] += base

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from v7xsim.metrics.counters import Counters
 from v7xsim.runtime.deployment import Instance
+from v7xsim.runtime.kv.allocator import Buffer
 from v7xsim.runtime.kv.attended import NEVER, AttendedTokens
 from v7xsim.runtime.request import Request
 from v7xsim.units import GB
@@ -28,6 +29,7 @@ class KvCache(ABC):
         self._counters = counters
         self._decodes = instance.replica.role != "prefill"
         self._windows = program.windows
+        self._is_windowed = any(self._windows)
         # Stages can differ by a layer; the fullest sets the sizes.
         by_stage = [each.kv_bytes_per_token() for each in instance.programs]
         self._token_bytes = [max(sizes) for sizes in zip(*by_stage, strict=True)]
@@ -35,14 +37,16 @@ class KvCache(ABC):
         self.capacities: Sequence[float] = [size / len(by_stage) for size in instance.pool_capacities]
         self.attended = AttendedTokens(self._windows, len(self.capacities))
         self.copies: Copies | None = None
+        self.retired: list[Buffer] = []  # old buffers, while they are being copied
+        self.grows_with_each_step = False
+        # For each window: bytes a token, and the bases and rates of the tokens in each pool.
+        self._totals = list(zip(self._token_bytes, self.attended.bases, self.attended.rates, strict=True))
 
     def size_bytes(self, tokens: float) -> float:
-        return sum(
-            [
-                size * min(tokens, window or tokens)
-                for window, size in zip(self._windows, self._token_bytes, strict=True)
-            ]
-        )
+        if not self._is_windowed:
+            return self._token_bytes[0] * tokens
+        sizes = zip(self._windows, self._token_bytes, strict=True)
+        return sum(size * min(tokens, window or tokens) for window, size in sizes)
 
     @property
     @abstractmethod

@@ -14,6 +14,7 @@ class PagedCache(KvCache):
         super().__init__(instance, counters)
         self._capacity = self.capacities[0]
         self._block_bytes = self._config.block_tokens * sum(self._token_bytes)
+        self.grows_with_each_step = True
         self._requests = 0
         self._prompt_bytes = self._leaked_bytes = self._peak_bytes = 0.0
         self._base_bytes = self._growth_bytes = 0.0
@@ -77,6 +78,6 @@ class PagedCache(KvCache):
 
     def _retotal(self) -> None:
         self._base_bytes = self._growth_bytes = 0.0
-        for size, (base,), (rate,) in zip(self._token_bytes, self.attended.bases, self.attended.rates, strict=True):
-            self._base_bytes += size * base
-            self._growth_bytes += size * rate
+        for size, bases, rates in self._totals:
+            self._base_bytes += size * bases[0]
+            self._growth_bytes += size * rates[0]

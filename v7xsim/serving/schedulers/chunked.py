@@ -11,12 +11,12 @@ class Chunked:
             return DECODE_ONLY
         budget = bench.max_batch_tokens - len(bench.decoding)
         chunks = []
-        started = iter(list(bench.prefilling))
+        started = list(bench.prefilling)
         while budget > 0:
-            request = next(started, None)
-            if request is None and not (bench.waiting and bench.admit(request := bench.waiting.first())):
+            if started:
+                request = started.pop(0)
+            elif not (bench.waiting and bench.admit(request := bench.waiting.first())):
                 break
-            assert request
             tokens = min(request.prefill_left, budget)
             chunks.append((request, tokens))
             budget -= tokens

@@ -1,6 +1,7 @@
 """The rare delays that probes leave out, drawn for each fast step from the components' own distributions."""
 
 import math
+from functools import cache
 
 from v7xsim.hardware.dispatch.car import hazard_ps
 from v7xsim.hardware.hbm import ecc
@@ -25,12 +26,14 @@ class Chance:
         self._peak_bytes_per_ps = len(program.stage.chips) / ps_per_byte(hardware.hbm.peak_gb_s)
         self._candidates_per_ps = self._peak_bytes_per_ps * ecc.errors_per_byte(hardware.hbm)
         self._until_candidate = float(random.exponential())
+        self._descriptors_in = cache(lambda entry: entries.expand([entry], [1])["descriptors"])
         careless = hardware.car.enabled and not hardware.car.bank_isolation
         self._same_bank_chance = careless / len(hardware.hbm.regions.activations.banks)
+        self.routes = program.router is not None
 
     def quiet_ps(self, tokens: int) -> float:
         """For how long steps of this size will meet nothing."""
-        if self._same_bank_chance or self._routing_varies(tokens):
+        if self._same_bank_chance or (self.routes and self._routing_varies(tokens)):
             return 0.0
         rate = self._candidates_per_ps * self._state.error_scale
         return self._until_candidate / rate if rate else math.inf
@@ -42,7 +45,7 @@ class Chance:
 
     def add_delays(self, cost: Cost, steps: int = 1) -> None:
         """A stretch of several steps has to lie within `quiet_ps`."""
-        self._until_candidate -= cost.total_ps * steps * self._candidates_per_ps * self._state.error_scale
+        self._until_candidate -= cost.time_ps * steps * self._candidates_per_ps * self._state.error_scale
         if self._until_candidate < 0 and steps == 1:
             self._add_errors(cost)
         if self._same_bank_chance:
@@ -56,7 +59,7 @@ class Chance:
         random = self._random
         candidates = 1 + int(random.poisson(-self._until_candidate))
         self._until_candidate = float(random.exponential())
-        busy_share = self._entries.bank_bytes(*cost.whole()).sum() / (cost.total_ps * self._peak_bytes_per_ps)
+        busy_share = self._entries.bank_bytes(*cost.whole()).sum() / (cost.time_ps * self._peak_bytes_per_ps)
         if errors := int(random.binomial(candidates, min(max(busy_share, 0), 1))):
             counters = new_counters()
             delay_ps = ecc.correct(self._hardware.hbm, errors, random, counters)
@@ -67,10 +70,7 @@ class Chance:
     def _add_conflicts(self, cost: Cost) -> None:
         """Retries hide behind the host's run-ahead, but for those of a step's first descriptor."""
         hardware, random, unit = self._hardware, self._random, self._entries.unit
-        counters = self._entries.counters
-        descriptors = sum(
-            counters[entry].get("descriptors", 0) * weight for entry, weight in zip(*cost.whole(), strict=True)
-        )
+        descriptors = sum(self._descriptors_in(entry) * weight for entry, weight in zip(*cost.whole(), strict=True))
         pending = first_attempts = int(random.binomial(round(descriptors), self._same_bank_chance))
         if not hardware.car.validation:
             stall_ps = first_attempts * hazard_ps(hardware)

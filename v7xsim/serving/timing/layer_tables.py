@@ -1,9 +1,11 @@
 """The probes of one kind of layer. Each runs a whole layer; attention is what it adds to one without."""
 
+from collections.abc import Sequence
 from functools import cache
+from operator import mul
 
 from v7xsim.metrics.counters import Counters, Key, add_into, family, new_counters, total
-from v7xsim.metrics.entries import Cost, Entries
+from v7xsim.metrics.entries import Entries
 from v7xsim.runtime.program import Special
 from v7xsim.serving.timing.probe import Prober
 from v7xsim.serving.timing.table import Table
@@ -22,7 +24,7 @@ class LayerTables:
         self._prober = prober
         self._kind = kind
         self._special = special
-        self.count = count
+        self._count = count
         program = prober.program
         self.window_index = program.windows.index(kind.attention.window)
         self._window = kind.attention.window
@@ -30,68 +32,76 @@ class LayerTables:
         self._banks = [bank for banks in reversed(program.pools) for bank in banks]
         self._even_share = 1 / len(self._banks)
         self._bank_shares = [1 / len(banks) for banks in program.pools]
+        self._has_one_pool = len(program.pools) == 1
+        self._skew_scale = 0.0 if self._has_one_pool else SKEW_STEPS / (1 - self._even_share)
         self._measure = cache(self._measure_layer)
 
         bare = self._measure(LayerInput(1))
         beside_ps = total(bare, "time")
-        self.tokens = Table(lambda tokens, _: self._measure(LayerInput(tokens)), entries, FIRST_SIZES)
-        self.decodes = Table(lambda batch, _: self._measure(LayerInput(batch, decodes=batch)), entries, FIRST_SIZES)
+        self.tokens = Table(lambda tokens, _: self._measure(LayerInput(tokens)), entries, count, FIRST_SIZES)
+        self.decodes = Table(
+            lambda batch, _: self._measure(LayerInput(batch, decodes=batch)), entries, count, FIRST_SIZES
+        )
         skew_top = SKEW_STEPS if len(program.pools) > 1 else 0
-        self._stream = Table(self._probe_stream, entries, (0, 4096), skew_top, beside_ps)
-        self._chunk = Table(self._probe_chunk, entries, FIRST_SIZES, 512, beside_ps)
+        self._stream = Table(self._probe_stream, entries, count, (0, 4096), skew_top, beside_ps)
+        self._first_chunk = Table(self._probe_first_chunk, entries, count, FIRST_SIZES, 512, beside_ps)
+        self._chunk = Table(self._probe_chunk, entries, count, FIRST_SIZES, 512, beside_ps)
         top = 2 * MAX_DEVIATIONS * STEPS_PER_DEVIATION
-        self._routing = Table(self._probe_routing, entries, FIRST_SIZES, top, beside_ps)
+        self._routing = Table(self._probe_routing, entries, count, FIRST_SIZES, top, beside_ps)
 
         # Counters that the tables would only approximate are charged exactly, from these.
-        chips, shard = len(program.stage.chips), program.shard
-        self.flops_per_token = entries.add({("flops", *key): flops for key, flops in family(bare, "flops").items()})
-        self._flops_per_pair = entries.add(
-            {("flops", "attention"): shard.prefill_flops_per_pair(kind.attention) * chips}
+        layers, shard = len(program.stage.chips) * count, program.shard
+        self.flops_per_token = entries.add(
+            {("flops", *key): flops * count for key, flops in family(bare, "flops").items()}
         )
-        token_bytes = shard.kv_bytes(kind.attention) * chips * count
+        self._flops_per_pair = entries.add(
+            {("flops", "attention"): shard.prefill_flops_per_pair(kind.attention) * layers}
+        )
+        token_bytes = shard.kv_bytes(kind.attention) * layers
         self._pool_reads = [
             entries.add({("bank", bank, "kv_reads"): token_bytes / len(banks) for bank in banks})
             for banks in program.pools
         ]
-        launch = self._added(LayerInput(1, chunks=((0, 0),)), LayerInput(1))
-        self._launch = Cost()
-        self._launch.count(entries.add(launch), count)
-        self._launch.time_ps = total(launch, "time") * count
 
-    def stream_ps(self, in_pools: tuple[float, ...]) -> float:
-        return self.count * self._stream.time_ps(*self._stream_point(in_pools))
+    def stream_ps(self, in_pools: Sequence[float]) -> float:
+        if self._has_one_pool:
+            return self._stream.time_ps(in_pools[0])
+        return self._stream.time_ps(tokens := sum(in_pools), self._skew(in_pools, tokens))
 
-    def charge_stream(self, cost: Cost, in_pools: tuple[float, ...]) -> None:
-        tokens, skew = self._stream_point(in_pools)
-        self._stream.charge(cost, self.count, tokens, skew)
-        cost.entries += self._pool_reads
-        cost.weights += in_pools
+    def charge_stream(self, entries: list[int], weights: list[float], in_pools: Sequence[float]) -> float:
+        entries += self._pool_reads
+        weights += in_pools
+        if self._has_one_pool:
+            return self._stream.charge(entries, weights, in_pools[0])
+        return self._stream.charge(entries, weights, tokens := sum(in_pools), self._skew(in_pools, tokens))
 
-    def charge_chunks(self, cost: Cost, chunks: tuple[tuple[int, int], ...]) -> None:
-        """All the chunks of a step are one kernel."""
-        window, pairs = self._window, 0.0
+    def charge_chunks(
+        self, entries: list[int], weights: list[float], chunks: Sequence[tuple[int, int]], after_decodes: bool
+    ) -> float:
+        window, pairs, time_ps = self._window, 0.0, 0.0
+        table = self._chunk if after_decodes else self._first_chunk
         for new, past in chunks:
             if window and past >= window:
                 past = window - 1
-            self._chunk.charge(cost, self.count, new, past)
+            time_ps += table.charge(entries, weights, float(new), float(past))
+            table = self._chunk
             pairs += causal_pairs(new, past, window)
-        cost.count(self._flops_per_pair, pairs * self.count)
-        cost.include(self._launch)
+        entries.append(self._flops_per_pair)
+        weights.append(pairs)
+        return time_ps
 
-    def charge_routing(self, cost: Cost, tokens: int, deviations: float) -> None:
-        if self._router:
-            self._routing.charge(cost, self.count, tokens, (deviations + MAX_DEVIATIONS) * STEPS_PER_DEVIATION)
+    def charge_routing(self, entries: list[int], weights: list[float], tokens: int, deviations: float) -> float:
+        if not self._router:
+            return 0.0
+        return self._routing.charge(entries, weights, tokens, (deviations + MAX_DEVIATIONS) * STEPS_PER_DEVIATION)
 
-    def _stream_point(self, in_pools: tuple[float, ...]) -> tuple[float, float]:
-        if len(in_pools) == 1:
-            return in_pools[0], 0
-        tokens = busiest = 0.0
-        for count, share in zip(in_pools, self._bank_shares):  # noqa: B905 (hot)
-            tokens += count
-            if count * share > busiest:
-                busiest = count * share
-        skew = (busiest / tokens - self._even_share) / (1 - self._even_share) * SKEW_STEPS
-        return tokens, 0 if skew < 0 else SKEW_STEPS if skew > SKEW_STEPS else skew
+    def prefill_launch(self) -> Counters:
+        """All the chunks of a step are one kernel, which costs this however empty it is."""
+        return add_into(new_counters(), self._added(LayerInput(1, chunks=((0, 0),)), LayerInput(1)), self._count)
+
+    def _skew(self, in_pools: Sequence[float], tokens: float) -> float:
+        skew = (max(map(mul, in_pools, self._bank_shares)) / tokens - self._even_share) * self._skew_scale
+        return 0.0 if skew < 0.0 else SKEW_STEPS if skew > SKEW_STEPS else skew
 
     def _probe_stream(self, tokens: int, skew: int) -> Counters:
         others = self._even_share * (1 - skew / SKEW_STEPS)
@@ -99,10 +109,18 @@ class LayerTables:
         spread = tuple((bank, others if index else busiest) for index, bank in enumerate(self._banks))
         one = LayerInput(1, decodes=1)
         added = self._added(one._replace(kv_tokens=tokens, kv_spread=spread) if tokens else one, one)
-        return _without(added, "bank")
+        return _without(added, *(("bank", bank, "kv_reads") for bank in self._banks))
 
     def _probe_chunk(self, new: int, past: int) -> Counters:
-        return _without(self._added(LayerInput(1, chunks=((new, past),)), LayerInput(1, chunks=((0, 0),))), "flops")
+        """Idle banks catch up on refresh during attention, which speeds what follows; but only once a layer."""
+        counters = self._probe_first_chunk(new, past)
+        counters["refresh_stall_ns"] = max(counters["refresh_stall_ns"], 0.0)
+        return _without(counters, *(key for key in counters if key[0] == "time" and key[1] != "attention"))
+
+    def _probe_first_chunk(self, new: int, past: int) -> Counters:
+        return _without(
+            self._added(LayerInput(1, chunks=((new, past),)), LayerInput(1, chunks=((0, 0),))), ("flops", "attention")
+        )
 
     def _probe_routing(self, tokens: int, step: int) -> Counters:
         unusual = self._measure(LayerInput(tokens), step / STEPS_PER_DEVIATION - MAX_DEVIATIONS)
@@ -126,6 +144,7 @@ class LayerTables:
         return counters
 
 
-def _without(counters: Counters, name: str) -> Counters:
-    kept: dict[Key, float] = {key: value for key, value in counters.items() if key[0] != name}
-    return add_into(new_counters(), kept)
+def _without(counters: Counters, *keys: Key) -> Counters:
+    for key in keys:
+        counters.pop(key, None)
+    return counters

@@ -7,7 +7,7 @@ from v7xsim.runtime.kv.cache import Copies
 from v7xsim.units import NS, US, ps_per_byte
 
 # A background copy that is this small beside its step cannot delay it by more, so it is not examined.
-_NEGLIGIBLE = 0.002
+_NEGLIGIBLE = 0.005
 
 
 class Overheads:
@@ -24,11 +24,11 @@ class Overheads:
         self._reconfigure = entries.add({("time", "launch", "dispatch"): self._reconfigure_ps, "reconfigurations": 1})
         checks = car.enabled and car.health_check
         self._check_ps = health_check_ps(hardware) * checks
-        self._resize = entries.add(
+        resize = entries.add(
             {("time", "kv_resize", "dispatch"): self._check_ps, "health_checks": checks, "kv_resizes": 1}
         )
         self._copy_stall = entries.unit(("time", "kv_resize", "kv_copies"))
-        self._copied = [
+        copied = [
             entries.add(
                 {
                     **{("bank", bank, "kv_copies"): self._chips / len(banks) for bank in banks},
@@ -38,36 +38,34 @@ class Overheads:
             )
             for banks in program.pools
         ]
+        self._resize_entries = [resize, *copied]
         self._in_background = hardware.kv.resize_ahead
+        self.harmless_copy_share = _NEGLIGIBLE * self._in_background
+        self._has_host_time = bool(self._step_ps or self._sequence_ps)
         self._bank_ps_per_byte = ps_per_byte(hardware.hbm.bank_bandwidth_gb_s * hardware.hbm.efficiency)
         self._batch_size = 0
 
     def host_ps(self, sequences: int) -> float:
         return self._step_ps + self._sequence_ps * sequences
 
-    def may_stall(self, copies: Copies, step_ps: float) -> bool:
-        return not self._in_background or copies.time_ps > _NEGLIGIBLE * step_ps
-
     def add(self, cost: Cost, sequences: int, copies: Copies | None, steps: int = 1) -> float:
         """Adds them to the cost of each of `steps` like steps. Returns the time that only the first pays."""
         once_ps = 0.0
         if copies:
-            if self.may_stall(copies, cost.total_ps):
+            if copies.time_ps > self.harmless_copy_share * cost.time_ps:
                 once_ps = self._copy_stall_ps(cost, copies)
                 cost.count(self._copy_stall, once_ps / steps)
             once_ps += copies.count * self._check_ps
-            cost.entries.append(self._resize)
-            cost.weights.append(copies.count / steps)
-            for entry, size_bytes in zip(self._copied, copies.pool_bytes):  # noqa: B905 (hot)
-                if size_bytes:
-                    cost.entries.append(entry)
-                    cost.weights.append(size_bytes / steps)
+            cost.entries += self._resize_entries
+            amounts = (copies.count, *copies.pool_bytes)
+            cost.weights += amounts if steps == 1 else [amount / steps for amount in amounts]
         if sequences != self._batch_size:
             self._batch_size = sequences
             once_ps += self._reconfigure_ps
-            cost.count(self._reconfigure, 1 / steps)
-        if self._step_ps or self._sequence_ps:
-            cost.spend(self._host, self.host_ps(sequences))
+            cost.entries.append(self._reconfigure)
+            cost.weights.append(1 / steps)
+        if self._has_host_time:
+            cost.spend(self._host, self._step_ps + self._sequence_ps * sequences)
         return once_ps
 
     def _copy_stall_ps(self, cost: Cost, copies: Copies) -> float:
@@ -77,4 +75,4 @@ class Overheads:
         bank_bytes = self._entries.bank_bytes(*cost.whole())
         involved = [bank for banks, size in zip(self._pools, copies.pool_bytes, strict=True) if size for bank in banks]
         busy_ps = float(bank_bytes[involved].max()) / self._chips * self._bank_ps_per_byte
-        return max(copies.time_ps - (cost.total_ps - busy_ps), 0.0)
+        return max(copies.time_ps - (cost.time_ps - busy_ps), 0.0)

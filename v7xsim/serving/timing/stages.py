@@ -59,15 +59,13 @@ class StageServer:
         return alone_ps
 
     def _run_fast(self, plan: StepPlan, cost: Cost) -> Process:
-        own = self.timer.cost(plan)
-        alone_ps = own.total_ps
+        own = self.timer.cost(*plan)
+        alone_ps = own.time_ps
         self.chance.add_delays(own)
         if self._node.links_are_shared:
             own.spend(self._entries.unit(("time", "link_wait", "collectives")), self._link_wait_ps(own))
-        yield self._node.env.timeout(round(own.total_ps))
+        yield self._node.env.timeout(round(own.time_ps))
         cost.include(own)
-        if own.prefill:
-            cost.prefill_part().include(own.prefill)
         return alone_ps
 
     def _link_wait_ps(self, own: Cost) -> float:
@@ -81,7 +79,7 @@ class StageServer:
         for link, hold_ps in holds.items():
             free_ps[link] = max(free_ps[link], now_ps) + hold_ps
             end_ps = max(end_ps, free_ps[link])
-        return max(end_ps - now_ps - own.total_ps, 0.0)
+        return max(end_ps - now_ps - own.time_ps, 0.0)
 
     def _run_events(self, plan: StepPlan, cost: Cost) -> Process:
         assert self._executor
@@ -90,13 +88,15 @@ class StageServer:
         start_ps = node.env.now
         yield from self._executor.run(self._program.layers(plan, sim.random))
         node.peak_queue_depth = max(node.peak_queue_depth, sim.peak_queue_depth)
-        whole = Cost()
-        whole.count(self._entries.add(sim.counters), 1)
-        whole.time_ps = node.env.now - start_ps
-        if plan.chunks and plan.decodes:
+        entry, time_ps = self._entries.add(sim.counters), node.env.now - start_ps
+        if not plan.chunks:
+            cost.count(entry, 1)
+            cost.time_ps += time_ps
+            return time_ps
+        cost.add_prefill([entry], [1], time_ps)
+        if plan.decodes:
             # Only to tell the two phases apart in the results: what the decodes alone would have cost.
-            decodes = self.timer.cost(StepPlan(plan.decodes, plan.kv_tokens, (), plan.decodes))
-            cost.include(decodes)
-            cost.prefill_part().include(decodes, -1)
-        (cost.prefill_part() if plan.chunks else cost).include(whole)
-        return whole.time_ps
+            alone = self.timer.cost(plan.decodes, plan.kv_tokens, (), plan.decodes, 0.0)
+            cost.include(alone)
+            cost.add_prefill(alone.entries, [-weight for weight in alone.weights], -alone.time_ps)
+        return time_ps

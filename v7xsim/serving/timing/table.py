@@ -2,35 +2,28 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from v7xsim.metrics.counters import Counters, total
-from v7xsim.metrics.entries import Cost, Entries
+from v7xsim.metrics.distribution import Floats
+from v7xsim.metrics.entries import Entries
 
 TOLERANCE = 0.002
 GROWTH = 8
 
 
 class Cell:
-    """A rectangle whose corners are probed. If its edges' midpoints disagree with them, it is halved."""
+    """A rectangle whose corners are probed. If its edges' midpoints disagree with them, it is halved.
 
-    __slots__ = (
-        "entries",
-        "halves",
-        "height",
-        "split_x",
-        "split_y",
-        "times",
-        "width",
-        "x0",
-        "x1",
-        "y0",
-        "y1",
-    )
+    Inside it the value is a + b·x + c·y + d·x·y: for the counters as four entries, and for the time as four numbers.
+    """
 
-    def __init__(self, x0: int, x1: int, y0: int, y1: int) -> None:
-        self.x0, self.x1, self.y0, self.y1 = x0, x1, y0, y1
-        self.width, self.height = x1 - x0, y1 - y0
+    __slots__ = ("a", "b", "c", "d", "entries", "halves", "split_x", "split_y", "x0", "x1", "y0", "y1")
+
+    def __init__(self, x0: float, x1: float, y0: float, y1: float) -> None:
+        self.x0, self.x1, self.y0, self.y1 = float(x0), float(x1), float(y0), float(y1)
+        self.a = self.b = self.c = self.d = 0.0
         self.entries: tuple[int, ...] = ()
-        self.times: tuple[float, ...] = ()
         self.halves: tuple[Cell, Cell] | None = None
         self.split_x = self.split_y = float("inf")
 
@@ -40,16 +33,19 @@ class Table:
         self,
         probe: Callable[[int, int], Counters],
         entries: Entries,
+        times: int,
         x_range: tuple[int, int],
         y_top: int = 0,
         beside_ps: float = 0.0,
     ) -> None:
-        """`x_range` and 0..`y_top` bound the first cell; later ones grow. With no `y_top` there is one size.
+        """Holds `times` what the probe gives. With no `y_top` there is one size.
 
-        Errors are judged against the probed time plus `beside_ps`, the rest of the layer.
+        `x_range` and 0..`y_top` bound the first cell, and later ones grow. Errors are judged against
+        the probed time plus `beside_ps`, the rest of the layer.
         """
         self._probe = probe
         self._entries = entries
+        self._times = times
         self._x_range = x_range
         self._y_top = y_top
         self._beside_ps = beside_ps
@@ -57,36 +53,20 @@ class Table:
         self._roots: dict[tuple[int, int], Cell] = {}
         self._last = Cell(0, 0, 0, 0)
 
-    def time_ps(self, x: float, y: float = 0) -> float:
+    def time_ps(self, x: float, y: float = 0.0) -> float:
         cell = self._last
-        if not (cell.x0 < x <= cell.x1 and (cell.y0 < y <= cell.y1 or y == 0 == cell.y0)):
+        if not (cell.x0 < x <= cell.x1 and (cell.y0 < y <= cell.y1 or y == cell.y0 == 0.0)):
             cell = self._find(x, y)
-        u = (x - cell.x0) / cell.width
-        if not cell.height:
-            return cell.times[0] + u * (cell.times[1] - cell.times[0])
-        a, b, c, d = cell.times
-        low = a + u * (b - a)
-        return low + (y - cell.y0) / cell.height * (c + u * (d - c) - low)
+        return cell.a + cell.b * x + (cell.c + cell.d * x) * y
 
-    def charge(self, cost: Cost, times: float, x: float, y: float = 0) -> None:
-        """Adds the value at (x, y) to a cost, `times` over."""
+    def charge(self, entries: list[int], weights: list[float], x: float, y: float = 0.0) -> float:
+        """Appends the counters at (x, y), and returns the time."""
         cell = self._last
-        if not (cell.x0 < x <= cell.x1 and (cell.y0 < y <= cell.y1 or y == 0 == cell.y0)):
+        if not (cell.x0 < x <= cell.x1 and (cell.y0 < y <= cell.y1 or y == cell.y0 == 0.0)):
             cell = self._find(x, y)
-        right = (x - cell.x0) / cell.width * times
-        left = times - right
-        cost.entries += cell.entries
-        if not cell.height:
-            cost.weights += (left, right)
-            cost.time_ps += left * cell.times[0] + right * cell.times[1]
-            return
-        v = (y - cell.y0) / cell.height
-        a, b, c, d = cell.times
-        upper_left, upper_right = left * v, right * v
-        left -= upper_left
-        right -= upper_right
-        cost.weights += (left, right, upper_left, upper_right)
-        cost.time_ps += left * a + right * b + upper_left * c + upper_right * d
+        entries += cell.entries
+        weights += (1.0, x, y, x * y)
+        return cell.a + cell.b * x + (cell.c + cell.d * x) * y
 
     def _find(self, x: float, y: float) -> Cell:
         (x0, x1), y0, y1 = self._x_range, 0, self._y_top
@@ -104,15 +84,17 @@ class Table:
         return cell
 
     def _examine(self, cell: Cell) -> None:
-        x0, x1, y0, y1 = cell.x0, cell.x1, cell.y0, cell.y1
+        x0, x1, y0, y1 = int(cell.x0), int(cell.x1), int(cell.y0), int(cell.y1)
         xm, ym = (x0 + x1) // 2, (y0 + y1) // 2
         if xm > x0 and not all(self._is_straight((x0, y), (xm, y), (x1, y)) for y in (y0, y1)):
             cell.halves, cell.split_x = (Cell(x0, xm, y0, y1), Cell(xm, x1, y0, y1)), xm
         elif ym > y0 and not all(self._is_straight((x, y0), (x, ym), (x, y1)) for x in (x1, x0)):
             cell.halves, cell.split_y = (Cell(x0, x1, y0, ym), Cell(x0, x1, ym, y1)), ym
         else:
-            corners = [self._at(x, y) for y in dict.fromkeys((y0, y1)) for x in (x0, x1)]
-            cell.entries, cell.times = zip(*corners, strict=True)
+            corners, times_ps = zip(*(self._at(x, y) for y in (y0, y1) for x in (x0, x1)), strict=True)
+            terms = np.kron(_line_through(y0, y1), _line_through(x0, x1)) * self._times
+            cell.entries = tuple(self._entries.blend(corners, term) for term in terms.tolist())
+            cell.a, cell.b, cell.c, cell.d = (terms @ times_ps).tolist()
 
     def _is_straight(self, first: tuple[int, int], middle: tuple[int, int], last: tuple[int, int]) -> bool:
         first_ps, middle_ps, last_ps = (self._at(*point)[1] for point in (first, middle, last))
@@ -126,3 +108,8 @@ class Table:
             counters = self._probe(x, y)
             self._probed[x, y] = self._entries.add(counters), total(counters, "time")
         return self._probed[x, y]
+
+
+def _line_through(low: int, high: int) -> Floats:
+    """Turns the values at two points into a line's intercept and slope."""
+    return np.array([[high, -low], [-1, 1]]) / (high - low) if high > low else np.array([[1.0, 0], [0, 0]])
