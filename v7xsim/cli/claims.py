@@ -1,5 +1,64 @@
-"""Commands."""
+"""`claims`."""
+
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from v7xsim.cli import options
+from v7xsim.cli.options import emit, overrides_from, progress
+
 commands = typer.Typer()
+
+
+@commands.command()
+def claims(
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="Only these; 'suite' is the micro-kernels.")
+    ] = None,
+    scenario: Annotated[
+        str | None, typer.Option("--scenario", metavar="SCENARIO", help="Your variant of the design.")
+    ] = None,
+    hardware: options.HardwareOption = None,
+    model: options.ModelOption = None,
+    settings: options.SetOption = None,
+    seed: options.SeedOption = None,
+    files: Annotated[
+        list[Path] | None, typer.Option("--file", metavar="CLAIMS", help="Adds or revises claims.")
+    ] = None,
+    working: Annotated[
+        bool | None,
+        typer.Option("--working/--brief", help="With break-even values and what it would take. On when IDs are given."),
+    ] = None,
+    require: Annotated[list[str] | None, typer.Option(metavar="ID,…", help="Fails unless these are met.")] = None,
+    baseline: Annotated[Path | None, typer.Option(metavar="FILE", help="Fails if anything differs from it.")] = None,
+    record: Annotated[Path | None, typer.Option(metavar="FILE", help="Saves a baseline.")] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Saves JUnit XML, for CI.")] = None,
+    plugins: options.PluginOption = None,
+    out: options.OutOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Check the design's claims: can it do what it says?"""
+    from v7xsim.api import claims as api
+    from v7xsim.config.plugins import load_plugin
+    from v7xsim.report.claims import claims_document
+
+    for plugin in plugins or []:
+        load_plugin(plugin)
+    with progress("claims") as report:
+        result = api.claims(
+            ids or (),
+            scenario,
+            overrides=overrides_from(hardware, model, seed, settings),
+            files=files or (),
+            working=working,
+            require=require or (),
+            baseline=baseline,
+            record=record,
+            junit=junit,
+            out=out,
+            on_progress=report,
+        )
+    emit(as_json, result, lambda: claims_document(result), result.warnings)
+    if not result.passed:
+        raise typer.Exit(1)

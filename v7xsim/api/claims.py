@@ -1,0 +1,116 @@
+"""The design's claims, judged on any variant of it."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from v7xsim.api.runs import PathLike, ScenarioLike
+from v7xsim.config.loading import scenario_toml
+from v7xsim.errors import InputError, suggest
+from v7xsim.files import replacing, staging
+from v7xsim.report.claims import claims_document, tally
+from v7xsim.report.claims_junit import junit_xml
+from v7xsim.studies.claims.baseline import baseline_text, read_baseline
+from v7xsim.studies.claims.check import check_claims
+from v7xsim.studies.claims.design import open_design
+from v7xsim.studies.claims.findings import ClaimsRecord, Finding
+from v7xsim.studies.claims.ledger import load_ledger
+
+
+class Claims(ClaimsRecord):
+    """Its attributes are the keys of `claims --json`, and `result["decode-p99"]` is one claim."""
+
+    @property
+    def passed(self) -> bool:
+        """No regression and no unmet requirement. A refuted claim is a finding, not a failure."""
+        return not self.failures
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def __getitem__(self, name: str) -> Finding:
+        findings = {finding.id: finding for finding in self.claims}
+        if name not in findings:
+            raise KeyError(f"{name} was not checked. {suggest(str(name), findings)}")
+        return findings[name]
+
+    def __repr__(self) -> str:
+        return f"<Claims: {tally(self.claims)}>"
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        from v7xsim.report.html import fragment
+
+        return fragment(claims_document(self))
+
+
+def claims(
+    ids: str | Iterable[str] = (),
+    scenario: ScenarioLike = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    files: PathLike | Iterable[PathLike] = (),
+    working: bool | None = None,
+    require: str | Iterable[str] = (),
+    baseline: PathLike | None = None,
+    record: PathLike | None = None,
+    junit: PathLike | None = None,
+    out: PathLike | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> Claims:
+    """Judges claims on the design in `scenario` and `overrides`. Without ids: all, and the synthetic suite.
+
+    `files` add or revise claims. `working` adds break-even values and what it would take; by default it is on
+    when ids are given. `require` names claims that must be met, and `baseline` a recording to compare with:
+    see `passed` and `failures`. `record`, `junit` and `out` name what to save.
+    """
+    names = _names(ids)
+    paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
+    ledger, design = load_ledger(paths), open_design(scenario, overrides or {})
+    recorded = read_baseline(Path(baseline)) if baseline else None
+    writers = [(Path(path), text) for path, text in ((record, baseline_text), (junit, junit_xml)) if path]
+    if len({path.resolve() for path, _ in writers}) < len(writers):
+        raise InputError("--record and --junit name the same file. Give each its own.")
+    # The drafts are opened first, so that a path which cannot be written is refused before the work.
+    with ExitStack() as stack:
+        folder = stack.enter_context(staging(Path(out))) if out else None
+        drafts = [(_draft(stack, path), text) for path, text in writers]
+        checked = check_claims(
+            ledger,
+            design,
+            names,
+            working=bool(names) if working is None else working,
+            required=_names(require),
+            baseline=recorded,
+            on_progress=on_progress,
+        )
+        result = Claims.model_construct(**dict(checked))
+        for draft, text in drafts:
+            draft.write_text(text(result), encoding="utf-8")
+        if folder:
+            _save(result, folder)
+    return result
+
+
+def _names(ids: str | Iterable[str]) -> list[str]:
+    words = [ids] if isinstance(ids, str) else ids
+    return [name.strip() for word in words for name in str(word).split(",") if name.strip()]
+
+
+def _draft(stack: ExitStack, path: Path) -> Path:
+    if path.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
+    draft = stack.enter_context(replacing(path))
+    draft.touch()
+    return draft
+
+
+def _save(result: Claims, folder: Path) -> None:
+    from v7xsim.report.html import page
+
+    (folder / "claims.json").write_text(result.model_dump_json(indent=1), encoding="utf-8")
+    (folder / "scenario.toml").write_text(scenario_toml(result.scenario), encoding="utf-8")
+    (folder / "report.html").write_text(page(claims_document(result, everything=True)), encoding="utf-8")

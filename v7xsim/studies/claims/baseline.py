@@ -1,0 +1,129 @@
+"""A recorded check, and how a later one differs from it."""
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ConfigDict
+
+from v7xsim.config.validation import validate
+from v7xsim.errors import InputError
+from v7xsim.files import check_format, read_text
+from v7xsim.metrics.record import Record
+from v7xsim.studies.claims.design import spelled, values_of
+from v7xsim.studies.claims.findings import ClaimsRecord, Comparison, Difference, Finding
+
+TOLERANCE = 0.001
+_DIGITS = 7  # far finer than the tolerance, and coarse enough that a new recording changes few lines
+
+
+class Entry(Record):
+    verdict: str
+    values: dict[str, float | None]
+
+
+class Baseline(Record):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    format: Literal[1]
+    version: str
+    scenario: dict[str, Any]
+    claims: dict[str, Entry]
+    suite: dict[str, float | None]
+
+
+def baseline_text(record: ClaimsRecord) -> str:
+    baseline = Baseline(
+        format=1,
+        version=record.version,
+        scenario=values_of(record.scenario),
+        claims={
+            finding.id: Entry(
+                verdict=finding.label, values={name: _rounded(value) for name, value, _ in _values(finding)}
+            )
+            for finding in record.claims
+        },
+        suite={check.id: _rounded(check.value) for check in record.suite},
+    )
+    return baseline.model_dump_json(indent=1) + "\n"
+
+
+def read_baseline(path: Path) -> Baseline:
+    remedy = "Make one with v7xsim claims --record FILE."
+    try:
+        data = json.loads(read_text(path, "baseline"))
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The baseline {path} is not valid JSON: {error}. {remedy}") from None
+    if isinstance(data, dict):
+        check_format(data, path)
+    try:
+        return validate(Baseline, data)
+    except InputError:
+        raise InputError(f"{path} is not a baseline of claims. {remedy}") from None
+
+
+def compare(record: ClaimsRecord, baseline: Baseline, is_whole: bool) -> Comparison:
+    """In a whole check, whatever the baseline holds and the check lacks is a difference too."""
+    differences = [
+        difference
+        for finding in record.claims
+        if finding.id in baseline.claims
+        for difference in _differences(finding, baseline.claims[finding.id])
+    ]
+    differences += [
+        Difference(id=check.id, figure="value", before=baseline.suite[check.id], after=check.value, unit=check.unit)
+        for check in record.suite
+        if check.id in baseline.suite and _has_moved(baseline.suite[check.id], check.value)
+    ]
+    checked = [*(finding.id for finding in record.claims), *(check.id for check in record.suite)]
+    recorded = [*baseline.claims, *baseline.suite]
+    if is_whole:
+        gone = [name for name in recorded if name not in checked]
+        differences += [Difference(id=name, figure="check", before="recorded", after="missing") for name in gone]
+    before, after = baseline.scenario, values_of(record.scenario)
+    return Comparison(
+        version=baseline.version,
+        scenario_changes=[
+            Difference(id="scenario", figure=key, before=_setting(before, key), after=_setting(after, key))
+            for key in before | after
+            if before.get(key) != after.get(key)
+        ],
+        differences=differences,
+        not_in_baseline=[name for name in checked if name not in recorded],
+    )
+
+
+def _differences(finding: Finding, entry: Entry) -> Iterator[Difference]:
+    if entry.verdict != finding.label:
+        yield Difference(id=finding.id, figure="verdict", before=entry.verdict, after=finding.label)
+    now = {name: (value, unit) for name, value, unit in _values(finding)}
+    for name in entry.values | now:
+        value, unit = now.get(name, (None, ""))
+        if _has_moved(entry.values.get(name), value):
+            yield Difference(id=finding.id, figure=name, before=entry.values.get(name), after=value, unit=unit)
+
+
+def _values(finding: Finding) -> Iterator[tuple[str, float | None, str]]:
+    for part in finding.parts:
+        yield part.name, part.simulated, part.unit
+        for kind, value in (("claimed", part.claimed), ("bound", part.bound)):
+            if value is not None:
+                yield f"{part.name} ({kind})", value, part.unit
+
+
+def _has_moved(before: float | None, after: float | None) -> bool:
+    if before is None or after is None:
+        return before is not after
+    return not math.isclose(before, after, rel_tol=TOLERANCE)
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.{_DIGITS}g}")
+
+
+def _setting(values: dict[str, Any], key: str) -> str | None:
+    return spelled(values[key]) if key in values else None

@@ -1,0 +1,99 @@
+"""A check of claims from start to end."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from v7xsim.errors import InputError
+from v7xsim.studies.claims.baseline import Baseline, compare
+from v7xsim.studies.claims.design import Design, is_under
+from v7xsim.studies.claims.findings import ClaimsRecord, Difference, Failure
+from v7xsim.studies.claims.judge import judge
+from v7xsim.studies.claims.ledger import SUITE, Claim, Ledger
+from v7xsim.studies.claims.levers import levers
+from v7xsim.studies.claims.measures import Lab
+from v7xsim.studies.claims.suite import run_suite
+from v7xsim.studies.claims.trial import Trial
+from v7xsim.studies.claims.wording import amount
+from v7xsim.studies.claims.working import work_out
+from v7xsim.version import __version__
+
+
+def check_claims(
+    ledger: Ledger,
+    design: Design,
+    ids: Sequence[str] = (),
+    *,
+    working: bool = False,
+    required: Sequence[str] = (),
+    baseline: Baseline | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> ClaimsRecord:
+    """Without ids, every claim and the synthetic suite."""
+    wanted = [*(ids or [*ledger.claims, SUITE]), *required]
+    claims = ledger.select([name for name in wanted if name != SUITE])
+    if baseline and not any(name in baseline.claims or (name == SUITE and baseline.suite) for name in wanted):
+        raise InputError("The baseline holds none of these claims. Make one with v7xsim claims --record FILE.")
+    lab, trials = Lab(), []
+    for claim in claims:
+        with _blaming(claim):
+            trials.append(Trial(claim, ledger, design, lab))
+            if claim.id in ledger.folders:
+                levers(trials[-1], claim.assumptions)
+    findings = {}
+    # A user's own claims go first, so that a mistake in one shows at once.
+    for trial in sorted(trials, key=lambda trial: trial.claim.id not in ledger.folders):
+        with _blaming(trial.claim):
+            finding = judge(trial)
+            is_asked_for = working and (not ids or finding.id in ids)
+            findings[finding.id] = work_out(trial, finding) if is_asked_for else finding
+        if on_progress:
+            on_progress(len(findings), len(trials))
+    record = ClaimsRecord(
+        version=__version__,
+        scenario=design.scenario,
+        claims=[findings[claim.id] for claim in claims],
+        suite=run_suite(design.scenario) if SUITE in wanted else [],
+        warnings=[*design.warnings, *_ignored_workload(design, trials)],
+    )
+    if baseline:
+        record = record.model_copy(update={"baseline": compare(record, baseline, is_whole=not ids)})
+    return record.model_copy(update={"failures": list(_failures(record, required))})
+
+
+def describe(difference: Difference) -> tuple[str, str]:
+    """The value before and after, with enough digits to tell them apart."""
+    values = (difference.before, difference.after)
+    before, after = (value if isinstance(value, str) else amount(value, difference.unit) for value in values)
+    return (before, after) if before != after else (f"{difference.before:.6g}", f"{difference.after:.6g}")
+
+
+@contextmanager
+def _blaming(claim: Claim) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"claim {claim.id}: {error}") from None
+
+
+def _ignored_workload(design: Design, trials: Sequence[Trial]) -> list[str]:
+    is_set = any(is_under(key, ["workload"]) for key in design.changed)
+    if is_set and any("workload" in layer for trial in trials for layer in trial.lead_layers):
+        return ["Claims that have a workload of their own keep it. To change it, revise its scenario with --file."]
+    return []
+
+
+def _failures(record: ClaimsRecord, required: Sequence[str]) -> Iterator[Failure]:
+    """Being refuted is a finding. These are not."""
+    for finding in record.claims:
+        if finding.basis == "wiring":
+            yield Failure(id=finding.id, kind="wiring", message=finding.reason)
+        if finding.id in required and not finding.met:
+            yield Failure(id=finding.id, kind="required", message=f"Required, but {finding.verdict}. {finding.reason}")
+    for check in record.suite:
+        if not check.passed:
+            is_low = (check.value or 0) < (check.least or 0)
+            limit = f"at least {amount(check.least)}" if is_low else f"at most {amount(check.most)}"
+            yield Failure(id=check.id, kind="bound", message=f"{amount(check.value, check.unit)}, but must be {limit}.")
+    for difference in record.baseline.differences if record.baseline else ():
+        before, after = describe(difference)
+        yield Failure(id=difference.id, kind="baseline", message=f"{difference.figure} was {before}, and is {after}.")

@@ -1,0 +1,121 @@
+"""The record of a check of claims: the keys of `claims --json`."""
+
+from typing import Any, Literal
+
+from v7xsim.config.scenario import Scenario
+from v7xsim.metrics.record import Record
+
+Verdict = Literal["inconsistent", "untestable", "refuted", "input", "holds", "conditional"]
+Basis = Literal["bound", "search", "wiring"]
+
+
+class Part(Record):
+    name: str
+    claimed: float | None
+    comparison: str | None
+    simulated: float | None
+    bound: float | None  # at the design's own values
+    best_bound: float | None  # at the most favourable assumptions, where that still refutes the figure
+    unit: str
+    met: bool | None  # None for a figure that is only shown
+    fed_in: bool
+
+
+class Decision(Record):
+    text: str
+    keys: dict[str, Any]  # with their values in this check
+
+
+class Tried(Record):
+    settings: dict[str, Any]
+    simulated: list[float | None]  # each judged figure
+    met: bool
+
+
+class Assumption(Record):
+    name: str
+    default: float | None
+    tried: list[Tried]
+    break_even: float | None
+    matters: bool
+
+
+class Remedy(Tried):
+    command: str
+
+
+class Working(Record):
+    method: list[str]
+    commands: list[str]
+    arithmetic: list[str]
+    assumptions: list[Assumption]
+    remedies: list[Remedy]
+
+
+class Finding(Record):
+    id: str
+    section: str
+    statement: str
+    verdict: Verdict
+    basis: Basis | None
+    claimed: float | None  # these four are of the first part
+    simulated: float | None
+    bound: float | None
+    unit: str
+    reason: str
+    note: str
+    parts: list[Part]
+    search: Tried | None  # where a conditional claim is met, or where one refuted by search comes nearest
+    decisions: list[Decision]
+    working: Working | None = None
+
+    @property
+    def met(self) -> bool:
+        return self.verdict in ("holds", "input")
+
+    @property
+    def label(self) -> str:
+        return f"{self.verdict} ({self.basis})" if self.basis else self.verdict
+
+
+class KernelCheck(Record):
+    id: str
+    value: float | None  # None where the design cannot run it
+    unit: str
+    least: float | None
+    most: float | None
+    passed: bool
+
+
+class Difference(Record):
+    id: str
+    figure: str
+    before: float | str | None
+    after: float | str | None
+    unit: str = ""
+
+
+class Comparison(Record):
+    """Against a baseline."""
+
+    version: str  # that recorded it
+    scenario_changes: list[Difference]
+    differences: list[Difference]
+    not_in_baseline: list[str]
+
+
+class Failure(Record):
+    id: str
+    kind: Literal["baseline", "required", "bound", "wiring"]
+    message: str
+
+
+class ClaimsRecord(Record):
+    format: Literal[1] = 1
+    version: str
+    scenario: Scenario
+    claims: list[Finding]
+    suite: list[KernelCheck]
+    baseline: Comparison | None = None
+    failures: list[Failure] = []  # noqa: RUF012 (pydantic copies defaults)
+    warnings: list[str]

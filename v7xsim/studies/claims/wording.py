@@ -1,0 +1,30 @@
+"""Figures and points of a search as words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from v7xsim.studies.claims.design import spelled
+
+_SIGNS = {"<": "under ", ">": "over "}
+
+
+def amount(value: float | None, unit: str = "") -> str:
+    """Four significant figures. A fraction reads as a percentage, and a ratio as so many times."""
+    if value is None:
+        return "–"
+    if unit == "fraction":
+        return f"{value:.4%}".rstrip("%0").rstrip(".") + "%" if 0.999 < value < 1 else f"{value * 100:.3g}%"
+    text = f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{3 if unit == 'ratio' else 4}g}"
+    return f"{text}×" if unit == "ratio" else f"{text} {unit}".rstrip()
+
+
+def as_claimed(value: float | None, comparison: str | None, unit: str) -> str:
+    return (_SIGNS.get(comparison or "", "") if value is not None else "") + amount(value, unit)
+
+
+def settings(point: Mapping[str, Any], most: int | None = None) -> str:
+    """As they follow `--set`."""
+    words = [f"{key}={spelled(value)}" for key, value in point.items()]
+    if most is not None and len(words) > most:
+        return f"{', '.join(words[: most - 1])} and {len(words) - most + 1} more"
+    return ", ".join(words)
