@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario, load_result, simulate
 from v7xsim.config import presets
@@ -29,10 +29,6 @@ if TYPE_CHECKING:
 
 class _Explanation(Record):
     """A record that shows itself as its report. Its attributes are the keys of its JSON."""
-
-    @classmethod
-    def _of(cls, record: Record) -> Self:
-        return cls.model_construct(**dict(record))
 
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -80,7 +76,7 @@ def zoom(
 ) -> ZoomResult:
     """Plays one step of a fast run again at event level: the one with this number, or else the P99 step."""
     recorder = Recorder()
-    result = ZoomResult._of(zoom_in(_scenario_of(scenario), step, recorder, on_progress))
+    result = ZoomResult(**dict(zoom_in(_scenario_of(scenario), step, recorder, on_progress)))
     if out is not None:
         result._save(out, "zoom.json", recorder)
     if chrome_trace is not None:
@@ -95,7 +91,7 @@ def diagnose(
     run = _opened(source)
     if not isinstance(run, RunRecord):
         run = simulate(run, on_progress=on_progress)
-    result = DiagnosisResult._of(diagnose_run(run))
+    result = DiagnosisResult(**dict(diagnose_run(run)))
     if out is not None:
         result._save(out, "diagnosis.json")
     return result
@@ -115,7 +111,7 @@ def advise(
     A remedy is worth it from `min_gain` on. `fleet` maps hardware to its share, and a special kernel is
     retired if it gains less than `upkeep` over that fleet.
     """
-    result = AdviceResult._of(advise_on(_scenario_of(scenario), min_gain, fleet, upkeep, on_progress))
+    result = AdviceResult(**dict(advise_on(_scenario_of(scenario), min_gain, fleet, upkeep, on_progress)))
     if out is not None:
         result._save(out, "advice.json")
     return result

@@ -2,7 +2,6 @@
 
 import io
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -38,11 +37,11 @@ def fixed_canvas(
     top: float = 0.1,
 ) -> tuple[Figure, list[Axes]]:
     """With margins in inches. It draws three times as fast as `canvas`, which measures every label to fit it."""
-    figure = NotebookFigure(figsize=(_WIDTH, height), layout="none")
+    figure = NotebookFigure(figsize=(_WIDTH, height))
     panel_width = (_WIDTH - right) / columns - left
     edges = {"left": left / _WIDTH, "right": 1 - right / _WIDTH, "bottom": bottom / height, "top": 1 - top / height}
-    grid = figure.add_gridspec(rows, columns, wspace=left / panel_width, hspace=0.12, **edges)
-    return figure, [_styled(each) for each in np.ravel(grid.subplots(sharex="col"))]
+    figure.add_gridspec(rows, columns, wspace=left / panel_width, hspace=0.12, **edges).subplots(sharex="col")
+    return figure, [_styled(each) for each in figure.axes]
 
 
 def label(text: str) -> str:

@@ -68,7 +68,7 @@ def _tail_table(title: str, causes: Tail) -> Table:
     rows = {cause_name(cause): [band.causes_ms.get(cause, 0.0) for band in bands] for cause in shown}
     rows["other causes"] = [sum(ms for cause, ms in band.causes_ms.items() if cause not in shown) for band in bands]
     rows["total"] = [band.latency_ms for band in bands]
-    cells = [(name, *(f"{ms:,.3f}" for ms in (*spent, spent[1] - spent[0]))) for name, spent in rows.items()]
+    cells = [(name, *(f"{ms:z,.3f}" for ms in (*spent, spent[1] - spent[0]))) for name, spent in rows.items()]
     return Table((title, "median, ms", "slowest 1%, ms", "difference, ms"), cells)
 
 

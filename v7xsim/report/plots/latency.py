@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.record import Latency, RunRecord, Tail
@@ -31,16 +32,16 @@ def latency(run: RunRecord) -> Figure:
 
 def tail(run: RunRecord) -> Figure:
     figure, all_axes = fixed_canvas(2.8, columns=len(TAIL_TITLES), left=1.0, bottom=1.25, top=0.3)
-    bars = {}
+    shown: dict[str, None] = {}
     for axes, (key, title) in zip(all_axes, TAIL_TITLES.items(), strict=True):
         axes.set_title(title, fontsize="medium", y=1)
         if causes := run.tail.get(key):
             _draw_causes(axes, causes)
-            bars |= {bar.get_label(): bar for bar in axes.containers}
+            shown |= dict.fromkeys(notable_causes(causes))
         else:
             say_empty(axes, "no samples")
-    if bars:
-        figure.legend(handles=list(bars.values()), loc="lower center", ncols=6, frameon=False, fontsize="small")
+    if keys := [Patch(color=_CAUSE_COLOURS.get(cause), label=cause_name(cause)) for cause in shown]:
+        figure.legend(handles=keys, loc="lower center", ncols=6, frameon=False, fontsize="small")
     return figure
 
 
@@ -79,10 +80,12 @@ def _draw_causes(axes: Axes, causes: Tail) -> None:
     names, ends_ms = ("median", "slowest 1%"), np.zeros(len(bands))
     for cause in notable_causes(causes):
         spent_ms = [band.causes_ms.get(cause, 0.0) for band in bands]
-        axes.barh(names, spent_ms, 0.6, ends_ms, color=_CAUSE_COLOURS.get(cause), label=cause_name(cause))
+        axes.barh(names, spent_ms, 0.6, ends_ms, color=_CAUSE_COLOURS.get(cause))
         ends_ms += spent_ms
     for row, band in enumerate(bands):
-        axes.text(band.latency_ms, row, f" {number(band.latency_ms)}", va="center", size="small")
+        axes.text(
+            band.latency_ms + 0.02 * causes.slowest.latency_ms, row, number(band.latency_ms), va="center", size="small"
+        )
     axes.set(xlabel="latency (ms)", xlim=(0, 1.25 * causes.slowest.latency_ms or 1))
     axes.locator_params(axis="x", nbins=4)
     axes.grid(False, axis="y")

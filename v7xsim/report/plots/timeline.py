@@ -80,7 +80,7 @@ def banks(run: RunRecord) -> Figure:
     clock, count = _Clock.of(run), len(run.bank_utilization)
     use = np.array([clock.mean(f"HBM3E_REG_BANK_{bank}_UTIL") for bank in range(count)])
     names = [f"bank {bank}: {_contents(moved)}" for bank, moved in enumerate(run.bank_bytes)]
-    figure, (axes,) = fixed_canvas(1.4 + 0.2 * count, left=0.5 + 0.066 * max(map(len, names)), right=0.4)
+    figure, (axes,) = fixed_canvas(1.4 + 0.2 * count, left=0.5 + 0.066 * max(map(len, names)), right=0.6)
     axes.grid(False)
     cells = axes.pcolorfast(clock.edges, np.arange(count + 1) - 0.5, 100 * use, cmap="YlOrRd", vmin=0, vmax=100)
     axes.set_yticks(range(count), names, size="small")

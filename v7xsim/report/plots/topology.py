@@ -5,9 +5,11 @@ import math
 import textwrap
 from collections import defaultdict
 
+import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.record import Fabric, RunRecord
 from v7xsim.report.canvas import COLOURS, fixed_canvas, label, say_empty
 
@@ -19,7 +21,7 @@ _MOST_SWITCHES_NAMED = 16
 def topology(run: RunRecord) -> Figure:
     fabric = run.fabric
     is_large = fabric.chips > 16
-    figure, (axes,) = fixed_canvas(6.0 if is_large else 3.8, left=0.2, right=0.5, bottom=0.1)
+    figure, (axes,) = fixed_canvas(6.0 if is_large else 3.8, left=0.2, right=0.7, bottom=0.1)
     if not fabric.links:
         say_empty(axes, "one chip, and no links")
         return figure
@@ -32,12 +34,12 @@ def topology(run: RunRecord) -> Figure:
     widest = (4.0 if len(use) < 100 else 1.0) / max(rates_gb_s.values()) ** 0.5
 
     def lines(links: list[frozenset[Endpoint]]) -> LineCollection:
-        segments = [[(places[end].real, places[end].imag) for end in sorted(ends, key=str)] for ends in links]
+        segments = [_path(*(places[end] for end in sorted(ends, key=str)), bends=is_large) for ends in links]
         drawn = LineCollection(segments, linewidths=[max(widest * rates_gb_s[ends] ** 0.5, 0.6) for ends in links])
         axes.add_collection(drawn)
         return drawn
 
-    lines([ends for ends in use if not use[ends]]).set(color=_IDLE, zorder=0.5)
+    lines([ends for ends in use if not use[ends]]).set(color=_IDLE, zorder=0.5, alpha=min(200 / len(use), 1))
     if busy := sorted((ends for ends in use if use[ends]), key=use.__getitem__):
         drawn = lines(busy)
         drawn.set(array=[use[ends] for ends in busy], cmap="viridis_r", clim=(0, use[busy[-1]]))
@@ -56,8 +58,17 @@ def topology(run: RunRecord) -> Figure:
     return figure
 
 
+def _path(start: complex, end: complex, bends: bool) -> Floats:
+    """Between many chips a straight link would hug the rim, so it bends towards the centre."""
+    along = np.linspace(0, 1, 12 if bends else 2)
+    control = (start + end) / 2 * max(1 - 1.2 * abs(start - end), 0)
+    points = (1 - along) ** 2 * start + 2 * along * (1 - along) * control + along**2 * end
+    return np.column_stack((points.real, points.imag))
+
+
 def _switch_name(name: str) -> str:
-    return label(textwrap.fill(name, 12, max_lines=2, placeholder="…"))
+    lines = textwrap.wrap(name, 12) or [" "]
+    return label("\n".join(lines[:2]) + "…" * (len(lines) > 2))
 
 
 def _places(fabric: Fabric) -> dict[Endpoint, complex]:

@@ -33,12 +33,13 @@ def _advise(baseline: Baseline, operator: Operator, trials: Sequence[Trial], pea
     steps = baseline.timings.get(phase, [])
     shares = [min(operator_ms(step, name) / step.time_ms, 1.0) for step in steps]
     if not any(shares):  # host time and the like, which lie outside a step's operators
-        shares = [operator.time_ms / sum(each.time_ms for each in run.operators if each.phase == phase)]
+        phase_ms = sum(each.time_ms for each in run.operators if each.phase == phase)
+        shares = [operator.time_ms / phase_ms if phase_ms else 0.0]
     # In the run, prefill has only what it adds to the decodes. A step of its own shows all of its work.
     typical = next((each for step in steps for each in step.operators if each.name == name), operator)
     chip_s = typical.time_ms / 1e3 * tensor_chips(run, phase)
     roof_s = max(typical.flops / peak_flops_per_s, typical.hbm_bytes / (run.scenario.hardware.hbm.peak_gb_s * GB))
-    roof_share = min(roof_s / chip_s, 1.0) if roof_s else None
+    roof_share = min(roof_s / chip_s, 1.0) if roof_s and chip_s else None
 
     def shortens(trial: Trial) -> bool:
         pairs = zip(steps, trial.timings.get(phase, []), strict=True)
@@ -51,7 +52,7 @@ def _advise(baseline: Baseline, operator: Operator, trials: Sequence[Trial], pea
         shape_shares=(min(shares), max(shares)),
         stable_hot_spot=min(shares) >= HOT_SHARE,
         flops_per_byte=typical.flops / typical.hbm_bytes if typical.flops and typical.hbm_bytes else None,
-        tflops_per_s=typical.flops / chip_s / 1e12 if typical.flops else None,
+        tflops_per_s=typical.flops / chip_s / 1e12 if typical.flops and chip_s else None,
         roof_share=roof_share,
         bottleneck=_bottleneck(typical, _padding_share(baseline, phase)),
         most_gain=MostGain(

@@ -36,15 +36,15 @@ def candidates(baseline: Baseline) -> Iterator[Candidate]:
     yield from _tuning(baseline)
     software = baseline.scenario.software
     if software.fusion == "none":
-        yield Candidate("fuse elementwise kernels", "fusion", {"software.fusion": "standard"})
+        yield Candidate("elementwise fusion", "fusion", {"software.fusion": "standard"})
     if software.fusion != "epilogue":
-        yield Candidate("fuse into GEMM epilogues", "fusion", {"software.fusion": "epilogue"})
+        yield Candidate("epilogue fusion", "fusion", {"software.fusion": "epilogue"})
     if not software.graph_capture:
         yield Candidate("graph capture", "graph-capture", {"software.graph_capture": True})
     if software.layout == "mixed":
         yield Candidate("one layout", "layout", {"software.layout": "uniform"})
     if baseline.scenario.scheduler.buckets:
-        yield Candidate("no padding to buckets", "layout", {"scheduler.buckets": []})
+        yield Candidate("no padding", "layout", {"scheduler.buckets": []})
     yield from _lower_precision(baseline)
 
 
@@ -86,9 +86,9 @@ def _judge(
     deciding = [THROUGHPUT] if overloaded else [name for name in METRICS if name != MEMORY]
     best = max(deciding, key=lambda name: gains.get(name, 0.0))
     if gains.get(best, 0.0) < min_gain:
-        return False, f"{'throughput gains' if overloaded else 'gains'} under {min_gain * 100:g}%"
+        return False, f"{'throughput gain ' if overloaded else ''}under {min_gain * 100:g}%"
     if not is_real:
-        return False, "steps gain too little; may be chance"
+        return False, "the steps barely change"
     if score <= 0:
         return False, "it loses more than it gains"
     return True, f"{METRICS[best]} is {gains[best]:.1%} better"
@@ -107,7 +107,7 @@ def _tuning(baseline: Baseline) -> Iterator[Candidate]:
     for name in sorted(shares, key=lambda name: -shares[name])[:TUNED_OPERATORS]:
         # The last kernel that supports a case is taken, so a declared one keeps its cases.
         kernels = [{"operator": name, "speedup": TUNED_SPEEDUP}, *declared]
-        yield Candidate(f"tune {name} ({TUNED_SPEEDUP}× kernel)", "kernel-tuning", {"software.kernels": kernels})
+        yield Candidate(f"a {TUNED_SPEEDUP}× {name} kernel", "kernel-tuning", {"software.kernels": kernels})
 
 
 def _lower_precision(baseline: Baseline) -> Iterator[Candidate]:

@@ -53,11 +53,12 @@ def _silence(readings: Readings) -> Iterator[Sign]:
         ("Send a test descriptor after each route or resize.", {"hardware.car.health_check": True}),
         ("Correct the remap table that stops it.", REPAIR),
     ]
+    went_down = counters["watchdog_timeouts"] or (readings.availability < 1 and not readings.has_warmup)
     explained = counters["CAR_LINK_DOWN"] or (regulator_fails(readings) and counters["watchdog_timeouts"])
     if counters["CAR_SILENT_FAIL"]:
         yield Sign("car-silent", cause, f"{readings.count('CAR_SILENT_FAIL')}. {readings.outage}", remedies)
-    elif readings.availability < 1 and not explained:
-        evidence = f"Steps went unanswered with every link up, and {readings.count('watchdog_timeouts')}."
+    elif went_down and not explained:
+        evidence = f"The node stopped answering with every link up, and {readings.count('watchdog_timeouts')}."
         yield Sign("car-silent", cause, f"{evidence} {readings.outage}", remedies)
 
 

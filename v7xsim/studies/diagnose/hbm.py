@@ -69,7 +69,7 @@ def _capacity(readings: Readings) -> Iterator[Sign]:
 
 def _scattering(readings: Readings) -> Iterator[Sign]:
     """Holds the rate at which decode steps wait for dense weights against that of the banks that hold them."""
-    holders = [moved for moved in readings.bank_bytes if "weight_reads" in moved]
+    holders = [bank for bank, moved in enumerate(readings.bank_bytes) if "weight_reads" in moved]
     all_compete = all(_CONTENTS.keys() <= moved.keys() for moved in readings.bank_bytes)
     if readings.counters["routes"] and not all_compete:
         return  # the banks' counters do not tell dense weights from experts
@@ -80,14 +80,8 @@ def _scattering(readings: Readings) -> Iterator[Sign]:
     if not 0 < achieved < IN_ORDER:
         return
     evidence = f"Weights arrive at {achieved:.0%} of their banks' rate; the limit is {IN_ORDER:.0%}."
-    tile: Remedy = (
-        "Read the weights' banks in tiled mode.",
-        {
-            f"hardware.hbm.bank_modes.{bank}": "tiled"
-            for bank, moved in enumerate(readings.bank_bytes)
-            if moved in holders
-        },
-    )
+    modes = {f"hardware.hbm.bank_modes.{bank}": "tiled" for bank in holders}
+    tile: Remedy = ("Read the weights' banks in tiled mode.", modes)
     if all_compete:
         cause = "All regions compete for all banks: memory is mapped directly, past the CAR"
         yield Sign(

@@ -57,7 +57,7 @@ def _links(readings: Readings) -> Iterator[Sign]:
 
 
 def _power(readings: Readings) -> Iterator[Sign]:
-    strayed = f"Power strayed {readings.power_deviation:.1%} from its prediction"
+    strayed = f"Power strayed {readings.power_deviation:.2%} from its prediction"
     if sensor_reads_low(readings):
         yield Sign(
             "sensor-drift",

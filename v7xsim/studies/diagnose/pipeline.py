@@ -8,9 +8,12 @@ from v7xsim.studies.diagnose.readings import Readings, Remedy, Sign, ratio
 STALLED = 0.10
 # Not in the write-up. Large steps bury a few stalled cycles among many active ones, so misses also count alone.
 MISSED = 0.01
-NARROW = 0.02
+# With sub-warps, only a matrix with K under 50 is narrow.
+NARROW = 0.001
 
 _ARRAY_CYCLES = "CAR_COUNTER_TENSORCORE_ACTIVE_CYCLES"
+_TRACK: Remedy = ("Ask for the offset that suits the temperature.", {"hardware.car.track_temperature": True})
+_OFFSET: Remedy = ("Dispatch with a timing offset.", {"hardware.car.timing_offset": True})
 _RESYNC: list[Remedy] = [
     ("Resynchronise the clocks every 30 minutes.", {"hardware.car.resync_min": 30}),
     ("Resynchronise the clocks more often.", {"hardware.car.resync_min": 0.1}),
@@ -21,7 +24,7 @@ def summary(readings: Readings) -> str:
     return (
         f"MXU stalled {_mxu_stalled(readings):.1%} (limit {STALLED:.0%}); "
         f"{readings.per('offset_misses', 'descriptors'):.1%} of starts missed ({MISSED:.0%}); "
-        f"under half the lanes in use for {readings.per('narrow_cycles', _ARRAY_CYCLES):.1%} ({NARROW:.0%})"
+        f"under half the lanes in use for {readings.per('narrow_cycles', _ARRAY_CYCLES):.1%} ({NARROW:.1%})"
     )
 
 
@@ -47,15 +50,15 @@ def _mxu(readings: Readings) -> Iterator[Sign]:
         yield Sign("hazards", "Bank hazards stall the MXU", f"{evidence}.", remedies)
     elif sensor_reads_low(readings):
         return  # layer 1 has named the cause
-    elif missed > 1 - MISSED:
-        remedies = [("Dispatch with a timing offset.", {"hardware.car.timing_offset": True}), *_RESYNC]
-        yield Sign("no-offset", "No MXU starts on its cycle: there is no timing offset", f"{evidence}.", remedies)
     elif readings.sensor_c > readings.cool_c:
-        remedies = [("Ask for the offset that suits the temperature.", {"hardware.car.track_temperature": True})]
         cause = "The timing offset is stale: it does not follow the temperature, or the clocks drift"
-        yield Sign("stale-offset", cause, f"{evidence}, at up to {readings.sensor_c:.0f} °C.", remedies + _RESYNC)
+        evidence += f", at up to {readings.sensor_c:.0f} °C."
+        yield Sign("stale-offset", cause, evidence, [_TRACK, _OFFSET, *_RESYNC])
+    elif missed > 1 - MISSED:
+        cause = "No MXU starts on its cycle: the timing offset is off, or wrong from the start"
+        yield Sign("no-offset", cause, f"{evidence}.", [_OFFSET, *_RESYNC])
     else:
-        resyncs = f"{readings.count('clock_resyncs')} in {readings.duration_s / 3600:.3g} h"
+        resyncs = f"{readings.count('clock_resyncs')} in {readings.duration_s:,.0f} s"
         cause = "Clock drift has made the timing offset stale"
         yield Sign("clock-drift", cause, f"{evidence} on a cool chip, and {resyncs}.", _RESYNC)
 
@@ -69,7 +72,7 @@ def _arrays(readings: Readings) -> Iterator[Sign]:
         yield Sign(
             "sub-warps-off",
             "Small matrices leave most lanes idle: sub-warps are off",
-            f"Under half of the lanes were in use for {narrow:.1%} of the arrays' cycles; the limit is {NARROW:.0%}. "
+            f"Under half of the lanes were in use for {narrow:.1%} of the arrays' cycles; the limit is {NARROW:.1%}. "
             f"{waited}.",
             [
                 ("Let warps split.", {"hardware.tensorcore.sub_warps": True}),

@@ -36,6 +36,7 @@ class Readings:
     tokens_corrupted: int
     availability: float
     duration_s: float
+    has_warmup: bool  # which the counters leave out, and the sensors and availability do not
     step_s: float  # of all steps together
     busy_chip_s: float
     bank_bytes: Sequence[Mapping[str, float]]
@@ -64,6 +65,7 @@ class Readings:
             tokens_corrupted=run.reliability.tokens_corrupted,
             availability=run.reliability.availability,
             duration_s=run.duration_s,
+            has_warmup=run.measured_s < run.duration_s,
             step_s=sum(run.time_s.values()),
             busy_chip_s=busy_chip_seconds(run),
             bank_bytes=run.bank_bytes,

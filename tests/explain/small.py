@@ -1,0 +1,32 @@
+"""Small runs, and the command line in this process."""
+
+from typer.testing import CliRunner
+
+import v7xsim
+from v7xsim.cli import app
+from v7xsim.config.tables import parse_assignment
+
+CHAT = {"requests": 12, "rate_per_s": 2, "prompt_tokens": 300, "output_tokens": 16}
+SMALL = ["--model", "llama3.2-1b", "--set", "workload.requests=4", "--set", "workload.output_tokens=8"]
+
+
+def scenario(*overrides):
+    merged = {"model.preset": "llama3.2-1b", "workload": CHAT}
+    for each in overrides:
+        merged |= each
+    return v7xsim.load_scenario(None, merged)
+
+
+def closed(concurrency, requests, prompt_tokens, output_tokens):
+    lengths = {"prompt_tokens": prompt_tokens, "output_tokens": output_tokens}
+    return {"workload": {"kind": "closed", "concurrency": concurrency, "requests": requests, **lengths}}
+
+
+def overrides_in(words):
+    """What `--set` options stand for, as the command line reads them."""
+    assert set(words[::2]) == {"--set"}
+    return dict(map(parse_assignment, words[1::2]))
+
+
+def command(*words):
+    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
