@@ -1,6 +1,7 @@
 """Resolves a preset's name or a hardware file to a full table of values."""
 
 import copy
+import os
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,10 +20,12 @@ def hardware_table(name_or_file: Any, folder: Path) -> Table:
     if name in presets.names(presets.HARDWARE_DIR):
         return copy.deepcopy(_preset_table(name))
     path = folder / name
-    if not path.is_file() and path.suffix != ".toml":
+    if not os.path.isfile(path) and path.suffix != ".toml":
         raise InputError(f"Unknown hardware.preset {name!r}. {suggest(name, presets.names(presets.HARDWARE_DIR))}")
     changes = read_toml(path, "hardware file")
     changes.pop("format", None)
+    if list(changes) == ["hardware"] and isinstance(changes["hardware"], dict):  # as cut from a scenario
+        changes = changes["hardware"]
     base = str(changes.setdefault("preset", "v7x"))
     if base not in presets.names(presets.HARDWARE_DIR):
         raise InputError(f"{path}: unknown preset {base!r}. {suggest(base, presets.names(presets.HARDWARE_DIR))}")

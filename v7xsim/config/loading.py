@@ -68,7 +68,7 @@ def _read(source: str | os.PathLike[str]) -> Table:
     bundled = presets.names(presets.SCENARIO_DIR)
     if str(source) in bundled and not path.is_file():
         path = presets.SCENARIO_DIR / f"{source}.toml"
-    elif not path.exists() and path.suffix != ".toml":
+    elif not os.path.exists(path) and path.suffix != ".toml":
         raise InputError(f"No scenario file or bundled scenario {str(source)!r}. {suggest(path.name, bundled)}")
     table = read_toml(path, "scenario")
     table.setdefault("name", path.stem)
@@ -84,7 +84,7 @@ def _anchor_paths(table: Table, folder: Path) -> None:
     values = dict(flattened(table))
     for key in _PATH_KEYS:
         if isinstance(values.get(key), str | os.PathLike):
-            assign(table, key, str((folder / Path(values[key]).expanduser()).resolve()))
+            assign(table, key, str((folder / os.path.expanduser(values[key])).resolve()))
     if isinstance(table.get("hardware"), dict):
         anchor_remap_table(table["hardware"], folder)
 
@@ -102,11 +102,25 @@ def _expanded(overrides: Mapping[str, Any]) -> list[tuple[str, Any]]:
 
 
 def _graph_table(graph: Any) -> Table:
+    """Nodes named by text are switches. The others are chips, numbered in their sorted order."""
+    chips = {node: int(node) if isinstance(node, str) else node for node in graph.nodes if not _is_switch(node)}
+    if not chips:
+        raise InputError("hardware.topology: the graph has only switches. Name its chips by numbers, from 0.")
+    try:
+        numbers = {node: number for number, node in enumerate(sorted(chips, key=chips.__getitem__))}
+    except TypeError:
+        raise InputError("hardware.topology: the graph's chips cannot be sorted. Name them by numbers.") from None
+    # Every link is two-way, so the two arcs of a directed graph are one link.
     links = [
-        {"a": a, "b": b} | {key: data[key] for key in ("bandwidth_gb_s", "latency_ns") if key in data}
-        for a, b, data in graph.edges(data=True)
+        {"a": numbers.get(a, a), "b": numbers.get(b, b)}
+        | {key: data[key] for key in ("bandwidth_gb_s", "latency_ns") if key in data}
+        for a, b, data in graph.to_undirected().edges(data=True)
     ]
-    return {"kind": "custom", "chips": sum(not isinstance(node, str) for node in graph.nodes), "links": links}
+    return {"kind": "custom", "chips": len(chips), "links": links}
+
+
+def _is_switch(node: Any) -> bool:
+    return isinstance(node, str) and not node.isdecimal()
 
 
 def _apply(table: Table, key: str, value: Any, changes: Mapping[str, Any]) -> None:

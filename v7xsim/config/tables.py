@@ -51,7 +51,7 @@ def parse_value(text: str) -> Any:
     """A TOML value, or else the text itself, so that names need no quotes in a shell."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         return text.strip()
 
 

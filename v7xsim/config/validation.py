@@ -10,6 +10,16 @@ from v7xsim.errors import InputError
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
+_WORDS = {
+    **dict.fromkeys(("model_type", "dict_type"), "a table"),
+    **dict.fromkeys(("tuple_type", "list_type"), "a list, in square brackets"),
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float", "int_parsing_size"), "a whole number"),
+    **dict.fromkeys(("float_type", "float_parsing"), "a number, such as 0.5"),
+    **dict.fromkeys(("bool_type", "bool_parsing"), "true or false"),
+    "string_type": "text, in quotes",
+    "too_short": "a longer list",
+}
+
 
 def validate(model: type[ModelT], data: Any, prefix: str = "") -> ModelT:
     try:
@@ -53,12 +63,14 @@ def _describe(model: type[BaseModel], error: ValidationError, prefix: str) -> st
         return f"{key} is missing. Add it."
     if first["type"] == "value_error":
         return f"{key}: {first['msg'].removeprefix('Value error, ')}.".removeprefix(": ")
-    wanted = dict.fromkeys(
-        "a table" if problem["type"] == "model_type" else problem["msg"].removeprefix("Input should be ")
-        for problem in problems
-        if key_of(problem) == key
-    )
-    return f"{key} is {first['input']!r:.60}, but must be {' or '.join(wanted)}."
+    wanted = dict.fromkeys(_wanted(problem) for problem in problems if key_of(problem) == key)
+    verb = "has the key" if first["loc"][-1:] == ("[key]",) else "is"
+    return f"{key} {verb} {first['input']!r:.60}, but must be {' or '.join(wanted)}."
+
+
+def _wanted(problem: Any) -> str:
+    """In a scenario's words, where pydantic has Python's."""
+    return _WORDS.get(problem["type"]) or str(problem["msg"]).removeprefix("Input should be ")
 
 
 def _nearest(key: str, value: Any, known: list[str]) -> str:

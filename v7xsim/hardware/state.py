@@ -45,17 +45,13 @@ class NodeState:
         needed = best_offset_cycles(car, self.temperature_c) + self.drift_cycles
         if conservative:
             offset = car.conservative_offset_cycles
-        rates: dict[tuple[Endpoint, Endpoint], float] = {}
-        for a, b, rate in self.link_rates:
-            name = (b, a) if (b, a) in rates else (a, b)
-            rates[name] = rates.get(name, 1.0) * rate
         return Condition(
             refresh_window_ms=refresh_window_ms(self._hardware.hbm, self.sensor_c),
             offset_cycles=offset if car.enabled else 0,
             offset_missed=car.enabled and needed - offset >= 1,
             conservative=conservative,
             remap_out_of_range=self.remap_faults > 0,
-            link_rates=tuple((a, b, rate) for (a, b), rate in rates.items()),
+            link_rates=tuple(self.link_rates),
         )
 
     def work_energy_j(self, array_cycles: float, mxu_cycles: float, hbm_bytes: float) -> float:

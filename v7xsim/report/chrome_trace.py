@@ -22,7 +22,8 @@ def trace_events(recorder: Recorder) -> Iterator[Event]:
     """A track for each unit, bank and link, and an arrow through each descriptor's four phases."""
     processes: dict[str, int] = {}
     threads: dict[tuple[str, int], int] = {}
-    arrows: dict[int, list[Event]] = defaultdict(list)
+    under_way: dict[int, list[Event]] = defaultdict(list)
+    arrows: list[list[Event]] = []
     for piece, descriptors, lane in _laid_out(recorder):
         process, _, unit = piece.track.partition("/")
         if process not in processes:
@@ -58,15 +59,17 @@ def trace_events(recorder: Recorder) -> Iterator[Event]:
         }
         if piece.name in _PHASES:
             for descriptor in descriptors:
-                arrows[descriptor].append(place)
-    for descriptor, places in arrows.items():
+                under_way[descriptor].append(place)
+                if piece.name == "execute":  # each pipeline stage numbers its descriptors from 0
+                    arrows.append(under_way.pop(descriptor))
+    for number, places in enumerate([*arrows, *under_way.values()], 1):
         for index, place in enumerate(places if len(places) > 1 else ()):
             kind = "s" if index == 0 else "f" if index == len(places) - 1 else "t"
             yield {
                 "ph": kind,
                 "name": "descriptor",
                 "cat": "protocol",
-                "id": descriptor + 1,
+                "id": number,
                 "bp": "e",
                 **place,
             }

@@ -7,6 +7,7 @@ import simpy
 from v7xsim.config.scenario import Fault
 from v7xsim.errors import InputError
 from v7xsim.hardware.dispatch.car import health_check_ps
+from v7xsim.hardware.fabric.network import Network
 from v7xsim.hardware.simulation import Process
 from v7xsim.metrics.record import FaultOutcome
 from v7xsim.serving.node import Node
@@ -37,6 +38,7 @@ class FaultProcess:
         self._fault = fault
         self._size = fault.size or SIZES.get(fault.kind, (0.0, ""))[0]
         self._active = False
+        self._stops_node = fault.kind == "car-silent"  # unnoticed, so that only the watchdog may find it
         self._detected_ps: float | None = None
         self.link_loss = 0.0
         if fault.kind.startswith("link") and fault.link not in node.planner.network(node.condition).links:
@@ -56,7 +58,7 @@ class FaultProcess:
         return FaultOutcome(kind=fault.kind, at_s=fault.at_s, time_to_detect_s=delay_s)
 
     def hear(self, signal: str) -> None:
-        if self._active and signal in (_SIGNALS.get(self._fault.kind), "watchdog"):
+        if self._active and (signal == _SIGNALS.get(self._fault.kind) or (signal == "watchdog" and self._stops_node)):
             self._detect()
 
     def _detect(self) -> None:
@@ -70,10 +72,12 @@ class FaultProcess:
         special: dict[str, Callable[[], Process]] = {
             "car-silent": self._silence_the_car,
             "link-down": self._take_a_link_down,
+            "link-cut": self._cut_a_link,
+            "link-slow": self._degrade_a_link,
+            "link-errors": self._degrade_a_link,
             "regulator": self._wear_out_a_regulator,
         }
-        is_link = self._fault.kind.startswith("link")
-        yield from special.get(self._fault.kind, self._degrade_a_link if is_link else self._change_state)()
+        yield from special.get(self._fault.kind, self._change_state)()
         self._active = False
 
     def _end(self) -> simpy.Event:
@@ -120,32 +124,43 @@ class FaultProcess:
         node.outages.end()
 
     def _degrade_a_link(self) -> Process:
-        node, kind, end = self._node, self._fault.kind, self._end()
-        rate = {
-            "link-cut": 0.0,
-            "link-slow": self._size,
-            "link-errors": max((1 - self._size) ** FLIT_BITS, 1e-6),
-        }[kind]
+        node, bringup, end = self._node, self._node.scenario.hardware.bringup, self._end()
+        is_noisy = self._fault.kind == "link-errors"
+        if is_noisy and bringup.calibrate_links:
+            self._detect()
+            end = end | self._env.timeout(round(bringup.calibration_s * S))
+        rate = max((1 - self._size) ** FLIT_BITS, 1e-6) if is_noisy else self._size
         self.link_loss = 1 - rate
-        change = (*self._fault.link, rate)
-        node.state.link_rates.append(change)
-        if kind == "link-cut":
-            node.counters["CAR_LINK_DOWN"] += 1
-            self._detect()
-        if node.planner.network(node.state.condition()).unreachable(range(node.scenario.hardware.topology.chips)):
-            # Nothing runs until it is mended, so the steps in flight keep their routes.
-            node.state.link_rates.remove(change)
-            node.outages.begin()
-            yield end
-            node.outages.end()
-            return
+        node.state.link_rates.append((*self._fault.link, rate))
         node.update_condition()
-        if kind == "link-errors" and node.scenario.hardware.bringup.calibrate_links:
-            self._detect()
-            end = end | self._env.timeout(round(node.scenario.hardware.bringup.calibration_s * S))
         yield end
-        node.state.link_rates.remove(change)
+        node.state.link_rates.remove((*self._fault.link, rate))
         node.update_condition()
+
+    def _cut_a_link(self) -> Process:
+        """Traffic goes round it. With no way round nothing runs, and the steps in flight keep their routes."""
+        node, cut, end = self._node, (*self._fault.link, 0.0), self._end()
+        node.counters["CAR_LINK_DOWN"] += 1
+        self._detect()
+        self.link_loss = 1.0
+        if self._has_no_way_round():
+            node.outages.begin()
+            while self._has_no_way_round() and not end.processed:
+                yield end | node.outages.link_mended
+            node.outages.end()
+        if not end.processed:
+            node.state.link_rates.append(cut)
+            node.update_condition()
+            yield end
+            node.state.link_rates.remove(cut)
+            node.update_condition()
+            node.outages.mend_a_link()
+
+    def _has_no_way_round(self) -> bool:
+        node, chips = self._node, self._node.deployment.chips
+        partners = [chip ^ 1 for chip in chips if node.scenario.hardware.kv.mirror]
+        network = Network(node.scenario.hardware, [*node.state.link_rates, (*self._fault.link, 0.0)])
+        return bool(network.unreachable(chips + partners))
 
     def _wear_out_a_regulator(self) -> Process:
         """It wastes more and more until it fails. If the alarm comes first, it is replaced in time."""
@@ -157,5 +172,6 @@ class FaultProcess:
             if self._detected_ps is not None:
                 node.state.power_scale = 1.0
                 return
+        self._stops_node = True
         node.outages.begin()
         yield self._env.event()

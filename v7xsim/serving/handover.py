@@ -19,6 +19,7 @@ class Handover:
         self._node = node
         self._decode = decode
         self._random = stream(node.scenario.seed, "kv jitter")
+        self._all_have_partners = all(any(_in_pairs(source, target) for source in prefill) for target in decode)
         self._on_the_way: dict[Engine, int] = defaultdict(int)
         # Requests whose prompt KV stays where it was computed, and the bytes read from there in each step.
         self._lenders: dict[Request, tuple[Engine, Request]] = {}
@@ -42,15 +43,21 @@ class Handover:
         held.context_tokens = request.context_tokens
         held.prefill_buffer, held.decode_buffer = request.prefill_buffer, request.decode_buffer
         source.bench.lent += 1
-        target = min(
-            self._decode,
-            key=lambda each: (not _in_pairs(source, each), each.bench.load + self._on_the_way[each]),
-        )
+        target = self._choose_target(source)
+        self._on_the_way[target] += 1
         self._node.env.process(self._move(source, target, request, held))
+
+    def _choose_target(self, source: Engine) -> Engine:
+        """KV stays in its pair, unless that would leave some decode groups without work."""
+
+        def cost(target: Engine) -> tuple[bool, int, bool]:
+            leaves_pair = not _in_pairs(source, target)
+            return leaves_pair and self._all_have_partners, target.bench.load + self._on_the_way[target], leaves_pair
+
+        return min(self._decode, key=cost)
 
     def _move(self, source: Engine, target: Engine, request: Request, held: Request) -> Process:
         node, topology = self._node, self._node.scenario.hardware.topology
-        self._on_the_way[target] += 1
         if self._is_copied(source, target):
             time_ps = self._transfer_ps(_messages(source, target, request.context_tokens), "kv_copy")
             node.counters["kv_transfers"] += 1

@@ -8,7 +8,8 @@ class Outages:
         self._env = env
         self.open = 0
         self.repaired = env.event()
-        self.noticed = env.event()  # a step was sent, and nothing came back
+        self.noticed = env.event()  # a step was sent, and nothing has come back yet
+        self.link_mended = env.event()
         self.stalled = False  # the watchdog had to end one
         self._since_ps = self._closed_ps = 0.0
 
@@ -23,10 +24,15 @@ class Outages:
             self._closed_ps += self._env.now - self._since_ps
             self.repaired.succeed()
             self.repaired = self._env.event()
+            self.noticed = self._env.event()
 
     def notice(self) -> None:
-        self.noticed.succeed()
-        self.noticed = self._env.event()
+        if not self.noticed.triggered:
+            self.noticed.succeed()
+
+    def mend_a_link(self) -> None:
+        self.link_mended.succeed()
+        self.link_mended = self._env.event()
 
     @property
     def down_ps(self) -> float:

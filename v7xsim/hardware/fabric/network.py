@@ -38,10 +38,12 @@ class Schedule(NamedTuple):
 class Network:
     def __init__(self, hardware: Hardware, link_rates: Iterable[tuple[Endpoint, Endpoint, float]] = ()) -> None:
         self.chips = hardware.topology.chips
-        rates = {frozenset((a, b)): rate for a, b, rate in link_rates}
+        rates: dict[frozenset[Endpoint], float] = defaultdict(lambda: 1.0)
+        for a, b, share in link_rates:
+            rates[frozenset((a, b))] *= share
         self.links: dict[LinkName, Link] = {}
         for wire in wires(hardware):
-            if rate := rates.get(frozenset((wire.a, wire.b)), 1.0):
+            if rate := rates[frozenset((wire.a, wire.b))]:
                 for name in ((wire.a, wire.b), (wire.b, wire.a)):
                     beside_gb_s = self.links[name].bandwidth_gb_s if name in self.links else 0
                     bandwidth_gb_s = wire.bandwidth_gb_s * rate + beside_gb_s
