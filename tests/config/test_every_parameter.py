@@ -1,0 +1,189 @@
+"""Every hardware parameter changes the result of some scenario."""
+
+from functools import cache
+
+import pytest
+from support import closed, hw, one_step, run_events, trace
+
+from v7xsim import InputError
+from v7xsim.config.hardware import Hardware
+from v7xsim.config.parameters import parameters
+
+ONE_TOKEN = closed(1, 1, 1)
+HOT = hw(thermal__coolant_c=70, car__track_temperature=False)  # 82 °C
+
+
+def stepping(*base, **size):
+    return lambda change: one_step(*base, change, **size)
+
+
+def running(*base):
+    return lambda change: run_events(ONE_TOKEN, *base, change)
+
+
+def failing(kind, *base, **details):
+    return running(trace((0, 1, 1), (1, 1, 1)), {"faults": [{"kind": kind, "at_s": 0.5} | details]}, *base)
+
+
+def fabric(kind, *base):
+    return stepping(
+        {"parallel.tensor": 2}, hw(topology__kind=kind, topology__rank_order=[0, 2, 1, 3, 4, 5, 6, 7]), *base
+    )
+
+
+PREFETCHES = "hbm.regions.kv_prefill.prefetch hbm.regions.weights.prefetch hbm.regions.experts.prefetch"
+STAR = [{"a": chip, "b": "hub", "bandwidth_gb_s": 100} for chip in range(8)]
+
+# A scenario, and the parameters that it is there for. A parameter that none names is tried in all of them.
+SCENARIOS = [
+    (stepping(), "car. host. tensorcore. mxu. srf. kernel. hbm."),
+    (stepping({"parallel.tensor": 2}), "topology.pair topology.kind topology.chips topology.link_eff collectives."),
+    (fabric("ring-tree"), "topology.inter topology.rank"),
+    (fabric("torus"), "topology.chip_ topology.link_ topology.dimensions topology.axes"),
+    (fabric("custom", hw(topology__links=STAR)), "topology.links"),
+    (running(closed(1, 1, 2), {"scheduler.policy": "disaggregated"}, hw(topology__kind="mesh")), "topology.copy"),
+    (stepping({"software.graph_capture": False}), "host.eager"),
+    (stepping(HOT), "car.track car.cool_c car.hot car.miss hbm.refresh_hot_c"),
+    (stepping(hw(thermal__coolant_c=80)), "car.conservative hbm.refresh_hot_ms"),
+    (stepping(hw(thermal__coolant_c=70)), "car.hot"),
+    (stepping(hw(thermal__coolant_c=20)), "hbm.refresh_cold"),
+    (stepping(hw(tensorcore__tile=16)), "tensorcore.sub tensorcore.elements tensorcore.feed"),
+    (stepping(hw(tensorcore__tile=13)), "tensorcore.prime"),
+    (stepping({"model.weight_dtype": "fp8"}), "tensorcore.fp8"),
+    (stepping({"model.weight_dtype": "int8"}), "tensorcore.int8"),
+    (stepping(hw(mxu__peak_tops=0.01), phase="prefill", context=512), "srf.size kernel.max_chunks"),
+    (stepping(hw(srf__forwarding=False)), "srf.via"),
+    (stepping(hw(hbm__placement="direct")), "hbm.timing.burst hbm.timing.same hbm.timing.four"),
+    (stepping(hw(hbm__pooled=True)), "hbm.banks"),
+    (stepping(phase="prefill"), "hbm.regions.kv_prefill"),
+    # An operator waits for the slowest of its reads, so the other prefetches show only once activations have one.
+    (stepping(hw(hbm__regions__activations__prefetch_bytes=64), model="moe", phase="prefill"), PREFETCHES),
+    (stepping(hw(hbm__compression_ratio=2)), "hbm.regions.activations.mode"),
+    (stepping(model="moe"), "moe. hbm.regions.experts hbm.remap"),
+    (stepping(hw(moe__router="car"), model="moe"), "moe.car"),
+    (
+        stepping(hw(bringup__firmware="1.1.0"), model="moe"),
+        "bringup.firmware bringup.revision bringup.links bringup.driver",
+    ),
+    (running(), "host.s car.reconfigure power. thermal. hbm.bank_capacity hbm.workspace kv.policy kv.max kv.mirror"),
+    (running(hw(car__enabled=False)), "car.standard"),
+    (running(hw(car__bank_isolation=False)), "car.bank_isolation car.max_retries"),
+    (running(hw(car__bank_isolation=False, car__validation=False)), "hbm.timing.row_cycle"),
+    (
+        running(hw(hbm__ecc="retry", hbm__error_rate_per_bit=1e-6, hbm__multi_bit_share=0.5)),
+        "hbm.ecc hbm.error hbm.scrub_ hbm.multi hbm.correction hbm.retry",
+    ),
+    (running(closed(1, 1, 5), hw(kv__resize_ahead=False)), "kv. car.health hbm.copy"),
+    (running(closed(1, 1, 5), hw(kv__balance_banks=False, kv__migrate_above=1e-6)), "kv.migrat"),
+    (running(closed(1, 1, 5), hw(kv__align_bytes=1)), "kv.phantom"),
+    (running(hw(kv__policy="paged")), "kv.block"),
+    (running(trace((0, 1, 1), (20 * 3600, 1, 1)), hw(car__resync_min=0)), "car.drift car.resync"),
+    (failing("car-silent"), "car.reset"),
+    (failing("link-down"), "host.watchdog"),
+    (failing("link-down", hw(host__watchdog_s=1000)), "bringup.calibrat"),
+    (failing("regulator", duration_s=1), "power.alarm"),
+]
+
+# Where twice the value, or the other setting of a switch, would not do.
+OTHER_VALUES = {
+    "topology.kind": "ring",
+    "topology.link_efficiency": 0.5,
+    "topology.dimensions": [8],
+    "topology.axes": 1,
+    "topology.links": STAR * 2,
+    "topology.rank_order": list(range(8)),
+    "collectives.all_reduce": "tree",
+    "collectives.overlap": 0.5,
+    "car.queue_depth": 1,
+    "car.packing_rule": "strict",
+    "car.max_retries": 1,
+    "car.power_budget_w": 150,
+    "car.descriptor_power_w": 100,
+    "car.cool_c": 90,
+    "tensorcore.gemm_efficiency": 0.5,
+    "tensorcore.attention_efficiency": 0.001,
+    "tensorcore.tile": 13,
+    "tensorcore.elements_per_thread": 64,
+    "tensorcore.feed_headroom": 4,
+    "tensorcore.prime_tile_max_k": 8192,
+    "hbm.banks": 4,
+    "hbm.efficiency": 0.5,
+    "hbm.placement": "striped",
+    "hbm.bank_modes": {4: "streaming"},
+    "hbm.remap_table": "none",
+    "hbm.ecc": "deterministic",
+    "hbm.refresh": "fixed",
+    "hbm.refresh_hot_c": 75,
+    "hbm.refresh_cold_c": 10,
+    "hbm.timing.four_activates_ns": 400,
+    "hbm.regions.kv_prefill.banks": [5],
+    "hbm.regions.kv_decode.banks": [5],
+    "hbm.regions.weights.banks": [4, 5],
+    "hbm.regions.experts.banks": [5],
+    "hbm.regions.activations.banks": [3, 4],
+    "hbm.regions.kv_prefill.mode": "streaming",
+    "hbm.regions.kv_prefill.prefetch_bytes": 0,
+    "hbm.regions.kv_decode.mode": "cached",
+    "hbm.regions.weights.mode": "cached",
+    "hbm.regions.experts.mode": "cached",
+    "hbm.regions.activations.mode": "streaming",
+    "kv.policy": "paged",
+    "kv.max_seq_len": 100,
+    "kv.align_bytes": 5000,
+    "kv.migrate_above": 1,
+    "kv.phantom_write_rate": 1,
+    "moe.router": "car",
+    "moe.switch": "resident",
+    "moe.layout": "packed",
+    "moe.ack_timeout_ns": 10,
+    "power.alarm_deviation": 0.9,
+    "thermal.time_constant_s": 0.001,
+    "bringup.firmware": "1.2.0",
+    "bringup.revision": "A",
+}
+# Their whole effect is a documented error at bring-up.
+CHECKED_AT_BRING_UP = ("bringup.", "hbm.remap_table", "hbm.regions.experts.mode")
+
+
+def outcome(scenario, change, may_refuse):
+    try:
+        return scenario(change).model_dump(exclude={"scenario"})
+    except InputError as error:
+        if not may_refuse:
+            raise
+        return str(error)
+
+
+@cache
+def unchanged(scenario):
+    return outcome(scenario, {}, may_refuse=True)
+
+
+def other_values(key, value):
+    if key in OTHER_VALUES:
+        return [OTHER_VALUES[key]]
+    return [not value, value] if isinstance(value, bool) else [2 * value or 1]
+
+
+@pytest.mark.parametrize("parameter", parameters(Hardware()), ids=lambda parameter: parameter.key)
+def test_a_parameter_changes_some_result(parameter):
+    key = parameter.key.removeprefix("hardware.")
+
+    def closeness(entry):
+        return max((len(prefix) for prefix in entry[1].split() if key.startswith(prefix)), default=0)
+
+    for scenario, _ in sorted(SCENARIOS, key=closeness, reverse=True):
+        for value in other_values(key, parameter.value):
+            changed = outcome(
+                scenario,
+                {parameter.key: value},
+                key.startswith(CHECKED_AT_BRING_UP) or isinstance(unchanged(scenario), str),
+            )
+            if changed != unchanged(scenario):
+                return
+    pytest.fail(f"{parameter.key} changes nothing in any scenario")
+
+
+def test_an_unchanged_scenario_repeats_itself():
+    """Otherwise every parameter would seem to matter."""
+    assert all(outcome(scenario, {}, may_refuse=True) == unchanged(scenario) for scenario, _ in SCENARIOS)
