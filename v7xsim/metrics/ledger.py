@@ -50,7 +50,7 @@ class Ledger:
         slope_ps: float,
         decodes: int,
         tokens: int,
-        waiting: int,
+        queued_ps: float,
         running: int,
         in_step: int,
         last_token_ps: float,
@@ -76,7 +76,7 @@ class Ledger:
                 slope_ps,
                 decodes,
                 tokens,
-                waiting,
+                queued_ps,
                 running,
                 in_step,
                 start_ps - last_token_ps,
@@ -106,12 +106,12 @@ class Ledger:
     def _settle_steps(self) -> Floats:
         books = self._books
         fields = np.frombuffer(b"".join(self._rows)).reshape(len(self._rows), -1).T
-        start, length, steps, time_ps, prefill_ps, slope_ps, decodes, tokens, waiting, running = fields[:10]
+        start, length, steps, time_ps, prefill_ps, slope_ps, decodes, tokens, queued_ps, running = fields[:10]
         decode_part, prefill_part = self._expand(fields[12:].T.astype(np.int64).ravel(), steps)
         sums = (decode_part + prefill_part) * steps[:, None]
 
         tokens = tokens * steps
-        gauges = [tokens, waiting * length, running * length, length]
+        gauges = [tokens, queued_ps, running * length, length]
         books.timeline.spread(start, start + length, np.column_stack([sums[:, ACTIVITY_COLUMNS], *gauges]))
         books.activity += sums[:, ACTIVITY_COLUMNS].sum(axis=0)
         books.statistics.output_tokens += round(tokens.sum())

@@ -98,19 +98,19 @@ class Bench:
     def finish_due(self, last_step_ps: float) -> None:
         """Ends the requests that are done, and readies the KV of the others for the next step."""
         step, kv = self.step, self.kv
-        for request, preemptions in self._due.pop(heapq.heappop(self.due_steps)):
-            if preemptions != request.preemptions:
-                continue
-            if step > request.last_step:
+        due = self._due.pop(heapq.heappop(self.due_steps))
+        for request, preemptions in due:
+            if step > request.last_step and preemptions == request.preemptions:
                 del self.decoding[request]
                 request.emitted, request.last_token_ps = request.output_tokens, self.last_decode_ps
                 self._release(request, finished=True)
                 self._outcomes.complete(request)
-                continue
-            next_step = kv.tend(request, step, last_step_ps)
-            self._set_due(request, step if next_step is None else next_step)
-            if next_step is None and not kv.finish_copies():
-                self.make_room()
+        for request, preemptions in due:
+            if step <= request.last_step and preemptions == request.preemptions:
+                next_step = kv.tend(request, step, last_step_ps)
+                self._set_due(request, step if next_step is None else next_step)
+                if next_step is None and not kv.finish_copies():
+                    self.make_room()
 
     def _set_due(self, request: Request, step: int) -> None:
         if step > request.last_step:
@@ -155,7 +155,8 @@ class Bench:
         elif request.last_token_ps != self.last_decode_ps or late_cause >= 0:
             self.late_joiners[request] = late_cause
         self.decoding[request] = None
-        self._set_due(request, self.kv.start_decoding(request))
+        # One that is admitted straight into a step is first tended after it.
+        self._set_due(request, max(self.kv.start_decoding(request), self.step + (late_cause >= 0)))
 
     def _evict(self, request: Request) -> None:
         if request in self.decoding:

@@ -68,6 +68,8 @@ class Engine:
         self._timeout_ps = (scenario.scheduler.queue_timeout_s or 0) * S
         self._may_stretch = not getattr(self._scheduler, "every_step", False)
         self._is_alone = len(stages) == 1 and scenario.fidelity == "fast"
+        # Requests that arrive during a step wait for only a part of it.
+        self._step_start_ps = self._not_yet_waiting_ps = 0.0
         self._was_stalled = False
         self._seen: list[ObservedStep] = []
         self._wake: simpy.Event | None = None
@@ -77,6 +79,7 @@ class Engine:
 
     def submit(self, request: Request) -> None:
         self.bench.waiting.add(request)
+        self._not_yet_waiting_ps += self._env.now - self._step_start_ps
         self.wake()
 
     def wake(self) -> None:
@@ -108,6 +111,7 @@ class Engine:
                 yield from self._idle()
                 continue
             chunks, logit_rows = self._checked_chunks(batch, decodes) if batch.chunks else ((), decodes)
+            self._step_start_ps, self._not_yet_waiting_ps = now_ps, 0.0
             if is_alone:
                 steps, slope_ps = 1, 0.0
                 if not chunks and bench.due_steps[0] - bench.step > 1 and self._may_stretch:
@@ -235,7 +239,7 @@ class Engine:
             slope_ps,
             decodes,
             logit_rows,
-            bench.waiting.length,
+            bench.waiting.length * (end_ps - start_ps) - self._not_yet_waiting_ps,
             len(bench.decoding) + len(bench.prefilling),
             decodes if is_usual else 0,
             bench.last_decode_ps,

@@ -32,7 +32,7 @@ class KvCache(ABC):
         self._is_windowed = any(self._windows)
         # Stages can differ by a layer; the fullest sets the sizes.
         by_stage = [each.kv_bytes_per_token() for each in instance.programs]
-        self._token_bytes = [max(sizes) for sizes in zip(*by_stage, strict=True)]
+        self._token_bytes: list[float] = [max(sizes) for sizes in zip(*by_stage, strict=True)]
         # Each micro-batch of a pipeline has its own share of the memory.
         self.capacities: Sequence[float] = [size / len(by_stage) for size in instance.pool_capacities]
         self.attended = AttendedTokens(self._windows, len(self.capacities))

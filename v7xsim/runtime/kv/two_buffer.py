@@ -64,12 +64,16 @@ class TwoBufferCache(KvCache):
         return super().refusal() + (", or in hardware.kv.max_seq_len" if self._config.max_seq_len else "")
 
     def admit(self, request: Request, step: int) -> bool:
+        # After a preemption, the tokens that are computed again go back to a decode buffer.
+        tokens = 1
+        while tokens <= request.context_tokens - request.prompt_tokens and tokens < request.output_tokens - 1:
+            tokens = self._grown(tokens)[0]
         prefill = self.allocator.allocate(0, self._prefill_bytes(request))
-        decode = prefill and self._new_decode_buffer(request, self._buffer_bytes(1), step, 0.0)
+        decode = prefill and self._new_decode_buffer(request, self._buffer_bytes(tokens), step, 0.0)
         if prefill and not decode:
             self.allocator.free(prefill)
         if decode:
-            request.prefill_buffer, request.decode_buffer, request.buffer_tokens = prefill, decode, 1
+            request.prefill_buffer, request.decode_buffer, request.buffer_tokens = prefill, decode, tokens
         return bool(decode)
 
     def start_decoding(self, request: Request) -> int:
@@ -125,14 +129,14 @@ class TwoBufferCache(KvCache):
         return True
 
     def _prefill_bytes(self, request: Request) -> int:
-        return self._buffer_bytes(max(request.context_tokens, self._config.max_seq_len))
+        return self._buffer_bytes(max(request.prompt_tokens, self._config.max_seq_len))
 
     def _next_size(self, tokens: int) -> tuple[int, int]:
         tokens = math.ceil(tokens * self._config.growth_factor)
         return tokens, self._buffer_bytes(tokens)
 
     def _next_due(self, request: Request, step: int, windows: bool = True) -> int:
-        overflows = request.first_step + request.buffer_tokens
+        overflows = request.first_step + request.buffer_tokens - (request.context_tokens - request.prompt_tokens)
         due = overflows - self._lead_steps if overflows <= request.last_step else NEVER
         return min(due, self.attended.next_crossing(request, step)) if self._is_windowed and windows else due
 
