@@ -7,7 +7,7 @@ import json
 import warnings
 from abc import abstractmethod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from v7xsim.api.runs import PathLike, Result
 from v7xsim.config.loading import scenario_toml
@@ -36,7 +36,7 @@ class Study(Record):
 
     @classmethod
     def of(cls, record: Record) -> Self:
-        return cls.model_construct(**{name: _with_results(value) for name, value in record})
+        return cast(Self, cls.model_construct(**{name: _with_results(value) for name, value in record}))
 
     @abstractmethod
     def rows(self) -> list[Row]:

@@ -37,7 +37,7 @@ def metric_name(metric: str, with_unit: bool = False) -> str:
 
 def amount(metric: str, value: float | None, with_unit: bool = False) -> str:
     if is_share(metric):
-        return percent(value)
+        return number(float(f"{value * 100:.2g}")) + "%" if value and abs(value) < 0.01 else percent(value)
     return number(value, "ms" if with_unit and metric_name(metric, True).endswith("(ms)") else "")
 
 

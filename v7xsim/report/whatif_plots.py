@@ -71,14 +71,15 @@ def _changes(comparison: ComparisonRecord) -> Figure:
         say_empty(axes, "Only the first design can run.")
         return figure
     for index, design in enumerate(ran):
-        shift, colour = (index - (len(ran) - 1) / 2) * 0.75 / len(ran), COLOURS[index % len(COLOURS)]
+        shift, colour = (index - (len(ran) - 1) / 2) * 0.75 / len(ran), COLOURS[others.index(design) % len(COLOURS)]
         axes.plot([], [], "o", color=colour, label=clipped(design.name))
         for row, change in enumerate(design.changes.values()):
             if (mean := change.relative.mean) is not None:
                 is_clear = change.verdict in ("better", "worse", "higher", "lower")
-                margin = (change.relative.high or mean) - mean
+                ends = (change.relative.low, change.relative.high)
+                margins = [[0 if end is None else abs(end - mean)] for end in ends]
                 face = colour if is_clear else "white"
-                axes.errorbar(mean, row + shift, xerr=abs(margin), fmt="o", color=colour, mfc=face, capsize=3)
+                axes.errorbar(mean, row + shift, xerr=margins, fmt="o", color=colour, mfc=face, capsize=3)
     axes.axvline(0, color=GREY, linewidth=1)
     axes.set_yticks(range(len(comparison.metrics)), [clipped(metric_name(name)) for name in comparison.metrics])
     axes.set_ylim(len(comparison.metrics) - 0.5, -0.5)

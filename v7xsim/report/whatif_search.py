@@ -57,10 +57,8 @@ def _solution(found: SolutionRecord) -> str:
         return f"No value from {span} meets {goals}. The closest is {value}, where {there.reason}.{limit}"
     if found.met == "everywhere":
         return f"Every value tried from {span} meets {goals}. The end with less to spare is {value}, where {figures}."
-    return f"{found.key} = {value} just meets {goals}: {figures}. A {_FAILING[found.met]} value does not."
-
-
-_FAILING = {"above": "lower", "below": "higher"}
+    failing = "lower" if found.met == "above" else "higher"
+    return f"{found.key} = {value} just meets {goals}: {figures}. A slightly {failing} value does not."
 
 
 def _certainty(over_seeds: Estimate) -> Iterator[Text]:
@@ -78,6 +76,13 @@ def _certainty(over_seeds: Estimate) -> Iterator[Text]:
         yield Text("One seed: --seeds 5 gives an interval.", "quiet")
 
 
+def _why_not(attempt: Attempt) -> str:
+    """Only what the row's own figures do not show."""
+    shown = tuple(f"{metric} is " for metric in attempt.metrics)
+    others = " and ".join(fault for fault in attempt.reason.split(" and ") if not fault.startswith(shown))
+    return f"no: {others}" if others else "no"
+
+
 def _evidence(name: str, attempts: Sequence[Attempt], answer: float | None, run: RunRecord | None) -> Iterator[Block]:
     if run and run.bottleneck:
         yield Text(run.bottleneck.sentence)
@@ -86,7 +91,7 @@ def _evidence(name: str, attempts: Sequence[Attempt], answer: float | None, run:
         [
             value_text(float(f"{each.value:.6g}")),
             *(amount(metric, each.metrics[metric]) for metric in metrics),
-            "the answer" if each.value == answer else "meets" if each.meets else f"no: {each.reason}",
+            "the answer" if each.value == answer else "meets" if each.meets else _why_not(each),
         ]
         for each in attempts
     ]

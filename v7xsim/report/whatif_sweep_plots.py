@@ -20,7 +20,7 @@ from v7xsim.studies.whatif.sweep import Point, SweepRecord
 
 _MOST_TICKS = 12
 _MOST_ROWS_NAMED = 30
-_MOST_NAMED_ON_THE_FRONT = 8
+_MOST_NAMED = 12
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,8 @@ def _curves(grid: _Grid, metric: str) -> Figure:
         else:
             places = np.arange(len(grid.columns)) + (index - (len(grid.rows) - 1) / 2) * width
             axes.bar(places, means[index], width * 0.92, **style)
+            for place in places[np.isnan(means[index])]:
+                axes.text(place, 0, " no result", rotation=90, ha="center", va="bottom", size=8, color=GREY)
     if grid.positions:
         gaps = np.diff(grid.positions)
         if len(gaps) and gaps.max() > 3 * gaps.min():
@@ -176,16 +178,16 @@ def _pareto(sweep: SweepRecord) -> Figure:
     to_share = axes.transScale + axes.transLimits
     axes.autoscale_view()
     named: list[Any] = []
-    for x, y, point in front:
+    for x, y, point in placed if len(placed) <= _MOST_NAMED else front:
         spot = to_share.transform((x, y))
         # A name needs room: a fifth of the width, or a line's height.
-        if len(named) < _MOST_NAMED_ON_THE_FRONT and all((abs(spot - other) > (0.2, 0.06)).any() for other in named):
+        if len(named) < _MOST_NAMED and all((abs(spot - other) > (0.2, 0.06)).any() for other in named):
             named.append(spot)
             text = clipped(_text(point, list(point.values)), 30)
             axes.annotate(text, (x, y), (7, -11), textcoords="offset points", size=8).set_in_layout(False)
     name_axis(axes.xaxis, PER_CHIP)
     name_axis(axes.yaxis, sweep.latency)
     title = clipped(", ".join(short_keys(sweep.points[0].values).values()), 70)
-    axes.set_title(f"Names give {title}", loc="left", size=9, color=GREY)
+    axes.set_title(f"Points are named by {title}", loc="left", size=9, color=GREY)
     figure.legend(loc="outside upper right", ncols=3, frameon=False)
     return figure

@@ -67,7 +67,12 @@ class Goal:
 
 
 def break_even(
-    meets: Callable[[float], bool], failing: float, meeting: float, tolerance: float = 0.005, whole: bool = False
+    meets: Callable[[float], bool],
+    failing: float,
+    meeting: float,
+    tolerance: float = 0.005,
+    whole: bool = False,
+    digits: int = 6,
 ) -> float:
     """Bisects between a value that fails and one that meets. The value returned was seen to meet."""
     least_gap = max(abs(meeting - failing) * 1e-9, 1.0 if whole else 0.0)
@@ -75,8 +80,8 @@ def break_even(
         # Ranges span decades, so the geometric middle narrows them fastest.
         middle = math.sqrt(failing * meeting) if min(failing, meeting) > 0 else (failing + meeting) / 2
         low, high = sorted((failing, meeting))
-        middle = min(max(round(middle), low + 1), high - 1) if whole else float(f"{middle:.6g}")
-        if middle in (failing, meeting):
+        middle = min(max(round(middle), low + 1), high - 1) if whole else float(f"{middle:.{digits}g}")
+        if not low < middle < high:
             break
         if meets(middle):
             meeting = middle

@@ -1,7 +1,7 @@
 """The highest request rate that meets latency targets without overload."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
@@ -12,7 +12,7 @@ from v7xsim.serving.simulate import sustainable_rate_per_s
 from v7xsim.studies.goals import Goal, break_even
 from v7xsim.studies.whatif.metrics import Estimate, direction, estimate
 from v7xsim.studies.whatif.runner import Runner, Trial, over_seeds
-from v7xsim.studies.whatif.search import Attempt, attempt_of, missed_goals, read_goals
+from v7xsim.studies.whatif.search import DIGITS, Attempt, attempt_of, missed_goals, read_goals
 
 RATE = "workload.rate_per_s"
 MARGIN = 1.1
@@ -98,8 +98,7 @@ def _search(trial: Trial, goals: list[Goal], start_per_s: float, ceiling_per_s: 
     runs: dict[float, RunRecord] = {}
 
     def meets(rate_per_s: float) -> bool:
-        overrides: dict[str, Any] = {RATE: rate_per_s}
-        runs[rate_per_s] = trial(overrides).required()
+        runs[rate_per_s] = trial({RATE: rate_per_s}).required()
         return not _faults(runs[rate_per_s], goals)
 
     def found(rate_per_s: float | None, limit: list[str]) -> _Found:
@@ -116,7 +115,7 @@ def _search(trial: Trial, goals: list[Goal], start_per_s: float, ceiling_per_s: 
             higher_per_s = min(_rounded(2 * rate_per_s), ceiling_per_s)
             rate_per_s, failing_per_s = (higher_per_s, None) if meets(higher_per_s) else (rate_per_s, higher_per_s)
         if failing_per_s:
-            rate_per_s = break_even(meets, failing_per_s, rate_per_s, TOLERANCE)
+            rate_per_s = break_even(meets, failing_per_s, rate_per_s, TOLERANCE, digits=DIGITS)
         if not meets(more_per_s := rate_per_s * MARGIN):
             return found(rate_per_s, _faults(runs[more_per_s], goals))
         if more_per_s > ceiling_per_s:
@@ -126,4 +125,4 @@ def _search(trial: Trial, goals: list[Goal], start_per_s: float, ceiling_per_s: 
 
 
 def _rounded(rate_per_s: float) -> float:
-    return float(f"{min(max(rate_per_s, SMALLEST), LARGEST / 2):.4g}")
+    return float(f"{min(max(rate_per_s, SMALLEST), LARGEST / 2):.{DIGITS}g}")

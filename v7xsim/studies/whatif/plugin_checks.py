@@ -42,8 +42,10 @@ _SITUATIONS: dict[str, dict[str, Any]] = {
         "hardware.kv.policy": "paged",
         "hardware.hbm.regions.kv_prefill.banks": [0],
         "hardware.hbm.regions.kv_decode.banks": [0],
-        "hardware.hbm.regions.activations.banks": [0],
-        "hardware.hbm.workspace_gb": 23.988,
+        "hardware.hbm.regions.activations.banks": [0, 1],
+        "hardware.hbm.workspace_gb": 2 * (24 - 0.012),
+        "workload.requests": 16,
+        "workload.output_tokens": 100,
         "workload.rate_per_s": 1e6,
     },
 }

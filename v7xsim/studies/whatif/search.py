@@ -7,6 +7,8 @@ from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.studies.goals import Goal
 from v7xsim.studies.whatif.metrics import checked_metrics, figure
 
+DIGITS = 4  # of the values that a search tries
+
 
 class Attempt(Record):
     value: float

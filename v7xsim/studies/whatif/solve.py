@@ -12,7 +12,7 @@ from v7xsim.studies.whatif.axes import Range, read_range
 from v7xsim.studies.whatif.compare import at_a_fixed_rate
 from v7xsim.studies.whatif.metrics import Estimate, estimate, figure
 from v7xsim.studies.whatif.runner import Outcome, Runner, Trial, over_seeds
-from v7xsim.studies.whatif.search import Attempt, attempt_of, missed_goals, read_goals
+from v7xsim.studies.whatif.search import DIGITS, Attempt, attempt_of, missed_goals, read_goals
 
 SCAN_STEPS = 6
 TOLERANCE = 0.005
@@ -118,7 +118,7 @@ def _search(trial: Trial, span: Range, scan: list[float], goals: list[Goal]) -> 
     else:
         low, high = _edge(met, outcomes, span.present)
         failing, meeting, side = (low, high, "above") if met[high] else (high, low, "below")
-        value = closest = break_even(meets, failing, meeting, 0 if span.is_whole else TOLERANCE, span.is_whole)
+        value = closest = break_even(meets, failing, meeting, TOLERANCE * (not span.is_whole), span.is_whole, DIGITS)
     attempts = [
         attempt_of(each, outcomes[each].result, goals, _faults(outcomes[each], goals)) for each in sorted(outcomes)
     ]

@@ -1,0 +1,120 @@
+import itertools
+import json
+
+import pytest
+from support import STEP_WEIGHTS, hw, model_file, one_step, tiny, trace, watch
+
+import v7xsim
+from v7xsim.config.presets import SCENARIO_DIR
+from v7xsim.hardware.fabric.collectives import ALL_REDUCES, ring, ring_all_gather
+from v7xsim.serving.schedulers.chunked import Chunked
+from v7xsim.studies.whatif import plugin_checks
+
+EXAMPLES = SCENARIO_DIR / "plugins"
+
+
+@pytest.fixture
+def tiny_checks(monkeypatch):
+    """The same checks on a smaller model, and in the first two situations."""
+    monkeypatch.delitem(plugin_checks._SMALL, "model.preset")
+    monkeypatch.setitem(plugin_checks._SMALL, "model.config", model_file())
+    monkeypatch.setattr(plugin_checks, "_SITUATIONS", dict(list(plugin_checks._SITUATIONS.items())[:2]))
+
+
+@pytest.mark.parametrize("name", ["shortest_first", "spare_banks", "halving_doubling"])
+def test_the_examples_pass(name):
+    report = v7xsim.check_plugin(EXAMPLES / f"{name}.py")
+    assert report and len(report.checks) >= 5
+
+
+def test_shortest_first_serves_the_short_prompt_first():
+    v7xsim.load_plugin(EXAMPLES / "shortest_first.py")
+    long, short = watch(trace((0, 1500, 2), (0, 20, 2)), {"scheduler.policy": "shortest-first"}).rows
+    assert short.ttft_ms < long.ttft_ms / 2
+
+
+def test_spare_banks_reads_the_weights_from_four_banks():
+    v7xsim.load_plugin(EXAMPLES / "spare_banks.py")
+    bounds_ms = one_step(hw(hbm__placement="spare-banks")).bounds_ms
+    assert [bounds_ms[f"bank {bank}"] for bank in range(4, 8)] == pytest.approx(
+        [STEP_WEIGHTS / 2 / 128e6] * 4, rel=0.01
+    )
+
+
+@pytest.mark.parametrize("name", ALL_REDUCES)
+def test_the_built_in_all_reduces_keep_the_rules(name):
+    rules = (plugin_checks._stays_inside, plugin_checks._reaches_all, plugin_checks._sends_enough)
+    assert not any(rule(ALL_REDUCES[name], chips) for rule in rules for chips in plugin_checks.GROUPS)
+
+
+class SkipsWork(Chunked):
+    def plan(self, bench):
+        for request in bench.waiting:
+            request.prefilled = request.context_tokens - 1
+        return super().plan(bench)
+
+
+class NeverDecodes(Chunked):
+    def plan(self, bench):
+        return v7xsim.Batch(False, super().plan(bench).chunks)
+
+
+class Remembers(Chunked):
+    runs = itertools.count(1)
+
+    def __init__(self):
+        self.most = 16 + next(self.runs)
+
+    def plan(self, bench):
+        return v7xsim.Batch(True, [(request, min(new, self.most)) for request, new in super().plan(bench).chunks])
+
+
+@pytest.mark.parametrize(
+    ("kind", "policy", "problem"),
+    [
+        ("scheduler", SkipsWork, "of the work that the requests need"),
+        ("scheduler", NeverDecodes, "planned an empty step"),
+        ("scheduler", Remembers, "keep no state between runs"),
+        ("placement", lambda hbm: {"weights": [8]}, "banks from 0 to 7"),
+        ("placement", lambda hbm: 1 / 0, "ZeroDivisionError"),
+        ("all_reduce", lambda chips, size: ring(chips, size / 2), "the least is 2"),
+        ("all_reduce", lambda chips, size: [[m for r in ring(chips, size) for m in r]], "never gets the data of"),
+        ("all_reduce", lambda chips, size: ring_all_gather(range(len(chips)), size) * 2, "for chips [4, 5, 6, 7]"),
+    ],
+)
+def test_a_broken_policy_is_caught(tiny_checks, kind, policy, problem):
+    report = v7xsim.check_plugin(v7xsim.register(kind, "broken")(policy))
+    assert not report and problem in str(report)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("import v7xsim\n\nv7xsim.nothing", r"AttributeError.*\(line 3\)"),
+        ("def (", "SyntaxError"),
+        ("raise SystemExit(0)", "SystemExit"),
+        ("import v7xsim\nv7xsim.register('schedular', 'x')", "Did you mean scheduler"),
+        ("x = 1", "registers no policy"),
+    ],
+)
+def test_a_bad_file_is_bad_input(tmp_path, source, message):
+    (tmp_path / "mine.py").write_text(source)
+    with pytest.raises(v7xsim.InputError, match=message):
+        v7xsim.check_plugin(tmp_path / "mine.py")
+
+
+def test_a_plugin_cannot_hide_behind_a_built_in_name():
+    v7xsim.register("scheduler", "chunked")(NeverDecodes)
+    with pytest.raises(v7xsim.InputError, match="Rename"):
+        v7xsim.simulate(tiny())
+
+
+def test_what_a_plugin_prints_does_not_spoil_the_json(command, tmp_path):
+    source = "import v7xsim\nprint('loaded')\nv7xsim.register('placement', 'loud')(lambda hbm: print('asked') or {})"
+    (tmp_path / "loud.py").write_text(source)
+    _, output, errors = command(
+        *("sweep", "--plugin", tmp_path / "loud.py", "--vary", "hardware.hbm.placement=loud", "--json"),
+        *("--model", model_file(), "--set", "workload.requests=1", "--set", "workload.output_tokens=2"),
+    )
+    assert json.loads(output)["points"][0]["result"]["requests"]["completed"] == 1
+    assert "loaded" in errors and "asked" in errors

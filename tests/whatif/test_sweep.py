@@ -1,0 +1,140 @@
+import csv
+import json
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import between, closed, model_file, poisson, tiny
+
+import v7xsim
+from v7xsim.studies.whatif.axes import read_axes
+from v7xsim.studies.whatif.metrics import estimate
+from v7xsim.studies.whatif.sweep import pareto_front
+
+BANDWIDTH = "hardware.hbm.bank_bandwidth_gb_s"
+
+
+def test_each_point_is_the_run_of_its_values():
+    scenario = tiny(closed(3))
+    together = {("parallel.tensor", "parallel.data"): [(1, 2), (2, 1)]}
+    sweep = v7xsim.sweep(scenario, {BANDWIDTH: np.array([64, 256])} | together, jobs=1)
+    assert [tuple(point.values.values()) for point in sweep.points] == [
+        (64, 1, 2),
+        (64, 2, 1),
+        (256, 1, 2),
+        (256, 2, 1),
+    ]
+    alone = v7xsim.simulate(v7xsim.load_scenario(scenario, sweep.points[2].values))
+    assert sweep.points[2].result.to_dict() == alone.to_dict()
+    assert sweep.rows()[2]["tokens_per_s_per_chip"] == alone.throughput.output_tokens_per_s / 2
+
+
+def test_a_point_that_does_not_fit_is_a_row_with_its_reason():
+    first, second = v7xsim.sweep(tiny(), "parallel.tensor=3,2", jobs=1).to_dict()["points"]
+    assert "does not divide" in first["error"] and "result" not in first
+    assert second["result"]["chips_used"] == 2 and "error" not in second
+
+
+def test_values_that_clash_only_together_are_a_row():
+    vary = ["hardware.car.cool_c=70,90", "hardware.car.hot_c=80,95"]
+    errors = [point.error for point in v7xsim.sweep(tiny(), vary, jobs=1).points]
+    assert [error is None for error in errors] == [True, True, False, True]
+    assert "cool_c must be below hot_c" in errors[2]
+
+
+def test_seeds_give_the_interval_of_their_runs():
+    scenario = tiny(poisson(12, 2000, prompt=between(8, 200)), {"seed": 7})
+    (point,) = v7xsim.sweep(scenario, f"{BANDWIDTH}=128", seeds=2, metrics="ttft_ms.mean", jobs=1).points
+    a, b = (v7xsim.simulate(v7xsim.load_scenario(scenario, {"seed": seed})).ttft_ms.mean for seed in (7, 8))
+    assert a != b
+    # With two samples the standard error is half their distance, and t is 12.706.
+    assert point.metrics["ttft_ms.mean"].high == pytest.approx((a + b) / 2 + 12.706 * abs(a - b) / 2, rel=1e-4)
+
+
+def test_the_interval_is_students():
+    found = estimate([1.0, 2.0, 3.0, 4.0, 5.0, None])
+    assert (found.low, found.high) == pytest.approx((3 - 2.776 * 0.5**0.5, 3 + 2.776 * 0.5**0.5), rel=1e-3)
+    assert estimate([4.0]).low is None
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(st.none() | st.tuples(st.integers(0, 4), st.integers(0, 4)), max_size=10))
+def test_the_pareto_front_is_what_nothing_beats(pairs):
+    def is_beaten(pair):
+        return any(other and other != pair and other[0] <= pair[0] and other[1] >= pair[1] for other in pairs)
+
+    assert pareto_front(pairs) == {index for index, pair in enumerate(pairs) if pair and not is_beaten(pair)}
+
+
+@pytest.mark.parametrize(
+    ("text", "steps"),
+    [
+        ("a=1, 2.5,on,true", [(1,), (2.5,), ("on",), (True,)]),
+        ("a=[4],[4,5]", [([4],), ([4, 5],)]),
+        ('a="x,y;z",{kind="uniform",min=1}', [("x,y;z",), ({"kind": "uniform", "min": 1},)]),
+        ("a=1,2;b=x,y", [(1, "x"), (2, "y")]),
+        ("a=0..0.3:4,7", [(0,), (0.1,), (0.2,), (0.3,), (7,)]),
+        ("a=2..16:4:log", [(2,), (4,), (8,), (16,)]),
+        ("a=../one.csv,C:\\two.csv", [("../one.csv",), ("C:\\two.csv",)]),
+    ],
+)
+def test_what_vary_takes(text, steps):
+    assert read_axes(text)[0].steps == steps
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--vary", "hardware.hbm.bank_bandwith_gb_s=1,2"], f"Did you mean {BANDWIDTH}"),
+        (["--vary", "hardware.hbm.placement=regions,stripd"], "Did you mean striped"),
+        (["--vary", "model.preset=llama3-8b,lama3-8b"], "Did you mean llama3-8b"),
+        (["--vary", f"{BANDWIDTH}=128,-1"], "is -1"),
+        (["--vary", "seed"], "KEY=V1,V2"),
+        (["--vary", "seed=1,,2"], "KEY=V1,V2"),
+        (["--vary", "seed=1..9"], "LOW..HIGH:COUNT"),
+        (["--vary", "seed=1,2;name=a"], "same number of values"),
+        (["--vary", "seed=1", "--vary", "seed=2"], "varied twice"),
+        (["--vary", "seed=1..100:100", "--vary", f"{BANDWIDTH}=1..100:100"], "limit is 5,000"),
+        (["--vary", "seed=1", "--metric", "itl_ms.p999"], "Did you mean itl_ms.p99"),
+        (["--vary", "seed=1", "--metric", "itl_ms"], "not a number"),
+        (["--vary", "seed=1", "--metric", "counters.preemption"], "Did you mean counters.preemptions"),
+        (["--vary", "seed=1", "--seeds", "0"], "seeds is 0"),
+        (["--vary", "seed=1", "--jobs", "0"], "jobs is 0"),
+        (["--vary", "seed=1", "--plot-format", "gif"], "png, svg, pdf"),
+        (["--vary", "seed=1", "--trace", "missing.csv"], "Cannot read workload.path"),
+        (["--vary", "seed=1", "--set", "hardware.bringup.driver_loaded=false"], "ENODEV"),
+    ],
+)
+def test_bad_input_is_refused_and_leaves_nothing(command, tmp_path, arguments, message):
+    status, output, errors = command("sweep", *arguments, "--out", tmp_path / "out")
+    assert (status, output) == (2, "")
+    assert message in errors
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_command_saves_a_table_plots_and_a_page(command, tmp_path):
+    hostile = "=<b>$x_{$"
+    status, output, _ = command(
+        *("sweep", "--model", model_file(), "--set", "workload.requests=2", "--set", "workload.output_tokens=4"),
+        *("--vary", "parallel.tensor=1,2,3", "--vary", f'name="{hostile}",b,c', "--metric", "itl_ms.p99"),
+        *("--jobs", 1, "--out", tmp_path, "--plot-format", "pdf", "--json"),
+    )
+    assert status == 0
+    points = json.loads(output)["points"]
+    assert json.loads((tmp_path / "sweep.json").read_text(encoding="utf-8"))["points"] == points
+    rows = list(csv.DictReader((tmp_path / "sweep.csv").read_text(encoding="utf-8").splitlines()))
+    assert [float(row["itl_ms.p99"]) for row in rows[:6]] == [point["result"]["itl_ms"]["p99"] for point in points[:6]]
+    assert rows[0]["name"] == f"'{hostile}" and "does not divide" in rows[-1]["error"]
+    for name in ("curves-itl_ms-p99", "heatmap-itl_ms-p99", "pareto"):
+        assert (tmp_path / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert re.search(r'</h1>\s*<p class="answer">The lowest ITL P99', page)
+    assert "<b>" not in page and page.count('src="data:') == page.count("src=") == 3
+
+
+def test_a_sweep_in_which_nothing_runs_still_displays():
+    sweep = v7xsim.sweep(tiny(), "parallel.tensor=3,5", jobs=1)
+    assert "None of the 2 points can run" in repr(sweep)
+    assert "<img" in sweep._repr_html_()
