@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import v7xsim
+from v7xsim.api.teaching import lesson_setup
 from v7xsim.hardware.dispatch.car import health_check_ps
 from v7xsim.studies.lessons.catalogue import plans
+from v7xsim.studies.lessons.play import play
 from v7xsim.studies.lessons.record import PHASES
 
 SCENARIO = v7xsim.load_scenario()
@@ -112,9 +114,6 @@ def test_a_silent_car_drops_the_test_too_and_is_found_out():
 
 @pytest.mark.parametrize("overrides", [{}, {"hardware.car.hop_ns": 70.3, "hardware.mxu.clock_mhz": 833}])
 def test_a_real_test_descriptor_takes_what_model_steps_are_charged(overrides):
-    from v7xsim.api.teaching import lesson_setup
-    from v7xsim.studies.lessons.play import play
-
     scenario = v7xsim.load_scenario(SCENARIO, overrides)
     events = play(lesson_setup("silent-car", scenario, {}, {}).changed({"silent": False})).events
     test = [event for event in events if event.descriptor == 1]

@@ -12,7 +12,10 @@ from v7xsim.cli import app
 from v7xsim.studies.lessons.quiz import make_quiz
 
 ROOT = Path(__file__).parents[2]
-OWN = 'format = 1\nbatch = 1\n[[descriptors]]\nopcode = "<b>[red]&"\nsrc = 0\ndst = 0\n[[descriptors]]\nsrc = 1\ndst = 2\n'
+OWN = """format = 1
+batch = 1
+descriptors = [{ opcode = "<b>[red]&", src = 0, dst = 0 }, { src = 1, dst = 2 }]
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +73,7 @@ def test_a_file_of_descriptors_is_played_and_its_text_stays_text():
     [
         (["pakcing"], "Did you mean packing"),
         (["missing.toml"], "Cannot read"),
-        (["--hardware", "a100"], "no CAR"),
+        (["--set", "hardware.car.enabled=false"], "no CAR"),
         (["--batch", "0"], "batch is 0"),
         (["--dst-bank", "8"], "dst_bank is 8"),
         (["--temperature", "nan"], "temperature_c is nan"),

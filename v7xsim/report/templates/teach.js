@@ -201,6 +201,7 @@ function drawTimeline() {
     };
     const title = `${frame.label} ${frame.who}: ${frame.duration} ns`;
     const bar = place("button", frame.stretched, { title, tabIndex: -1, onclick: () => jump(index + 1) }, frame.bar);
+    bar.classList.toggle("instant", frame.duration === "0");
     $(`#bars [data-stage="${frame.stage}"]`).append(bar);
     $("#scale").append(place("i", frame.toScale, {}));
   });

@@ -163,10 +163,8 @@ class _Narrator:
         return f"The rejection of {self._who} takes {self._took} to reach the host, which gives up: {why}."
 
     def _dispatch(self, step: Step) -> str:
-        ring = (
-            f"The CAR sends {self._who} round the ring, past {counted(pair_count(self._hardware), 'pair')} in "
-            f"{self._took}"
-        )
+        pairs = counted(pair_count(self._hardware), "pair")
+        ring = f"The CAR sends {self._who} round the ring, past {pairs} in {self._took}"
         if self._is_test(step):
             return f"{ring}."
         if not self._hardware.car.timing_offset:
@@ -206,10 +204,8 @@ class _Narrator:
         return f"{why}, so they stall for {self._took} to drain and refill."
 
     def _garbage(self, step: Step) -> str:
-        return (
-            f"Nothing stops {self._who}, although {self._illegality(step.descriptors[0])}: the result is garbage, "
-            "and nobody is told."
-        )
+        why = self._illegality(step.descriptors[0])
+        return f"{self._who} writes garbage, and nobody is told: its {why}."
 
     def _execute(self, step: Step) -> str:
         sent = step.descriptors[0]

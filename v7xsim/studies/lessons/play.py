@@ -3,8 +3,9 @@
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from v7xsim.config.hardware import Hardware
 from v7xsim.config.loading import load_scenario, scenario_table
@@ -83,7 +84,11 @@ def _checked(key: str, value: Any) -> Value:
         return whole_number(value, key, 1, MAX_DESCRIPTORS)
     if key != TEMPERATURE:
         return whole_number(value, key, 0, BANKS - 1)
-    if isinstance(value, bool) or not isinstance(value, Real) or not _COLDEST_C <= float(value) <= HOTTEST_C:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | float | np.integer | np.floating)
+        or not (_COLDEST_C <= value <= HOTTEST_C)
+    ):
         raise InputError(f"{key} is {value!r:.60}, but must be a number from {_COLDEST_C} to {HOTTEST_C:g}.")
     return float(value)
 

@@ -80,7 +80,7 @@ _GUESSES = {
     "start": (
         _Guess(
             ("execute",),
-            "All run it together, with no stall",
+            "All run it together, on time and correctly",
             "That needs a sound descriptor, and an offset long enough for the temperature.",
         ),
         _Guess(

@@ -68,8 +68,7 @@ def _facts(hardware: Hardware) -> list[str]:
         f"A chip draws {hardware.power.idle_w:g} W at rest, and {car.descriptor_power_w:g} W is set aside for each "
         "descriptor admitted from a batch.",
         f"Unless a problem says otherwise, the chips are at {car.cool_c:g} °C, software queries the offset, "
-        "the budget is "
-        f"{car.power_budget_w:g} W and the packing rule is reorder. The hook for hot chips is off.",
+        f"the budget is {car.power_budget_w:g} W and the packing rule is reorder. The hook for hot chips is off.",
     ]
 
 
@@ -118,13 +117,12 @@ class _Setter:
     def retry(self) -> Problem:
         order = self._sound()
         run = self._run([order._replace(dst=order.src)])
+        phases = ", ".join(step.phase for step in run.steps if step.phase not in ("offset", "done"))
         late_ns = _first(run, "execute").time_ns - _first(self._run([order]), "execute").time_ns
         return Problem(
-            question=f"A descriptor reads and writes bank {order.src.bank}. List the phases that it goes "
-            "through. How much "
-            "later do the MXUs start than if the host had kept the banks apart?",
-            answer=""
-            f"{', '.join(step.phase for step in run.steps if step.phase not in ('offset', 'done')).capitalize()}; {late_ns:,.0f} ns later.",
+            question=f"A descriptor reads and writes bank {order.src.bank}. List the phases that it goes through. "
+            "How much later do the MXUs start than if the host had kept the banks apart?",
+            answer=f"{phases.capitalize()}; {late_ns:,.0f} ns later.",
             working=_working(run.steps[:-1]),
         )
 
@@ -164,9 +162,8 @@ class _Setter:
         )
         after_ns = [ns(_first(run, "execute").time_ns - _first(run, "dispatch").end_ns) for run in (stale, queried)]
         return Problem(
-            question=f"The chips warm up to {temperature_c:g} °C. How long after a broadcast ends does "
-            "execution begin if "
-            f"software still uses the offset for {car.cool_c:g} °C, and how long if it queries the offset?",
+            question=f"The chips warm up to {temperature_c:g} °C. How long after a broadcast ends does execution "
+            f"begin if software still uses the offset for {car.cool_c:g} °C, and how long if it queries the offset?",
             answer=f"{after_ns[0]} ns with the stale offset, {after_ns[1]} ns with the queried one.",
             working=[
                 f"{name}: {step.text}"
