@@ -6,7 +6,7 @@ import v7xsim
 from v7xsim.cli import app
 from v7xsim.config.tables import parse_assignment
 
-CHAT = {"requests": 12, "rate_per_s": 2, "prompt_tokens": 300, "output_tokens": 16}
+CHAT = {"requests": 6, "rate_per_s": 2, "prompt_tokens": 64, "output_tokens": 16}
 SMALL = ["--model", "llama3.2-1b", "--set", "workload.requests=4", "--set", "workload.output_tokens=8"]
 
 

@@ -8,7 +8,7 @@ import v7xsim
 
 ONE_CHIP = {"parallel.tensor": 1}
 ITL, MEMORY, THROUGHPUT = "itl_ms.p99", "memory.peak_gb", "throughput.output_tokens_per_s"
-DECODE = scenario(ONE_CHIP, closed(1, 1, 32, 32))
+DECODE = scenario(ONE_CHIP, closed(1, 1, 1, 32))
 QUANTISED = {"model.weight_dtype": "int4", "model.kv_dtype": "fp8", "software.fusion": "epilogue"}
 
 
@@ -54,7 +54,7 @@ def test_each_remedy_can_be_pasted_and_gives_what_was_promised(advice):
 def test_eager_unfused_code_is_bound_by_launches():
     software = {"software": {"fusion": "none", "graph_capture": False, "layout": "mixed"}}
     settings = QUANTISED | {"software.fusion": "none", "hardware.preset": "h100"}
-    advice = v7xsim.advise(scenario(ONE_CHIP, closed(1, 1, 1, 4), software, settings))
+    advice = v7xsim.advise(scenario(ONE_CHIP, closed(1, 1, 1, 1), software, settings))
     assert advice.operators[0].bottleneck == "launch"
     assert named(advice.operators, "transpose").bottleneck == "layout"
     assert {remedy.kind for remedy in advice.remedies if remedy.worth_it} >= {"fusion", "graph-capture"}

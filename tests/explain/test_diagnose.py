@@ -20,7 +20,7 @@ def faults(source):
 @pytest.mark.parametrize("hardware", presets.names(presets.HARDWARE_DIR))
 @pytest.mark.parametrize("model", ["llama3.2-1b", "phi3-mini-moe"])
 def test_a_healthy_run_raises_no_false_alarm(hardware, model):
-    diagnosis = v7xsim.diagnose(scenario({"hardware.preset": hardware, "model.preset": model}, closed(2, 2, 64, 8)))
+    diagnosis = v7xsim.diagnose(scenario({"hardware.preset": hardware, "model.preset": model}, closed(1, 1, 8, 3)))
     assert diagnosis.healthy
     assert {finding.code for finding in diagnosis.findings} <= ({"saturated-bank"} if hardware == "v7x" else set())
 
@@ -70,7 +70,8 @@ def test_a_finding_starts_at_its_threshold(healthy, code, counter, whole, limit)
     ],
 )
 def test_a_remedy_pasted_into_a_shell_clears_its_finding(code, settings):
-    broken = scenario(settings)
+    lone_tokens = {"workload.prompt_tokens": 1, "parallel.tensor": 2, "scheduler.max_batch_size": 1}
+    broken = scenario(lone_tokens, settings)
     first = v7xsim.diagnose(broken).findings[0]
     assert first.code == code
     assert faults(v7xsim.load_scenario(broken, overrides_in(shlex.split(first.remedy)))) == []

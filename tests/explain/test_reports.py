@@ -72,6 +72,7 @@ def test_the_runs_page_leads_with_the_answer_and_keeps_names_as_text(hostile, vi
 
 def test_the_other_pages_work_offline(tmp_path, visit):
     quick = [*SMALL, "--set", "parallel.tensor=1", "--set", "workload.prompt_tokens=8"]
+    quick += ["--set", "model.weight_dtype=int4", "--set", "workload.requests=1", "--set", "workload.output_tokens=1"]
     for name, files in {
         "diagnose": ["diagnosis.json"],
         "advise": ["advice.json"],
@@ -114,7 +115,9 @@ def test_a_run_with_little_to_show_still_has_its_report(tmp_path, settings):
 
 @pytest.fixture(scope="module")
 def large():
-    return v7xsim.simulate(scenario({"hardware.preset": "tpu-v6e", "hardware.topology.chips": 64}))
+    return v7xsim.simulate(
+        scenario({"hardware.preset": "tpu-v6e", "hardware.topology.chips": 64, "parallel.tensor": 4})
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -135,8 +138,10 @@ def test_plots_show_the_results_own_figures(large):
     gaps = v7xsim.plot(large, "latency").axes[1]
     assert gaps.get_ylabel() == "latency (ms)"
     assert [line.get_ydata()[0] for line in gaps.lines[1:]] == [large.itl_ms.p50, large.itl_ms.p99]
-    rates, edges_s, _ = v7xsim.plot(large, "load").axes[1].patches[0].get_data()
-    assert (rates * (edges_s[1:] - edges_s[:-1])).sum() == pytest.approx(large.tokens.output)
+    tokens = v7xsim.plot(large, "load").axes[1]
+    rates, edges, _ = tokens.patches[0].get_data()
+    unit_s = {"simulated time (ms)": 1e-3, "simulated time (s)": 1}[tokens.get_xlabel()]
+    assert rates @ (edges[1:] - edges[:-1]) * unit_s == pytest.approx(large.tokens.output)
     assert v7xsim.plot(large, "tail")._repr_png_().startswith(b"\x89PNG")
     with pytest.raises(v7xsim.InputError, match="Did you mean roofline"):
         v7xsim.plot(large, "rooflines")

@@ -11,7 +11,7 @@ from v7xsim.runtime.program import Program
 from v7xsim.serving.engine import ObservedStep
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.simulate import simulate
-from v7xsim.serving.step import Phase, time_step
+from v7xsim.serving.step import Phase, probe_step_ms
 from v7xsim.studies.advise.baseline import Baseline, at_same_rate, changes
 from v7xsim.studies.advise.record import KernelAdvice, KernelCell, KernelUse
 
@@ -92,16 +92,16 @@ def _cells(name: str, scenario: Scenario, index: int, dtypes: list[str], shapes:
     """A dtype in which the model does not fit this hardware has no cells."""
     kernel = scenario.software.kernels[index]
     for dtype in dtypes:
-        special = load_scenario(scenario, {"model.weight_dtype": dtype})
-        generic = _without(special, index)
+        in_dtype = load_scenario(scenario, {"model.weight_dtype": dtype})
         try:
-            program = Deployment(special).instances[0].programs[0]
+            special, generic = Deployment(in_dtype), Deployment(_without(in_dtype, index))
         except DoesNotFitError:
             continue
+        program = special.instances[0].programs[0]
         for phase, context, batch in shapes:
             supported = _is_taken(kernel, program, batch * context if phase == "prefill" else batch)
-            generic_ms = time_step(generic, phase, batch, context).time_ms
-            special_ms = time_step(special, phase, batch, context).time_ms if supported else generic_ms
+            generic_ms = probe_step_ms(generic, phase, batch, context)
+            special_ms = probe_step_ms(special, phase, batch, context) if supported else generic_ms
             yield KernelCell(
                 hardware=name,
                 dtype=dtype,
