@@ -57,6 +57,8 @@ def sha256(path: Path) -> str:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A draft to write to, which takes the place of `path` only if the block ends well."""
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder. Name a file.")
     draft = path.with_name(f".{os.getpid()}.{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """The `v7xsim` command. Commands import what they need when they run, so that help is instant."""
 
+import gc
 import io
 import os
 import sys
@@ -36,6 +37,8 @@ def _show_version(version: bool = typer.Option(False, "--version", help="Print t
 def main() -> None:
     # The matrices here are tiny, and idle BLAS threads would burn more CPU than the work.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Runs make many short-lived tuples and few cycles, so the collector need not look so often.
+    gc.set_threshold(50_000, 10, 100)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

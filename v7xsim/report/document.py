@@ -58,4 +58,4 @@ def number(value: float | None, unit: str = "") -> str:
 def percent(share: float | None) -> str:
     if share is None:
         return "–"
-    return f"{share * 100:.2g}%" if 0.00001 <= abs(share) < 0.01 else f"{share:.1%}"
+    return f"{share * 100:.2g}%" if 0.00001 <= abs(share) < 0.01 else f"{share:,.1%}"

@@ -85,7 +85,8 @@ class Layout:
         if (key := (region, bank, is_write)) not in self._traits:
             moved_share = 1.0
             if region == "activations":
-                moved_share = 1 / self._hardware.hbm.compression_ratio
+                streams = self.mode(region, bank) == "streaming"  # which writes through, uncompressed
+                moved_share = 1.0 if streams else 1 / self._hardware.hbm.compression_ratio
             elif is_write and self.mode(region, bank) != "streaming":
                 moved_share = 2.0  # write-allocate reads each line of KV before it appends to it
             pattern: Pattern = "scattered_rows" if self._is_scattered(region, bank) else "sequential"

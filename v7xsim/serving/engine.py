@@ -1,13 +1,11 @@
 """The request loop of one replica, or of one micro-batch of a pipeline: plan a step, time it, hand out tokens."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 import simpy
-from simpy import Timeout
 
 from v7xsim.errors import InputError
-from v7xsim.hardware.simulation import Condition, Process
+from v7xsim.hardware.simulation import Process
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.entries import Cost
 from v7xsim.metrics.ledger import PREFILL, Ledger
@@ -16,32 +14,17 @@ from v7xsim.runtime.deployment import Instance
 from v7xsim.runtime.kv.cache import KvCache
 from v7xsim.runtime.kv.paged import PagedCache
 from v7xsim.runtime.kv.two_buffer import TwoBufferCache
-from v7xsim.runtime.plan import StepPlan
 from v7xsim.runtime.request import Request
 from v7xsim.serving.bench import OUT_OF_MEMORY, Bench
 from v7xsim.serving.node import Node
 from v7xsim.serving.outcomes import Outcomes
+from v7xsim.serving.pacing import Chunks, ObservedStep, Pacer
 from v7xsim.serving.schedulers import make_scheduler
 from v7xsim.serving.schedulers.base import Batch
-from v7xsim.serving.timing.overheads import Overheads
 from v7xsim.serving.timing.stages import StageServer
 from v7xsim.units import S
 
-# A stretch of decode steps is timed at its ends and its middle. This keeps it as good as straight.
-LONGEST_STRETCH = 128
 _FAULTS = CAUSES.index("faults")
-
-Chunks = Sequence[tuple[int, int]]
-
-
-class ObservedStep(NamedTuple):
-    number: int  # from 0, in the order in which steps end
-    start_ps: float
-    time_ps: float
-    operators_ps: float  # without host time, KV copies, rare delays and waits for other groups
-    instance: Instance
-    condition: Condition
-    plan: StepPlan
 
 
 class Engine:
@@ -51,7 +34,6 @@ class Engine:
         scenario = node.scenario
         self._node = node
         self._env = node.env
-        self._stages = stages
         self._outcomes = outcomes
         self.instance = instance
         self.number = number
@@ -64,18 +46,18 @@ class Engine:
             self.kv = TwoBufferCache(instance, node.counters, stream(scenario.seed, f"kv {number}"))
         self.bench = Bench(node, self.kv, self._ledger, outcomes)
         self._scheduler = make_scheduler(scenario.scheduler.policy, instance.replica.role)
-        self._overheads = Overheads(instance, node.books.entries)
+        self.pacer = Pacer(node, instance, stages, self.bench)
         self._timeout_ps = (scenario.scheduler.queue_timeout_s or 0) * S
         self._may_stretch = not getattr(self._scheduler, "every_step", False)
-        self._is_alone = len(stages) == 1 and scenario.fidelity == "fast"
         # Requests that arrive during a step wait for only a part of it.
         self._step_start_ps = self._not_yet_waiting_ps = 0.0
         self._was_stalled = False
-        self._seen: list[ObservedStep] = []
         self._wake: simpy.Event | None = None
-        self.observer: Callable[[ObservedStep], None] | None = None
-        self.read_remote_kv: Callable[[Cost], Process] | None = None
+        self._observer: Callable[[ObservedStep], None] | None = None
         self._env.process(self._run())
+
+    def observe(self, observer: Callable[[ObservedStep], None]) -> None:
+        self._observer, self.pacer.seen = observer, []
 
     def submit(self, request: Request) -> None:
         self.bench.waiting.add(request)
@@ -88,23 +70,22 @@ class Engine:
             self._wake = None
 
     def _run(self) -> Process:
-        env, node, bench, kv = self._env, self._node, self.bench, self.kv
-        is_alone = self._is_alone and not node.links_are_shared and not self.read_remote_kv
+        env, node, bench, pacer = self._env, self._node, self.bench, self.pacer
+        is_alone, needs_housekeeping = pacer.is_alone, bool(self._timeout_ps or self.kv.grows_with_each_step)
         while True:
-            now_ps, next_event_ps = env.now, env.peek()
+            now_ps, next_event_ps = int(env.now), env.peek()
             if next_event_ps == now_ps:
                 yield env.timeout(0)  # whatever arrives at this very moment can still join the step
                 next_event_ps = env.peek()
             if now_ps >= node.next_tick_ps:
                 node.tick()
+                next_event_ps = env.peek()
             if node.outages.open and bench.load:
                 yield from self._wait_out_stall()
                 continue
-            if self._timeout_ps:
-                for request in bench.waiting.take_older_than(now_ps - self._timeout_ps):
-                    self._outcomes.time_out(request)
-            while kv.grows_with_each_step and bench.decoding and not kv.steps_of_room(bench.step):
-                bench.make_room()
+            if needs_housekeeping and self._drop_and_preempt(now_ps):
+                next_event_ps = env.peek()
+
             batch = self._scheduler.plan(bench)
             decodes = len(bench.decoding) if batch.decode else 0
             if not decodes and not batch.chunks:
@@ -112,15 +93,33 @@ class Engine:
                 continue
             chunks, logit_rows = self._checked_chunks(batch, decodes) if batch.chunks else ((), decodes)
             self._step_start_ps, self._not_yet_waiting_ps = now_ps, 0.0
+            steps, slope_ps = 1, 0.0
             if is_alone:
-                steps, slope_ps = 1, 0.0
-                if not chunks and bench.due_steps[0] - bench.step > 1 and self._may_stretch:
-                    steps, slope_ps = self._stretch(decodes, min(next_event_ps, node.next_tick_ps) - now_ps)
-                cost, time_ps = self._price(now_ps, decodes, chunks, logit_rows, steps, slope_ps)
-                yield Timeout(env, time_ps)
+                if not chunks and (most := bench.due_steps[0] - bench.step) > 1 and self._may_stretch:
+                    if not self._outcomes.is_warm:
+                        most = min(most, self._outcomes.steps_before_warm())
+                    steps, slope_ps = pacer.stretch(decodes, most, min(next_event_ps, node.next_tick_ps) - now_ps)
+                cost, time_ps = pacer.price(decodes, chunks, logit_rows, steps, slope_ps)
+                if (end_ps := now_ps + time_ps) < next_event_ps:
+                    env.skip_to(end_ps)
+                else:
+                    yield simpy.Timeout(env, time_ps)
             else:
-                cost, steps, slope_ps = (yield from self._pass_through_stages(decodes, chunks, logit_rows)), 1, 0.0
-            self._finish(batch, decodes, logit_rows, cost, now_ps, steps, slope_ps)
+                cost = yield from pacer.pass_through_stages(decodes, chunks, logit_rows)
+                end_ps = int(env.now)
+            self._finish(batch, decodes, logit_rows, cost, now_ps, end_ps, steps, slope_ps)
+
+    def _drop_and_preempt(self, now_ps: int) -> bool:
+        """Drops what has waited too long, and makes room for the pages of the next step. Says if it did either."""
+        bench, changed = self.bench, False
+        if self._timeout_ps:
+            for request in bench.waiting.take_older_than(now_ps - self._timeout_ps):
+                self._outcomes.time_out(request)
+                changed = True
+        while bench.decoding and not self.kv.steps_of_room(bench.step):
+            bench.make_room()
+            changed = True
+        return changed
 
     @staticmethod
     def _checked_chunks(batch: Batch, logit_rows: int) -> tuple[Chunks, int]:
@@ -164,72 +163,18 @@ class Engine:
                 "the node stalled until the watchdog fired",
             )
 
-    def _stretch(self, decodes: int, left_ps: float) -> tuple[int, float]:
-        """How many like steps can go before anything else happens, and how much longer each is than the last."""
-        bench, kv, stage = self.bench, self.kv, self._stages[0]
-        quiet_ps = stage.chance.quiet_ps(decodes)
-        if not quiet_ps or (bench.waiting.length and (kv.copies or self._timeout_ps)):
-            return 1, 0.0
-        timer, step = stage.timer, float(bench.step)
-        first_ps = timer.decode_ps(decodes, kv.attended.at(step))
-        if kv.copies and kv.copies.time_ps > self._overheads.harmless_copy_share * first_ps:
-            return 1, 0.0
-        with_host_ps = first_ps + self._overheads.host_ps(decodes)
-        steps = int(min(bench.due_steps[0] - step, LONGEST_STRETCH, left_ps / with_host_ps + 1, quiet_ps / first_ps))
-        if kv.grows_with_each_step:
-            steps = min(steps, kv.steps_of_room(bench.step))
-        if not self._outcomes.is_warm:
-            steps = min(steps, self._outcomes.steps_before_warm())
-        if steps < 2:
-            return 1, 0.0
-        slope_ps = (timer.decode_ps(decodes, kv.attended.at(step + steps - 1)) - first_ps) / (steps - 1)
-        while steps > 1 and (
-            (steps - 1) * (with_host_ps + slope_ps * (steps - 2) / 2) >= left_ps
-            or steps * (first_ps + slope_ps * (steps - 1) / 2) >= quiet_ps
-        ):
-            steps -= 1
-        return steps, slope_ps
-
-    def _price(
-        self, start_ps: float, decodes: int, chunks: Chunks, logit_rows: int, steps: int, slope_ps: float
-    ) -> tuple[Cost, int]:
-        """With no other group in the way, a stretch is one event. Returns its middle step's cost, and its time."""
-        stage, kv = self._stages[0], self.kv
-        chance = stage.chance
-        kv_tokens = kv.attended.at(self.bench.step + (steps - 1) / 2) if decodes else ()
-        routing = chance.routing(StepPlan(decodes, (), chunks).tokens) if chance.routes else 0.0
-        cost = stage.timer.cost(decodes, kv_tokens, chunks, logit_rows, routing)
-        operators_ps = cost.time_ps
-        chance.add_delays(cost, steps)
-        once_ps = self._overheads.add(cost, decodes + len(chunks), kv.copies, steps)
-        kv.copies = None
-        if self.observer:
-            plan = StepPlan(decodes, kv_tokens, tuple(chunks), logit_rows, routing)
-            self._seen = self._unfold(plan, start_ps, cost.time_ps, once_ps, operators_ps, steps, slope_ps)
-        return cost, round(cost.time_ps * steps + once_ps)
-
-    def _pass_through_stages(self, decodes: int, chunks: Chunks, logit_rows: int) -> Process:
-        env, kv, start_ps, condition = self._env, self.kv, self._env.now, self._node.condition
-        plan = StepPlan(decodes, kv.attended.at(self.bench.step) if decodes else (), tuple(chunks), logit_rows)
-        plan = plan._replace(routing=self._stages[0].chance.routing(plan.tokens))
-        cost, operators_ps = Cost(), 0.0
-        if self.read_remote_kv and decodes:
-            yield from self.read_remote_kv(cost)
-        for stage in self._stages:
-            operators_ps += yield from stage.serve(plan, cost)
-        before_ps = cost.time_ps
-        once_ps = self._overheads.add(cost, decodes + len(chunks), kv.copies)
-        kv.copies = None
-        if after_ps := round(cost.time_ps - before_ps + once_ps):
-            yield env.timeout(after_ps)
-        if self.observer:
-            self._seen = [ObservedStep(0, start_ps, env.now - start_ps, operators_ps, self.instance, condition, plan)]
-        return cost
-
     def _finish(
-        self, batch: Batch, decodes: int, logit_rows: int, cost: Cost, start_ps: float, steps: int, slope_ps: float
+        self,
+        batch: Batch,
+        decodes: int,
+        logit_rows: int,
+        cost: Cost,
+        start_ps: int,
+        end_ps: int,
+        steps: int,
+        slope_ps: float,
     ) -> None:
-        bench, kv, books, end_ps = self.bench, self.kv, self._node.books, int(self._env.now)
+        bench, kv, books = self.bench, self.kv, self._node.books
         is_usual = not (bench.late_joiners or self._was_stalled)
         self._ledger.steps(
             start_ps,
@@ -244,9 +189,9 @@ class Engine:
             decodes if is_usual else 0,
             bench.last_decode_ps,
         )
-        if self.observer:
-            for step in self._seen:
-                self.observer(step._replace(number=books.steps + step.number))
+        if self._observer:
+            for step in self.pacer.seen or ():
+                self._observer(step._replace(number=books.steps + step.number))
         books.steps += steps
         if kv.retired:
             kv.finish_copies()
@@ -272,28 +217,3 @@ class Engine:
             self._ledger.odd_gap(others, start_ps - bench.last_decode_ps, waited_for)
         bench.late_joiners.clear()
         self._was_stalled = False
-
-    def _unfold(
-        self,
-        plan: StepPlan,
-        start_ps: float,
-        time_ps: float,
-        once_ps: float,
-        operators_ps: float,
-        steps: int,
-        slope_ps: float,
-    ) -> list[ObservedStep]:
-        """The steps of a stretch one by one, numbered from 0."""
-        seen = []
-        for index in range(steps):
-            extra_ps = slope_ps * (index - (steps - 1) / 2)
-            own_ps = time_ps + extra_ps + (0 if index else once_ps)
-            if steps > 1:
-                plan = plan._replace(kv_tokens=self.kv.attended.at(self.bench.step + index))
-            seen.append(
-                ObservedStep(
-                    index, start_ps, own_ps, operators_ps + extra_ps, self.instance, self._node.condition, plan
-                )
-            )
-            start_ps += own_ps
-        return seen

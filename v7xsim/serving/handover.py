@@ -28,7 +28,7 @@ class Handover:
         for engine in decode:
             engine.bench.on_leave = self._return_loan
             if not all(self._is_copied(source, engine) for source in prefill):
-                engine.read_remote_kv = partial(self._read_remote, engine)
+                engine.pacer.read_remote_kv = partial(self._read_remote, engine)
 
     def _is_copied(self, source: Engine, target: Engine) -> bool:
         """The design copies KV only inside a pair. Any other topology copies it anywhere."""

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-import simpy
 
 from v7xsim.hardware.fabric.links import Links
 from v7xsim.hardware.fabric.network import LinkName
@@ -18,6 +17,7 @@ from v7xsim.metrics.recorder import Recorder
 from v7xsim.metrics.statistics import NODE_GAUGES, TIMELINE_COLUMNS, Books
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.program import Program
+from v7xsim.serving.clock import Clock
 from v7xsim.serving.outages import Outages
 from v7xsim.serving.timing.fast import FastTimer
 from v7xsim.units import GB, S
@@ -33,7 +33,7 @@ class Node:
         self.scenario = scenario = deployment.scenario
         self.planner = deployment.planner
         self.recorder = recorder
-        self.env = simpy.Environment()
+        self.env = Clock()
         self.links = Links()
         self.links_are_shared = False
         self.books = Books(scenario.instruments)

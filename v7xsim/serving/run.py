@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from v7xsim.hardware.fabric.network import LinkName
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.runtime.deployment import Deployment
-from v7xsim.serving.engine import Engine, ObservedStep
+from v7xsim.serving.engine import Engine
 from v7xsim.serving.faults import FaultProcess
 from v7xsim.serving.frontend import Frontend
 from v7xsim.serving.handover import Handover
 from v7xsim.serving.instruments import check_watches
 from v7xsim.serving.node import Node
 from v7xsim.serving.outcomes import Outcomes, RequestRow
+from v7xsim.serving.pacing import ObservedStep
 from v7xsim.serving.timing.stages import StageServer
 from v7xsim.workload.arrivals import Load
 
@@ -48,7 +49,8 @@ class Run:
             if instance.replica.role != "decode":
                 replicas.append(lanes)
         for engine in self.engines:
-            engine.observer = hooks.on_step
+            if hooks.on_step:
+                engine.observe(hooks.on_step)
         if decode := [engine for engine in self.engines if engine.instance.replica.role == "decode"]:
             Handover(node, [engine for lanes in replicas for engine in lanes], decode)
         node.links_are_shared = self._links_are_shared(transfers=bool(decode))

@@ -21,7 +21,7 @@ class AttendedTokens:
         self._pools = range(pools)
 
     def at(self, step: float) -> list[list[float]]:
-        totals = []
+        totals, step = [], float(step)
         for _, bases, rates in self._classes:
             in_pools = bases.copy()
             for pool in self._pools:

@@ -15,6 +15,7 @@ from v7xsim.workload.shape import LayerKind
 FIRST_SIZES = (1, 8)
 # The busiest bank's share of a KV stream, and a routing's deviation, as whole numbers for a table.
 SKEW_STEPS = 64
+_MOST_SKEW = float(SKEW_STEPS)
 MAX_DEVIATIONS = 4
 STEPS_PER_DEVIATION = 8
 
@@ -100,8 +101,12 @@ class LayerTables:
         return add_into(new_counters(), self._added(LayerInput(1, chunks=((0, 0),)), LayerInput(1)), self._count)
 
     def _skew(self, in_pools: Sequence[float], tokens: float) -> float:
-        skew = (max(map(mul, in_pools, self._bank_shares)) / tokens - self._even_share) * self._skew_scale
-        return 0.0 if skew < 0.0 else SKEW_STEPS if skew > SKEW_STEPS else skew
+        # The prefill pool comes first, and usually holds far more than half.
+        busiest = in_pools[0] * self._bank_shares[0]
+        if busiest < tokens - in_pools[0]:
+            busiest = max(map(mul, in_pools, self._bank_shares))
+        skew = (busiest / tokens - self._even_share) * self._skew_scale
+        return 0.0 if skew < 0.0 else _MOST_SKEW if skew > _MOST_SKEW else skew
 
     def _probe_stream(self, tokens: int, skew: int) -> Counters:
         others = self._even_share * (1 - skew / SKEW_STEPS)
