@@ -17,6 +17,7 @@ from v7xsim.studies.claims.check import check_claims
 from v7xsim.studies.claims.design import open_design
 from v7xsim.studies.claims.findings import ClaimsRecord, Finding
 from v7xsim.studies.claims.ledger import load_ledger
+from v7xsim.studies.whatif.runner import MAX_JOBS, check_count
 
 
 class Claims(ClaimsRecord):
@@ -59,6 +60,7 @@ def claims(
     record: PathLike | None = None,
     junit: PathLike | None = None,
     out: PathLike | None = None,
+    jobs: int = 1,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Claims:
     """Judges claims on the design in `scenario` and `overrides`. Without ids: all, and the synthetic suite.
@@ -66,7 +68,9 @@ def claims(
     `files` add or revise claims. `working` adds break-even values and what it would take; by default it is on
     when ids are given. `require` names claims that must be met, and `baseline` a recording to compare with:
     see `passed` and `failures`. `record`, `junit` and `out` name what to save.
+    With `jobs` above 1, a script needs the usual `if __name__ == "__main__":` guard.
     """
+    check_count("jobs", jobs, 1, MAX_JOBS)
     names = _names(ids)
     paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     ledger, design = load_ledger(paths), open_design(scenario, overrides or {})
@@ -85,6 +89,7 @@ def claims(
             working=bool(names) if working is None else working,
             required=_names(require),
             baseline=recorded,
+            jobs=jobs,
             on_progress=on_progress,
         )
         result = Claims.model_construct(**dict(checked))

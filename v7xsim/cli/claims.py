@@ -10,6 +10,8 @@ from v7xsim.cli.options import emit, overrides_from, progress
 
 commands = typer.Typer()
 
+_USEFUL_JOBS = 4  # beyond this, the slowest group of claims sets the time
+
 
 @commands.command()
 def claims(
@@ -34,6 +36,7 @@ def claims(
     baseline: Annotated[Path | None, typer.Option(metavar="FILE", help="Fails if anything differs from it.")] = None,
     record: Annotated[Path | None, typer.Option(metavar="FILE", help="Saves a baseline.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Saves JUnit XML, for CI.")] = None,
+    jobs: Annotated[int | None, typer.Option(metavar="N", help="Processes; by default up to 4.")] = None,
     plugins: options.PluginOption = None,
     out: options.OutOption = None,
     as_json: options.JsonOption = False,
@@ -42,6 +45,7 @@ def claims(
     from v7xsim.api import claims as api
     from v7xsim.config.plugins import load_plugin
     from v7xsim.report.claims import claims_document
+    from v7xsim.studies.whatif.executors import cores
 
     for plugin in plugins or []:
         load_plugin(plugin)
@@ -57,6 +61,7 @@ def claims(
             record=record,
             junit=junit,
             out=out,
+            jobs=min(cores(), _USEFUL_JOBS) if jobs is None else jobs,
             on_progress=report,
         )
     emit(as_json, result, lambda: claims_document(result), result.warnings)

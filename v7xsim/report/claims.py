@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from v7xsim.report.document import Block, Document, Heading, Table, Text
 from v7xsim.studies.claims.check import describe
-from v7xsim.studies.claims.design import spelled
 from v7xsim.studies.claims.findings import ClaimsRecord, Comparison, Finding, KernelCheck, Part, Tried, Working
 from v7xsim.studies.claims.remedy import MOST_FACTOR
-from v7xsim.studies.claims.wording import amount, as_claimed, settings
+from v7xsim.studies.claims.wording import amount, as_claimed, settings, spelled
 
 MEANINGS = {
     "holds": "the simulation meets it at the default assumptions",
@@ -65,15 +64,12 @@ def finding_blocks(finding: Finding) -> Iterator[Block]:
     if finding.working:
         yield from _working(finding, finding.working)
     if finding.decisions:
-        rows = [(each.text, settings(each.keys)) for each in finding.decisions]
-        yield Table(("It rests on these decisions", "keys that change them"), rows, "ll")
+        decisions = [(each.text, settings(each.keys)) for each in finding.decisions]
+        yield Table(("It rests on these decisions", "keys that change them"), decisions, "ll")
 
 
 def _deciding(finding: Finding) -> Part:
-    """The part that the reason is about, so that a row's figures and its verdict agree."""
-    if finding.verdict not in ("refuted", "conditional"):
-        return finding.parts[0]
-    return max(finding.parts, key=lambda part: part.name.lower() in finding.reason.lower()[: len(part.name)])
+    return next(part for part in finding.parts if part.decides)
 
 
 def _figures(part: Part) -> tuple[str, str, str]:

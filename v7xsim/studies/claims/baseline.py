@@ -12,8 +12,9 @@ from v7xsim.config.validation import validate
 from v7xsim.errors import InputError
 from v7xsim.files import check_format, read_text
 from v7xsim.metrics.record import Record
-from v7xsim.studies.claims.design import spelled, values_of
+from v7xsim.studies.claims.design import values_of
 from v7xsim.studies.claims.findings import ClaimsRecord, Comparison, Difference, Finding
+from v7xsim.studies.claims.wording import spelled
 
 TOLERANCE = 0.001
 _DIGITS = 7  # far finer than the tolerance, and coarse enough that a new recording changes few lines

@@ -5,13 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from v7xsim.config.scenario import Scenario
-from v7xsim.config.workload import DEFAULT_OUTPUT_TOKENS, DEFAULT_PROMPT_TOKENS
-from v7xsim.errors import InputError
 from v7xsim.hardware.job import MXU_RATED_MHZ, REPACK_OPERATIONS, accumulators
 from v7xsim.metrics.counters import add_into, new_counters
 from v7xsim.runtime.bounds import step_bounds_ms
 from v7xsim.runtime.deployment import Deployment
-from v7xsim.studies.claims.measures import WINDOWS
+from v7xsim.studies.claims.measures import WINDOWS, fixed_lengths
 from v7xsim.studies.claims.wording import amount
 from v7xsim.units import GB
 from v7xsim.workload.operators import Kernel, Work
@@ -53,17 +51,17 @@ class _Step:
 
 def token_latency(scenario: Scenario) -> Bound:
     """No gap between tokens is shorter than the busiest resource's part of a decode step."""
-    return _step_time(_Step(scenario, "decode", _lengths(scenario)[0]))
+    return _step_time(_Step(scenario, "decode", fixed_lengths(scenario)[0]))
 
 
 def prefill_latency(scenario: Scenario) -> Bound:
     """No first token comes sooner than the busiest resource's part of the prompt."""
-    return _step_time(_Step(scenario, "prefill", _lengths(scenario)[0]))
+    return _step_time(_Step(scenario, "prefill", fixed_lengths(scenario)[0]))
 
 
 def decode_mfu(scenario: Scenario) -> Bound:
     """At batch 1, a step's FLOPs over what the arrays could do in its least time."""
-    step = _Step(scenario, "decode", sum(_lengths(scenario)))
+    step = _Step(scenario, "decode", sum(fixed_lengths(scenario)))
     peak = step.deployment.peak_flops_per_s
     working = f"{amount(step.flops / 1e9)} GFLOP a chip ÷ ({amount(peak / 1e12)} TFLOP/s × {amount(step.least_ms)} ms)"
     return Bound(min(step.flops / (peak * step.least_ms / 1e3), 1), False, step.limit, working)
@@ -71,7 +69,7 @@ def decode_mfu(scenario: Scenario) -> Bound:
 
 def mxu_use(scenario: Scenario) -> Bound:
     """The MXU can repack only the weights that arrive, and rescale only what the arrays produce."""
-    step, mxu = _Step(scenario, "decode", sum(_lengths(scenario))), scenario.hardware.mxu
+    step, mxu = _Step(scenario, "decode", sum(fixed_lengths(scenario))), scenario.hardware.mxu
     repacks = REPACK_OPERATIONS * step.sum(lambda work: work.repacked_weights) / step.least_ms / 1e9
     rescales = step.sum(accumulators) * step.deployment.peak_flops_per_s / step.flops / 1e12
     peak_tops = mxu.peak_tops * mxu.clock_mhz / MXU_RATED_MHZ
@@ -91,7 +89,7 @@ def hbm_use(scenario: Scenario) -> Bound:
 
 def request_rate(scenario: Scenario) -> Bound:
     """However large the batch, each request needs its own FLOPs, and its own KV read for every token."""
-    (prompt, output), hbm = _lengths(scenario), scenario.hardware.hbm
+    (prompt, output), hbm = fixed_lengths(scenario), scenario.hardware.hbm
     prefill, decode = _Step(scenario, "prefill", prompt), _Step(scenario, "decode", prompt)
     chips, banks = scenario.hardware.topology.chips, decode.deployment.layout.banks
     flops = prefill.flops * prefill.tensor + (output - 1) * decode.flops * decode.tensor
@@ -108,9 +106,9 @@ def request_rate(scenario: Scenario) -> Bound:
 
 def ecc_jitter(scenario: Scenario) -> Bound:
     """A window's P99 rises by no more than all the delays in that window, whose number is Poisson."""
-    step, hbm = _Step(scenario, "decode", sum(_lengths(scenario))), scenario.hardware.hbm
+    step, hbm = _Step(scenario, "decode", sum(fixed_lengths(scenario))), scenario.hardware.hbm
     errors = 8 * step.tensor * step.read_bytes("weights", "experts", "kv_decode") * hbm.error_rate_per_bit
-    steps = _lengths(scenario)[1] / WINDOWS
+    steps = fixed_lengths(scenario)[1] / WINDOWS
     longest_us = max(hbm.retry_us, hbm.correction_max_clocks * hbm.timing.clock_ns / 1e3)
     expected = errors * steps
     working = (
@@ -131,11 +129,3 @@ def _step_time(step: _Step) -> Bound:
     working = f"a chip reads {amount(weights_gb)} GB of weights and does {amount(step.flops / 1e9)} GFLOP; at peak, "
     working += ", ".join(f"{resource} takes {amount(time_ms)} ms" for resource, time_ms in times)
     return Bound(step.least_ms, True, step.limit, working)
-
-
-def _lengths(scenario: Scenario) -> tuple[int, int]:
-    workload = scenario.workload
-    prompt, output = workload.prompt_tokens or DEFAULT_PROMPT_TOKENS, workload.output_tokens or DEFAULT_OUTPUT_TOKENS
-    if workload.kind == "trace" or not (isinstance(prompt, int) and isinstance(output, int)):
-        raise InputError("A bound needs requests of one fixed length.")
-    return prompt, output

@@ -1,20 +1,18 @@
 """A check of claims from start to end."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 
 from v7xsim.errors import InputError
 from v7xsim.studies.claims.baseline import Baseline, compare
 from v7xsim.studies.claims.design import Design, is_under
 from v7xsim.studies.claims.findings import ClaimsRecord, Difference, Failure
-from v7xsim.studies.claims.judge import judge
-from v7xsim.studies.claims.ledger import SUITE, Claim, Ledger
+from v7xsim.studies.claims.ledger import SUITE, Ledger
 from v7xsim.studies.claims.levers import levers
 from v7xsim.studies.claims.measures import Lab
 from v7xsim.studies.claims.suite import run_suite
 from v7xsim.studies.claims.trial import Trial
 from v7xsim.studies.claims.wording import amount
-from v7xsim.studies.claims.working import work_out
+from v7xsim.studies.claims.workers import blaming, findings_of
 from v7xsim.version import __version__
 
 
@@ -26,6 +24,7 @@ def check_claims(
     working: bool = False,
     required: Sequence[str] = (),
     baseline: Baseline | None = None,
+    jobs: int = 1,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> ClaimsRecord:
     """Without ids, every claim and the synthetic suite."""
@@ -35,17 +34,13 @@ def check_claims(
         raise InputError("The baseline holds none of these claims. Make one with v7xsim claims --record FILE.")
     lab, trials = Lab(), []
     for claim in claims:
-        with _blaming(claim):
-            trials.append(Trial(claim, ledger, design, lab))
-            if claim.id in ledger.folders:
-                levers(trials[-1], claim.assumptions)
+        with blaming(claim):
+            trials.append(trial := Trial(claim, ledger, design, lab))
+            if trial.is_users_own:
+                levers(trial, claim.assumptions)  # refuses an unknown one, even if no search comes to need it
     findings = {}
-    # A user's own claims go first, so that a mistake in one shows at once.
-    for trial in sorted(trials, key=lambda trial: trial.claim.id not in ledger.folders):
-        with _blaming(trial.claim):
-            finding = judge(trial)
-            is_asked_for = working and (not ids or finding.id in ids)
-            findings[finding.id] = work_out(trial, finding) if is_asked_for else finding
+    for finding in findings_of(trials, list(ids or ledger.claims) if working else [], jobs):
+        findings[finding.id] = finding
         if on_progress:
             on_progress(len(findings), len(trials))
     record = ClaimsRecord(
@@ -65,14 +60,6 @@ def describe(difference: Difference) -> tuple[str, str]:
     values = (difference.before, difference.after)
     before, after = (value if isinstance(value, str) else amount(value, difference.unit) for value in values)
     return (before, after) if before != after else (f"{difference.before:.6g}", f"{difference.after:.6g}")
-
-
-@contextmanager
-def _blaming(claim: Claim) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"claim {claim.id}: {error}") from None
 
 
 def _ignored_workload(design: Design, trials: Sequence[Trial]) -> list[str]:

@@ -1,6 +1,5 @@
 """The design under test, and the scenarios that a claim makes of it."""
 
-import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +14,7 @@ from v7xsim.config.tables import Table, flattened
 from v7xsim.errors import DoesNotFitError
 from v7xsim.files import read_toml
 from v7xsim.runtime.deployment import Deployment
+from v7xsim.studies.settings import as_options
 
 PRESET = "hardware.preset"
 _LABELS = ("format", "name", "hardware.description", "hardware.validation", "hardware.origins")
@@ -88,23 +88,8 @@ def run_command(scenario: Scenario) -> str:
     """The command line that replays a scenario, for any shell."""
     preset = scenario.hardware.preset
     usual = values_of(load_scenario(None, {PRESET: preset}))
-    words = ["v7xsim run", *[f"--hardware {preset}"] * (preset != "v7x")]
-    for key, value in values_of(scenario).items():
-        if value != usual.get(key):
-            setting = f"{key}={spelled(value)}"
-            words.append(f'--set "{setting}"' if set(setting) & set(" [{'\\") else f"--set {setting}")
-    return " ".join(words)
-
-
-def spelled(value: Any, inside: bool = False) -> str:
-    """As `--set` reads it, without double quotes."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {spelled(item, True)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(spelled(item, True) for item in value) + "]"
-    if isinstance(value, str):
-        return f"'{value}'" if inside else value
-    return json.dumps(value).removesuffix(".0")
+    changes = {key: value for key, value in values_of(scenario).items() if value != usual.get(key)}
+    return f"v7xsim run{f' --hardware {preset}' * (preset != 'v7x')} {as_options(changes)}".rstrip()
 
 
 def _keys_in(source: object) -> set[str]:

@@ -19,6 +19,7 @@ class Part(Record):
     unit: str
     met: bool | None  # None for a figure that is only shown
     fed_in: bool
+    decides: bool  # the reason is about this one
 
 
 class Decision(Record):

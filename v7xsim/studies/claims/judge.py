@@ -29,16 +29,17 @@ class _Ruling(NamedTuple):
     reason: str
     basis: Basis | None = None
     search: Outcome | None = None
+    about: Figure | None = None  # the first figure, unless named
 
 
 def judge(trial: Trial) -> Finding:
     claim = trial.claim
-    parts = [_part(trial, figure) for figure in trial.figures]
     ruling = _on_paper(trial) or _by_bound(trial) or _by_wiring(trial) or _by_simulation(trial)
+    parts = [_part(trial, figure, decides=figure is (ruling.about or claim)) for figure in trial.figures]
     reason = ruling.reason
     # The ledger's explanation was written for the documented design.
     if claim.because and all(is_under(key, ("seed", "workload")) for key in trial.design.changed):
-        reason += f": {claim.because}"
+        reason += f"{';' if ':' in reason else ':'} {claim.because}"
     return Finding(
         id=claim.id,
         section=claim.section,
@@ -97,8 +98,11 @@ def _by_bound(trial: Trial) -> _Ruling | None:
             limit = "at least" if own.is_floor else "at most"
             reason = f"{_name(figure)} is {limit} {amount(own.value, figure.unit)}, set by {own.cause}"
             if own.value != found.bound.value:
-                reason += f", and {amount(found.bound.value, figure.unit)} at the most favourable assumptions"
-            return _Ruling("refuted", reason, "bound")
+                where = (
+                    f"with {settings(found.point)}" if len(found.point) == 1 else "at the most favourable assumptions"
+                )
+                reason += f", and {amount(found.bound.value, figure.unit)} even {where}"
+            return _Ruling("refuted", reason, "bound", about=figure)
     return None
 
 
@@ -111,13 +115,13 @@ def _by_wiring(trial: Trial) -> _Ruling | None:
             if not _is_returned(plain, figure) and _is_a_parameter(plain, figure):
                 returned = amount(plain.read(figure).value, figure.unit)
                 reason = f"{', '.join(figure.input)} feeds in {_claimed(figure)}, but the simulation returns {returned}"
-                return _Ruling("refuted", reason, "wiring")
+                return _Ruling("refuted", reason, "wiring", about=figure)
     return None
 
 
 def _is_a_parameter(trial: Trial, figure: Figure) -> bool:
     """Whether the figure is the one that was fed in. A user may have revised it to another."""
-    return trial.claim.id not in trial.ledger.folders or figure.claimed in _inputs(trial, figure).values()
+    return not trial.is_users_own or figure.claimed in _inputs(trial, figure).values()
 
 
 def _is_returned(trial: Trial, figure: Figure) -> bool:
@@ -134,23 +138,24 @@ def _by_simulation(trial: Trial) -> _Ruling:
     if start.met:
         if keys := list(dict.fromkeys(key for figure in trial.judged for key in figure.input)):
             return _Ruling("input", f"it follows from {' and '.join(keys)}, so it is no evidence for the design")
-        return _Ruling("holds", f"{_name(trial.claim)} is {amount(start.values[0], trial.claim.unit)} at the defaults")
+        value = amount(start.values[0], trial.claim.unit)
+        return _Ruling("holds", f"{_name(trial.claim)} is {value}, which meets {_claimed(trial.claim)}")
     best = nearest(trial.outcome, levers(trial, trial.claim.assumptions))
-    index = max(range(len(start.misses)), key=lambda index: (abs(best.misses[index]), abs(start.misses[index])))
+    index = next(index for index, miss in enumerate(start.misses if best.met else best.misses) if miss)
     figure = trial.judged[index]
     first, then = (amount(outcome.values[index], figure.unit) for outcome in (start, best))
     if best.values[index] is None:
         obstacle = trial.read(figure).obstacle or "the design has no such figure"
-        return _Ruling("refuted", f"it cannot be measured anywhere in the search: {obstacle}", "search")
+        return _Ruling("refuted", f"it cannot be measured anywhere in the search: {obstacle}", "search", about=figure)
     opening = f"{_name(figure)} is {first}" if start.values[index] is not None else "it cannot run at the defaults"
     if best.met:
         reason = f"{opening}, and is {then} with {settings(best.point, _KEYS_IN_A_REASON)}"
-        return _Ruling("conditional", reason, search=best)
+        return _Ruling("conditional", reason, search=best, about=figure)
     closest = "no assumption brings it closer" if first == then else f"comes no closer than {then} in the search"
-    return _Ruling("refuted", f"{opening}, and {closest}", "search", best)
+    return _Ruling("refuted", f"{opening}, and {closest}", "search", best, figure)
 
 
-def _part(trial: Trial, figure: Figure) -> Part:
+def _part(trial: Trial, figure: Figure, decides: bool) -> Part:
     value, bound, found = trial.read(figure).value, trial.bound(figure), refutation(trial, figure)
     is_tested = figure.is_judged and not trial.claim.untestable
     return Part(
@@ -163,6 +168,7 @@ def _part(trial: Trial, figure: Figure) -> Part:
         unit=figure.unit,
         met=value is not None and not figure.miss(value) if is_tested else None,
         fed_in=bool(_inputs(trial, figure)),
+        decides=decides,
     )
 
 

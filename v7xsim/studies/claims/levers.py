@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from v7xsim.config.parameters import parameters
+from v7xsim.config.parameters import Parameter, parameters
 from v7xsim.errors import InputError, suggest
+from v7xsim.runtime.deployment import Deployment
 from v7xsim.studies.claims.design import is_under, preset_of
 from v7xsim.studies.claims.trial import Point, Trial
 
-DTYPE, SPLIT, CHIP_CAP = "model.weight_dtype", "parallel", "hardware.hbm.chip_bandwidth_gb_s"
+DTYPE, CHIP_CAP = "model.weight_dtype", "hardware.hbm.chip_bandwidth_gb_s"
+SPLITS = ("parallel.data", "parallel.pipeline")  # each with the tensor group cut down to a pair
 DTYPES = ("int4", "int8")
 
 
@@ -19,37 +21,48 @@ class Lever(NamedTuple):
 
 
 def levers(trial: Trial, names: Iterable[str]) -> list[Lever]:
-    """`names` are keys, tables of keys, or the ledger's groups of those."""
-    listed = trial.ledger.expand(names)
+    """`names` are keys, tables of keys, or the ledger's groups of those. Levers come in their order."""
     known = parameters(trial.lead.hardware)
-    keys = [DTYPE, SPLIT, *(parameter.key for parameter in known)]
-    for name in listed:
-        if not any(is_under(key, [name]) for key in keys):
+    keys = [DTYPE, *SPLITS, *(parameter.key for parameter in known)]
+    chosen = []
+    for name in trial.ledger.expand(names):
+        if not (under := [key for key in keys if is_under(key, [name])]):
             raise InputError(f"Unknown assumption {name!r}. {suggest(name, [*trial.ledger.assumptions, *keys])}")
+        chosen += under
     fixed = {key for layer in trial.lead_layers for key in layer}
     fixed |= {key for key in trial.design.pinned if not (preset_of(trial.lead_layers) and key.startswith("hardware."))}
+    if any(is_under(key, ["parallel"]) for key in fixed):
+        fixed.update(SPLITS)
+    free = [key for key in dict.fromkeys(chosen) if key not in fixed]
+    offered = {lever.name: lever for lever in (*_choices(trial, known, DTYPE in free), *_ranges(known))}
+    return [offered[key] for key in free if key in offered]
 
-    def is_free(name: str) -> bool:
-        return is_under(name, listed) and not any(is_under(key, [name]) for key in fixed)
 
-    found = list(_software(trial, is_free(DTYPE), is_free(SPLIT)))
-    hbm = trial.lead.hardware.hbm
-    rate = next(parameter for parameter in known if parameter.key == "hardware.hbm.bank_bandwidth_gb_s")
+def _choices(trial: Trial, known: list[Parameter], any_dtype: bool) -> Iterator[Lever]:
+    yield Lever(DTYPE, tuple({DTYPE: dtype} for dtype in DTYPES))
+    hardware = trial.lead.hardware
+    if (pairs := hardware.topology.chips // 2) > 1:
+        replicas, stages = ({"parallel.tensor": 2, key: pairs} for key in SPLITS)
+        # A replica on two chips may fit only with smaller weights, and then both moves are made at once.
+        options = [replicas, *({DTYPE: dtype, **replicas} for dtype in reversed(DTYPES) if any_dtype)]
+        yield Lever(SPLITS[0], (next((point for point in options if _fits(trial, point)), replicas),))
+        yield Lever(SPLITS[1], (stages,))
     # Only the write-up's own figure has two readings.
-    if is_free(CHIP_CAP) and rate.origin == "documented" and not hbm.chip_bandwidth_gb_s:
-        found.append(Lever(CHIP_CAP, ({CHIP_CAP: hbm.bank_bandwidth_gb_s},)))
-    for key, value, span in ((each.key, each.value, each.range) for each in known):
-        if span and is_free(key):
-            found.append(Lever(key, tuple({key: type(value)(end)} for end in span if end != value), value))
-    return found
+    rate = next(parameter for parameter in known if parameter.key == "hardware.hbm.bank_bandwidth_gb_s")
+    if rate.origin == "documented" and not hardware.hbm.chip_bandwidth_gb_s:
+        yield Lever(CHIP_CAP, ({CHIP_CAP: rate.value},))
 
 
-def _software(trial: Trial, any_dtype: bool, any_split: bool) -> Iterator[Lever]:
-    dtypes: list[Point] = [{DTYPE: dtype} for dtype in DTYPES] * any_dtype
-    if dtypes:
-        yield Lever(DTYPE, tuple(dtypes))
-    pairs = trial.lead.hardware.topology.chips // 2
-    if any_split and pairs > 1:
-        splits = [{"parallel.tensor": 2, f"parallel.{kind}": pairs} for kind in ("data", "pipeline")]
-        # A replica on two chips may fit only with the smallest weights, so that move has to be made at once.
-        yield Lever(SPLIT, (*splits, *({**dtype, **splits[0]} for dtype in dtypes[:1])))
+def _fits(trial: Trial, point: Point) -> bool:
+    try:
+        Deployment(trial.scenarios(trial.claim, point)[0])
+    except InputError:
+        return False
+    return True
+
+
+def _ranges(known: list[Parameter]) -> Iterator[Lever]:
+    for each in known:
+        if each.range:
+            ends = (type(each.value)(end) for end in each.range if end != each.value)
+            yield Lever(each.key, tuple({each.key: end} for end in ends), each.value)

@@ -1,5 +1,6 @@
 """What a claim can be measured on, and the lab in which claims share their runs."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,12 +8,15 @@ import numpy as np
 
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
+from v7xsim.config.workload import DEFAULT_OUTPUT_TOKENS, DEFAULT_PROMPT_TOKENS
 from v7xsim.errors import InputError
 from v7xsim.metrics.record import RunRecord
-from v7xsim.serving.engine import ObservedStep
+from v7xsim.runtime.deployment import Deployment
+from v7xsim.serving.pacing import ObservedStep
 from v7xsim.serving.outcomes import RequestRow
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.simulate import simulate, sustainable_rate_per_s
+from v7xsim.serving.step import probe_step_ms
 from v7xsim.studies.claims import kernels
 from v7xsim.studies.claims.kernels import Figures
 from v7xsim.units import MS
@@ -20,7 +24,8 @@ from v7xsim.units import MS
 Measure = Callable[[Scenario], Any]
 
 WINDOWS = 20
-_DEVIATION_DIGITS = 4  # of a millisecond: anything finer is left over from the fit of the trend
+_SPARE_SEATS = 1.5
+_DEVIATION_DIGITS = 3  # of a millisecond: anything finer is left over from the fit of the trend
 
 
 def run(scenario: Scenario) -> RunRecord:
@@ -30,7 +35,32 @@ def run(scenario: Scenario) -> RunRecord:
 
 def sustained(scenario: Scenario) -> Figures:
     """The rate at which the node serves these requests from a full queue."""
+    scheduler, prompt, output = scenario.scheduler, scenario.workload.prompt_tokens, scenario.workload.output_tokens
+    if scheduler.policy == "chunked" and isinstance(prompt, int) and isinstance(output, int):
+        # A step's tokens keep only so many requests decoding. More seats would just make the sample longer.
+        seats = math.ceil(_SPARE_SEATS * scheduler.max_batch_tokens * (output + 1) / (prompt + output)) + 1
+        scenario = load_scenario(scenario, {"scheduler.max_batch_size": min(seats, scheduler.max_batch_size)})
     return {"rate_per_s": sustainable_rate_per_s(scenario)}
+
+
+def prefill_step(scenario: Scenario) -> Figures:
+    """The prefill of one of the workload's prompts in one step, on an idle node."""
+    return {"time_ms": probe_step_ms(Deployment(scenario), "prefill", 1, fixed_lengths(scenario)[0])}
+
+
+def decode_step(scenario: Scenario) -> Figures:
+    """The last and longest decode step of one of the workload's requests, on an idle node."""
+    time_ms = probe_step_ms(Deployment(scenario), "decode", 1, sum(fixed_lengths(scenario)) - 1)
+    return {"time_ms": time_ms, "tokens_per_s": 1e3 / time_ms}
+
+
+def fixed_lengths(scenario: Scenario) -> tuple[int, int]:
+    """Of every request's prompt and output."""
+    workload = scenario.workload
+    prompt, output = workload.prompt_tokens or DEFAULT_PROMPT_TOKENS, workload.output_tokens or DEFAULT_OUTPUT_TOKENS
+    if workload.kind == "trace" or not (isinstance(prompt, int) and isinstance(output, int)):
+        raise InputError("This needs requests of one length. Set workload.prompt_tokens and output_tokens to numbers.")
+    return prompt, output
 
 
 def spread(scenario: Scenario) -> Figures:
@@ -80,14 +110,14 @@ def batch_changes(scenario: Scenario) -> Figures:
 MEASURES: dict[str, Measure] = {
     measure.__name__: measure
     for measure in (
-        *(run, sustained, spread, copy_jitter, batch_changes),
+        *(run, sustained, prefill_step, decode_step, spread, copy_jitter, batch_changes),
         *(kernels.dispatch, kernels.phases, kernels.forwarding, kernels.qk, kernels.tiles, kernels.bit_errors),
         *(kernels.expert_reads, kernels.remaps, kernels.health_check, kernels.routing, kernels.expert_banks),
         kernels.kv_buffers,
     )
 }
 # These replay the scenario's workload, so `v7xsim run` can show them.
-REPLAYS = ("run", "sustained", "spread", "copy_jitter", "batch_changes")
+REPLAYS = ("run", "sustained", "prefill_step", "decode_step", "spread", "copy_jitter", "batch_changes")
 
 
 class Lab:
@@ -96,13 +126,18 @@ class Lab:
     def __init__(self) -> None:
         self._results: dict[tuple[Measure, str], Any] = {}
 
+    def with_rate(self, scenario: Scenario) -> Scenario:
+        """Turns a share of the sustainable rate into a rate, so that runs need not each find it again."""
+        if not scenario.workload.load or scenario.workload.kind == "trace":
+            return scenario
+        rate_per_s = scenario.workload.load * self.read(sustained, scenario)["rate_per_s"]
+        return load_scenario(scenario, {"workload.rate_per_s": float(f"{rate_per_s:.6g}")})
+
     def read(self, measure: Measure, scenario: Scenario) -> Any:
-        workload = scenario.workload
         if measure is sustained:
             scenario = load_scenario(scenario, {"workload.load": None, "workload.rate_per_s": None})
-        elif measure in (run, spread) and workload.load and workload.kind != "trace":
-            rate_per_s = workload.load * self.read(sustained, scenario)["rate_per_s"]
-            scenario = load_scenario(scenario, {"workload.rate_per_s": rate_per_s})
+        elif measure in (run, spread):
+            scenario = self.with_rate(scenario)
         if (key := (measure, scenario.model_dump_json())) not in self._results:
             try:
                 self._results[key] = measure(scenario)

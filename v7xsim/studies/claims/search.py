@@ -8,6 +8,8 @@ from v7xsim.studies.claims.levers import Lever
 from v7xsim.studies.claims.trial import Outcome, Point, Test
 from v7xsim.studies.goals import break_even
 
+_PRECISION = 0.01
+
 
 class Effect(NamedTuple):
     lever: Lever
@@ -74,6 +76,6 @@ def _edge(test: Test, lever: Lever, start: Outcome, end: Outcome) -> Outcome | N
     if has_arrived(end) == start.met:
         return None
     failing, meeting = (end.point[key], lever.default) if start.met else (lever.default, end.point[key])
-    value = break_even(lambda value: has_arrived(test({key: value})), failing, meeting, whole=whole)
+    value = break_even(lambda value: has_arrived(test({key: value})), failing, meeting, _PRECISION, whole)
     edge = test({key: int(value) if whole else value})
     return edge if edge.met else None

@@ -49,6 +49,7 @@ Test = Callable[[Point], Outcome]
 class Trial:
     def __init__(self, claim: Claim, ledger: Ledger, design: Design, lab: Lab) -> None:
         self.claim, self.ledger, self.design, self.lab = claim, ledger, design, lab
+        self.is_users_own = claim.id in ledger.folders
         self.figures = claim.figures
         self.judged = [figure for figure in self.figures if figure.is_judged]
         self._layers = {figure.name: self._resolve(figure) for figure in self.figures}
@@ -73,7 +74,7 @@ class Trial:
             results = [self.lab.read(MEASURES[figure.measure], each) for each in self.scenarios(figure, point)]
         except InputError as error:
             # Only what a user's own claim asks for can be a mistake. Elsewhere the design just cannot run it.
-            if not point and self.claim.id in self.ledger.folders and not isinstance(error, DoesNotFitError):
+            if not point and self.is_users_own and not isinstance(error, DoesNotFitError):
                 raise
             return Reading(None, obstacle=str(error))
         sides = tuple(_metric(figure, result) for result in results)

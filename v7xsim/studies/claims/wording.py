@@ -1,9 +1,8 @@
 """Figures and points of a search as words."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
-
-from v7xsim.studies.claims.design import spelled
 
 _SIGNS = {"<": "under ", ">": "over "}
 
@@ -20,6 +19,10 @@ def amount(value: float | None, unit: str = "") -> str:
 
 def as_claimed(value: float | None, comparison: str | None, unit: str) -> str:
     return (_SIGNS.get(comparison or "", "") if value is not None else "") + amount(value, unit)
+
+
+def spelled(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":")).removesuffix(".0")
 
 
 def settings(point: Mapping[str, Any], most: int | None = None) -> str:

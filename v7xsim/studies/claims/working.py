@@ -14,6 +14,7 @@ from v7xsim.studies.claims.remedy import smallest_change
 from v7xsim.studies.claims.search import Effect, effects
 from v7xsim.studies.claims.trial import Outcome, Trial
 from v7xsim.studies.claims.wording import amount, settings
+from v7xsim.studies.settings import as_options
 
 MATTERS = 0.01  # the least change of a figure for which an assumption is listed as mattering
 
@@ -23,7 +24,8 @@ def work_out(trial: Trial, finding: Finding) -> Finding:
     found = list(effects(trial.outcome, levers(trial, trial.claim.assumptions))) if is_tested else []
     start = trial.outcome({})
     measured = [figure for figure in trial.figures if figure.metric]
-    replayed = [each for figure in measured if figure.measure in REPLAYS for each in trial.scenarios(figure)]
+    runnable = [figure for figure in measured if figure.measure in REPLAYS and not trial.read(figure).obstacle]
+    replayed = [trial.lab.with_rate(each) for figure in runnable for each in trial.scenarios(figure)]
     working = Working(
         method=list(dict.fromkeys(_method(trial, figure) for figure in measured)),
         commands=list(dict.fromkeys(map(run_command, replayed))),
@@ -108,5 +110,5 @@ def _remedies(trial: Trial, found: list[Effect]) -> Iterator[Remedy]:
         readings.append({DTYPE: DTYPES[0]})
     for reading in readings:
         outcome = smallest_change(trial, reading)
-        words = [f'--set "{settings({key: value})}"' for key, value in outcome.point.items()]
-        yield Remedy(**dict(tried(outcome)), command=" ".join(["v7xsim claims", trial.claim.id, *words]))
+        command = f"v7xsim claims {trial.claim.id} {as_options(outcome.point)}".rstrip()
+        yield Remedy(**dict(tried(outcome)), command=command)
