@@ -1,5 +1,60 @@
-"""Commands."""
+"""`validate` and `calibrate`."""
+
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from v7xsim.cli import options
+from v7xsim.cli.options import emit, progress, scenario_from
+from v7xsim.errors import InputError
+
 commands = typer.Typer()
+
+
+@commands.command()
+def validate(
+    hardware: options.HardwareOption = None,
+    every_point: Annotated[bool, typer.Option("--all", help="Lists every point, not only the worst.")] = False,
+    settings: options.SetOption = None,
+    seed: options.SeedOption = None,
+    plugins: options.PluginOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Show the error against measurements of real chips."""
+    from v7xsim.api import validation
+    from v7xsim.report.validation import validation_document
+
+    if settings and not hardware:
+        raise InputError("--set changes one chip. Name it with --hardware.")
+    scenario = scenario_from(None, hardware, None, seed, settings, plugins)
+    with progress("points") as report:
+        result = validation.validate(scenario if hardware else None, on_progress=report)
+    emit(as_json, result, lambda: validation_document(result, every_point))
+
+
+@commands.command()
+def calibrate(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV file of measured steps or requests.")],
+    hardware: Annotated[str, typer.Option(metavar="NAME_OR_FILE", help="The chip to start from.")] = "h100",
+    model: options.ModelOption = None,
+    fit: Annotated[str, typer.Option(metavar="KEY,…", help="Fits only these parameters.")] = "",
+    hold_back: Annotated[float, typer.Option(metavar="SHARE", help="Of the rows, to check the fit on.")] = 0.25,
+    out: Annotated[Path, typer.Option(metavar="FILE.toml", help="The hardware file to write.")] = Path(
+        "calibrated.toml"
+    ),
+    settings: options.SetOption = None,
+    seed: options.SeedOption = None,
+    plugins: options.PluginOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Fit a chip to your own measurements."""
+    from v7xsim.api import validation
+    from v7xsim.report.validation import calibration_document
+
+    scenario = scenario_from(None, hardware, model, seed, settings, plugins)
+    target = out if out.suffix == ".toml" else out / "calibrated.toml"
+    keys = [key.strip() for key in fit.split(",") if key.strip()]
+    with progress("trials") as report:
+        result = validation.calibrate(file, scenario, keys=keys, hold_back=hold_back, out=target, on_progress=report)
+    emit(as_json, result, lambda: calibration_document(result, str(target)))

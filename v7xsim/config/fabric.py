@@ -67,6 +67,7 @@ class Collectives(Section):
         "hierarchical", "", None, "ring, tree, hierarchical, direct, auto (the fastest) or a plugin's."
     )
     launch_us: float = assumed(0.0, "µs", (0, 10), "Fixed cost of a collective; none, as the CAR times it.")
+    ring_us: float = assumed(0.0, "µs", (0, 10), "What a general library adds to the ring all-reduce; as above.")
     overlap: float = assumed(0.0, "", None, "Share of a collective that hides behind compute.", le=0.95)
 
 

@@ -19,6 +19,7 @@ from v7xsim.runtime.plan import StepPlan
 from v7xsim.serving.breakdown import named_counters, operator_rows
 from v7xsim.serving.timing.event import replay_step, send_activations
 from v7xsim.serving.timing.fast import FastTimer
+from v7xsim.serving.timing.probe import Prober
 from v7xsim.units import MS, NS, S
 
 Phase = Literal["prefill", "decode"]
@@ -41,6 +42,19 @@ def time_step(
     if (recorder or scenario.fidelity == "event") and parts > MAX_EVENT_PROMPT_PARTS:
         raise InputError(f"{batch:,} prompts are too many for one step at event level. Lower --batch, or use fast.")
     return describe_step(deployment, instance, deployment.idle_condition, plan, recorder)
+
+
+def probe_step_ms(deployment: Deployment, phase: Phase, batch: int, context: int) -> float:
+    """A step's time from one probe of each kind of layer at exactly this size: the cheapest way to a lone figure."""
+    instance, time_ps = deployment.instances[0], 0.0
+    plan = instance.uniform_plan(phase, batch, context)
+    for program in instance.programs:
+        prober = Prober(program, deployment.planner, deployment.idle_condition)
+        *layers, (head, _) = program.layers(plan)
+        layers_ps = sum(total(prober.measure(operators), "time") * count for operators, count in layers)
+        time_ps += max(layers_ps + total(prober.lead(), "time"), prober.dispatch_ps(plan))
+        time_ps += total(prober.measure(head, steady=False), "time") if head else 0
+    return time_ps / MS
 
 
 def describe_step(

@@ -59,7 +59,7 @@ class Shard:
         operators += self._attention(kind.attention, step)
         latent = kind.attention.latent
         width = kind.attention.heads * (latent.value_dim if latent else kind.attention.head_dim) / self.tensor
-        operators += [self._linear("attention_out", step, width, hidden, self.attention_dtype), *reduce]
+        operators += [self.linear("attention_out", step, width, hidden, self.attention_dtype), *reduce]
         operators.append(self._norm(rows))
         if not kind.mlp.experts:
             return [*operators, *self._mlp("mlp", kind.mlp, kind.mlp.width, step), *reduce]
@@ -73,7 +73,7 @@ class Shard:
     def head(self, rows: float) -> list[Operator]:
         """Logits, for the last token of each sequence that yields one."""
         shape = self.shape
-        logits = self._linear("logits", LayerInput(rows), shape.hidden, shape.vocabulary / self.tensor, self.head_dtype)
+        logits = self.linear("logits", LayerInput(rows), shape.hidden, shape.vocabulary / self.tensor, self.head_dtype)
         gather = Collective("all_gather", "all_gather", rows * shape.vocabulary * ACTIVATION_BYTES)
         return [self._norm(rows), logits, *[gather] * (self.tensor > 1)]
 
@@ -118,7 +118,7 @@ class Shard:
         values = rows * self.shape.hidden  # the residual goes in and out beside them
         return elementwise("norm", 2 * values, 2 * values, NORM_FLOPS * values)
 
-    def _linear(
+    def linear(
         self, name: str, step: LayerInput, inner: float, columns: float, dtype: str, useful: float = 1.0
     ) -> Kernel:
         rows, weights = step.tokens + step.padding, inner * columns
@@ -143,14 +143,14 @@ class Shard:
             width = queries + attention.kv_values_per_token
             down = latent.query_rank + attention.kv_values_per_token
             linears = [
-                self._linear("qkv", step, hidden, down, dtype, useful=1 / self.tensor),
-                self._linear("qkv", step, latent.kv_rank, expanded, dtype),
-                self._linear("qkv", step, latent.query_rank or hidden, queries, dtype),
+                self.linear("qkv", step, hidden, down, dtype, useful=1 / self.tensor),
+                self.linear("qkv", step, latent.kv_rank, expanded, dtype),
+                self.linear("qkv", step, latent.query_rank or hidden, queries, dtype),
             ]
         else:
             width = queries + 2 * self._kv_heads(attention) * attention.head_dim
             unique = queries + attention.kv_values_per_token / self.tensor
-            linears = [self._linear("qkv", step, hidden, width, dtype, useful=unique / width)]
+            linears = [self.linear("qkv", step, hidden, width, dtype, useful=unique / width)]
         return [*linears, elementwise("rope", rows * width, rows * queries, ROPE_FLOPS * rows * width)]
 
     def _attention(self, attention: Attention, step: LayerInput) -> list[Operator]:
@@ -215,9 +215,9 @@ class Shard:
         hidden, width = self.shape.hidden, full_width / self.tensor
         values = (step.tokens + step.padding) * width
         return [
-            self._linear(f"{name}_up", step, hidden, (mlp.matrices - 1) * width, self.mlp_dtype),
+            self.linear(f"{name}_up", step, hidden, (mlp.matrices - 1) * width, self.mlp_dtype),
             elementwise("activation", (mlp.matrices - 1) * values, values, ACTIVATION_FLOPS * values),
-            self._linear(f"{name}_down", step, width, hidden, self.mlp_dtype),
+            self.linear(f"{name}_down", step, width, hidden, self.mlp_dtype),
         ]
 
     def _experts(self, mlp: Mlp, step: LayerInput) -> list[Operator]:
@@ -246,7 +246,7 @@ class Shard:
         exchange = [Collective("all_to_all", "all_to_all", routed_bytes)] * (self.expert > 1)
         score_bytes = tokens * mlp.experts * ACTIVATION_BYTES
         return [
-            self._linear("router", step, hidden, mlp.experts, "bf16", useful=1 / self.tensor),
+            self.linear("router", step, hidden, mlp.experts, "bf16", useful=1 / self.tensor),
             Route("route", mlp.experts, score_bytes, load.experts, load.hit, load.hit * self.expert_bytes(mlp)),
             *exchange,
             grouped("experts_up", hidden, (mlp.matrices - 1) * width),

@@ -9,6 +9,7 @@ from v7xsim.config.plugins import choose
 from v7xsim.hardware.fabric import collectives
 from v7xsim.hardware.fabric.network import LinkName, Network, Rounds, Schedule
 from v7xsim.hardware.simulation import Condition, Simulation
+from v7xsim.units import US
 
 Algorithm = Callable[[Sequence[int], float], Rounds]
 
@@ -42,9 +43,11 @@ class Planner:
 
         def side_by_side(algorithm: Algorithm) -> Schedule:
             each = [algorithm(chips, size_bytes) for chips in groups]
-            return network.schedule(
+            schedule = network.schedule(
                 [[m for messages in rounds for m in messages] for rounds in zip(*each, strict=True)]
             )
+            library_ps = self._hardware.collectives.ring_us * US * (algorithm is collectives.ring)
+            return schedule._replace(duration_ps=schedule.duration_ps + library_ps)
 
         return min(map(side_by_side, self._algorithms[kind]), key=lambda schedule: schedule.duration_ps)
 

@@ -168,7 +168,4 @@ class FastTimer:
     def _probe_dispatch(self, mixed: bool) -> float:
         program = self._program
         kv_tokens = ((1.0,) * len(program.pools),) * len(program.windows)
-        blocks = program.layers(StepPlan(1, kv_tokens, ((1, 0),) * mixed, 1))
-        descriptors = sum(len(operators) * times for operators, times in blocks)
-        sampled = min(descriptors, 4 * program.scenario.hardware.car.packing)
-        return self.prober.dispatch_ps(sampled) * descriptors / sampled
+        return self.prober.dispatch_ps(StepPlan(1, kv_tokens, ((1, 0),) * mixed, 1))

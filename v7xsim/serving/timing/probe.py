@@ -8,6 +8,7 @@ from v7xsim.hardware.fabric.links import Planner
 from v7xsim.hardware.simulation import Condition, Process, Simulation
 from v7xsim.metrics.counters import Counters, add_into, new_counters, total
 from v7xsim.runtime.executor import Executor
+from v7xsim.runtime.plan import StepPlan
 from v7xsim.runtime.program import Program
 from v7xsim.units import S
 from v7xsim.workload.operators import Kernel, Operator
@@ -58,11 +59,13 @@ class Prober:
         )
         return add_into(new_counters(), {("time", "launch", "dispatch"): total(cold, "time") - total(ahead, "time")})
 
-    def dispatch_ps(self, descriptors: int) -> float:
-        """The least time in which that many can be sent, however quickly they execute."""
+    def dispatch_ps(self, plan: StepPlan) -> float:
+        """The least time in which a step's descriptors can be sent, however quickly they execute."""
+        descriptors = sum(len(operators) * times for operators, times in self.program.layers(plan))
         executor = self._executor()
-        self._run(executor, executor.lower([Kernel("launch", "vector", ())]) * descriptors, gated=True)
-        return executor.group.host.busy_ps
+        sampled = min(descriptors, 4 * executor.group.host.packing)
+        self._run(executor, executor.lower([Kernel("launch", "vector", ())]) * sampled, gated=True)
+        return executor.group.host.busy_ps * descriptors / sampled
 
     def _executor(self) -> Executor:
         sim = Simulation(simpy.Environment(), self.program.scenario.hardware, self._condition)

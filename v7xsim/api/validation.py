@@ -1,0 +1,37 @@
+"""How close the model comes to real chips, and fitting it to another."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario
+from v7xsim.files import replacing
+from v7xsim.studies.validation import compare, fit
+from v7xsim.studies.validation.compare import Progress, Validation
+from v7xsim.studies.validation.fit import Calibration
+from v7xsim.studies.validation.measurements import read_measurements
+
+
+def validate(scenario: ScenarioLike = None, *, on_progress: Progress = None) -> Validation:
+    """Simulates the bundled measurements: of every real chip, or of this scenario's."""
+    return compare.validate(None if scenario is None else as_scenario(scenario), on_progress)
+
+
+def calibrate(
+    measurements: PathLike,
+    scenario: ScenarioLike,
+    *,
+    keys: Sequence[str] = (),
+    hold_back: float = 0.25,
+    out: PathLike | None = None,
+    on_progress: Progress = None,
+) -> Calibration:
+    """Fits the scenario's hardware to a CSV file of measurements. `out` names the hardware file to write."""
+    path = Path(measurements)
+    arguments = as_scenario(scenario), read_measurements(path), path.name, keys, hold_back, on_progress
+    if out is None:
+        return fit.calibrate(*arguments)
+    with replacing(Path(out)) as draft:
+        draft.touch()  # so that a place that cannot be written shows before the fit, not after it
+        calibration = fit.calibrate(*arguments)
+        draft.write_text(calibration.hardware_toml, encoding="utf-8")
+    return calibration

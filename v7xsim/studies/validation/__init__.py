@@ -1,0 +1,1 @@
+"""Real chips against measurements: reading them, predicting them, and fitting to them."""
