@@ -1,0 +1,76 @@
+"""Whole-process CPU time, in yardsticks, and peak memory. Needs a Unix.
+
+python benchmarks/speed.py [--azure AzureLLMInferenceTrace_conv.csv] [--scaling] [--million]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+REFERENCE = "run --hardware a100 --model llama3-70b --set parallel.tensor=8 --set workload.rate_per_s=3"
+# Eight times the chips serve eight times the requests at eight times the rate.
+REPLICAS = "run --model llama3-8b --set parallel.tensor=8 --set hardware.topology.chips={0} --set parallel.data={1}"
+ONE_GROUP = "run --set hardware.topology.chips={0} --set workload.requests=2000"
+
+
+def measure(arguments):
+    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {' '.join(arguments)}")
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return usage.ru_maxrss * bytes_per_unit / 2**20, usage.ru_utime + usage.ru_stime
+
+
+def reference(requests):
+    return f"{REFERENCE} --set workload.requests={requests}".split()
+
+
+def cases(options):
+    """Name, arguments, and the targets in yardsticks and MiB."""
+    yield "reference, 1,000 requests", reference(1000), 0.8, 100
+    yield "reference, 20,000 requests", reference(20_000), 2.3, 150
+    if options.azure:
+        yield "Azure conversation trace", ["run", "--model", "llama3-8b", "--trace", options.azure], 2.5, 200
+    yield "70B decode step at event level", ["step", "--fidelity", "event"], 1.5, None
+    yield "--help", ["--help"], 0.15, None
+    if options.scaling:
+        yield "reference, 200,000 requests", reference(200_000), None, None
+        for replicas in (1, 8):
+            load = f" --set workload.requests={1000 * replicas} --set workload.rate_per_s={5 * replicas}"
+            arguments = (REPLICAS.format(8 * replicas, replicas) + load).split()
+            yield f"{replicas} × 8 chips, {1000 * replicas:,} requests", arguments, None, None
+        for chips in (8, 64):
+            yield f"one group of {chips} chips, 2,000 requests", ONE_GROUP.format(chips).split(), None, None
+    if options.million:
+        yield "reference, 1,000,000 requests", reference(1_000_000), None, None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--azure", help="the conversation trace of Azure/AzurePublicDataset, 2023")
+    parser.add_argument("--scaling", action="store_true", help="also ten times the requests, and eight times the chips")
+    parser.add_argument("--million", action="store_true", help="also a million requests")
+    parser.add_argument("--repeats", type=int, default=3, help="the least of this many is reported")
+    options = parser.parse_args()
+    yardstick = [str(Path(__file__).with_name("yardstick.py"))]
+    print("| Work | CPU s | Yardsticks | MiB | Target |\n|---|--:|--:|--:|---|")
+    for name, arguments, most_yardsticks, most_mib in cases(options):
+        # The two take turns, so that both meet the same state of the machine.
+        yardsticks_s, runs = [], []
+        for _ in range(options.repeats if most_yardsticks else 1):
+            yardsticks_s.append(measure(yardstick)[1])
+            runs.append(measure(["-m", "v7xsim", *arguments]))
+        mib, cpu_s = min(runs, key=lambda run: run[1])
+        ratio = cpu_s / min(yardsticks_s)
+        target = ""
+        if most_yardsticks:
+            met = ratio <= most_yardsticks and mib <= (most_mib or mib)
+            target = f"{most_yardsticks}{f', {most_mib} MiB' if most_mib else ''}: {'met' if met else 'missed'}"
+        print(f"| {name} | {cpu_s:.2f} | {ratio:.2f} | {mib:.0f} | {target} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
