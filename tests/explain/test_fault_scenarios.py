@@ -49,11 +49,12 @@ def test_every_bundled_fault_is_listed_here():
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_the_right_cause_comes_first_and_is_the_only_fault(name):
+def test_the_right_cause_comes_first_with_no_unrelated_fault(name):
     diagnosis = v7xsim.diagnose(run(name))
     first, *others = diagnosis.findings
     assert (first.layer, first.code) == FAULTS[name]
-    assert [finding.code for finding in others if finding.kind == "fault"] == []
+    consequences = ["stale-offset"] if name == "fault-sensor-drift" else []
+    assert [finding.code for finding in others if finding.kind == "fault"] == consequences
     assert not diagnosis.healthy
     assert v7xsim.load_scenario(name, overrides_in(shlex.split(first.remedy))) != v7xsim.load_scenario(name)
 

@@ -13,7 +13,7 @@ from v7xsim.files import staging
 from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.report.chrome_trace import write_chrome_trace
-from v7xsim.report.document import Document
+from v7xsim.report.document import Document, Text
 from v7xsim.report.explain_advice import advice_document
 from v7xsim.report.explain_diagnosis import diagnosis_document
 from v7xsim.report.explain_zoom import zoom_document
@@ -35,6 +35,13 @@ class _Explanation(Record):
 
     def _document(self) -> Document:
         raise NotImplementedError
+
+    def __repr__(self) -> str:
+        document = self._document()
+        answer = next(block.text for block in document.blocks if isinstance(block, Text))
+        return f"<{document.title}: {answer}>"
+
+    __str__ = __repr__
 
     def _repr_html_(self) -> str:
         from v7xsim.report.html import fragment

@@ -12,7 +12,7 @@ def zoom_document(zoom: Zoom, chrome_trace: Path | None = None) -> Document:
     times = [
         ("operators, at event level", number(zoom.event_ms)),
         ("operators, as the fast run timed them", number(zoom.fast_ms)),
-        ("host time, KV copies, rare delays, sends and waits", number(zoom.outside_ms)),
+        ("host time, KV copies, rare delays, sends and waits", number(round(zoom.outside_ms, 4))),
         ("the step in the run", number(zoom.run_ms)),
     ]
     verdict = "within" if zoom.agrees else "NOT within"

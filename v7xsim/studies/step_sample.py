@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from itertools import accumulate
 
-from v7xsim.serving.engine import ObservedStep
+from v7xsim.serving.pacing import ObservedStep
 
 OnProgress = Callable[[int, int], None] | None
 

@@ -8,7 +8,7 @@ from v7xsim.errors import InputError
 from v7xsim.metrics.record import Record, StepRecord
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.runtime.deployment import Deployment
-from v7xsim.serving.engine import ObservedStep
+from v7xsim.serving.pacing import ObservedStep
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.simulate import simulate
 from v7xsim.serving.step import describe_step

@@ -34,7 +34,7 @@ def topology(run: RunRecord) -> Figure:
     widest = (4.0 if len(use) < 100 else 1.0) / max(rates_gb_s.values()) ** 0.5
 
     def lines(links: list[frozenset[Endpoint]]) -> LineCollection:
-        segments = [_path(*(places[end] for end in sorted(ends, key=str)), bends=is_large) for ends in links]
+        segments = [_path(places[min(ends, key=str)], places[max(ends, key=str)], is_large) for ends in links]
         drawn = LineCollection(segments, linewidths=[max(widest * rates_gb_s[ends] ** 0.5, 0.6) for ends in links])
         axes.add_collection(drawn)
         return drawn

@@ -1,5 +1,6 @@
 """The run that advice starts from, and the shapes of its steps."""
 
+import math
 from dataclasses import dataclass
 
 from v7xsim.config.loading import load_scenario
@@ -7,7 +8,7 @@ from v7xsim.config.scenario import Scenario
 from v7xsim.metrics.record import RunRecord, StepRecord
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.plan import StepPlan
-from v7xsim.serving.engine import ObservedStep
+from v7xsim.serving.pacing import ObservedStep
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.simulate import simulate
 from v7xsim.serving.step import describe_step
@@ -19,6 +20,7 @@ from v7xsim.studies.step_sample import StepQuantiles
 _QUANTILES = (0.5, 0.02, 0.98)
 # Steps are ordered by their new tokens. This many tokens of context count as one more.
 _CONTEXT_PER_TOKEN = 1024
+_SAME_SIZE = 0.1
 
 Shapes = dict[str, list[ObservedStep]]
 Timings = dict[str, list[StepRecord]]
@@ -36,18 +38,12 @@ class Baseline:
         steps = {"decode": StepQuantiles(), "prefill": StepQuantiles()}
 
         def see(step: ObservedStep) -> None:
-            plan = step.plan
-            if plan.decodes:
-                steps["decode"].add(step, plan.decodes + sum(plan.kv_tokens[0]) / _CONTEXT_PER_TOKEN, 1)
-            if plan.chunks:
-                steps["prefill"].add(step, sum(new + past / _CONTEXT_PER_TOKEN for new, past in plan.chunks), 1)
+            for phase, ranked in steps.items():
+                if size := _size(phase, step.plan):
+                    ranked.add(step, size, weight=1)
 
         run = simulate(scenario, Hooks(on_step=see))
-        shapes = {
-            phase: list({step.number: _only(phase, step) for step in map(ranked.at, _QUANTILES)}.values())
-            for phase, ranked in steps.items()
-            if ranked
-        }
+        shapes = {phase: _distinct_shapes(phase, ranked) for phase, ranked in steps.items() if ranked}
         return cls(at_same_rate(scenario, run), run, shapes, time_shapes(scenario, shapes))
 
 
@@ -81,6 +77,21 @@ def changes(before: RunRecord, after: RunRecord) -> dict[str, float | None]:
 
 def operator_ms(step: StepRecord, name: str) -> float:
     return sum(each.time_ms for each in step.operators if each.name == name)
+
+
+def _size(phase: str, plan: StepPlan) -> float:
+    if phase == "prefill":
+        return sum(new + past / _CONTEXT_PER_TOKEN for new, past in plan.chunks)
+    return plan.decodes and plan.decodes + sum(plan.kv_tokens[0]) / _CONTEXT_PER_TOKEN
+
+
+def _distinct_shapes(phase: str, ranked: StepQuantiles) -> list[ObservedStep]:
+    shapes: dict[float, ObservedStep] = {}
+    for step in map(ranked.at, _QUANTILES):
+        size = _size(phase, step.plan)
+        if not any(math.isclose(size, other, rel_tol=_SAME_SIZE) for other in shapes):
+            shapes[size] = _only(phase, step)
+    return list(shapes.values())
 
 
 def _only(phase: str, step: ObservedStep) -> ObservedStep:

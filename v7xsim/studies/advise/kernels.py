@@ -8,7 +8,7 @@ from v7xsim.config.scenario import Scenario, SpecialKernel
 from v7xsim.errors import DoesNotFitError, InputError
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.program import Program
-from v7xsim.serving.engine import ObservedStep
+from v7xsim.serving.pacing import ObservedStep
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.simulate import simulate
 from v7xsim.serving.step import Phase, probe_step_ms

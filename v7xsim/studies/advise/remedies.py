@@ -105,8 +105,10 @@ def _tuning(baseline: Baseline) -> Iterator[Candidate]:
             shares[operator.name] += operator.share
     declared = [kernel.model_dump(mode="json", exclude_defaults=True) for kernel in baseline.scenario.software.kernels]
     for name in sorted(shares, key=lambda name: -shares[name])[:TUNED_OPERATORS]:
-        # The last kernel that supports a case is taken, so a declared one keeps its cases.
-        kernels = [{"operator": name, "speedup": TUNED_SPEEDUP}, *declared]
+        # The last kernel that supports a case is taken, so a declared one that is faster still keeps its cases.
+        faster = [each for each in declared if each["operator"] == name and each["speedup"] > TUNED_SPEEDUP]
+        others = [each for each in declared if each not in faster]
+        kernels = [*others, {"operator": name, "speedup": TUNED_SPEEDUP}, *faster]
         yield Candidate(f"a {TUNED_SPEEDUP}× {name} kernel", "kernel-tuning", {"software.kernels": kernels})
 
 

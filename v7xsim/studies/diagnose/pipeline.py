@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from v7xsim.studies.diagnose.health import sensor_reads_low
-from v7xsim.studies.diagnose.readings import Readings, Remedy, Sign, ratio
+from v7xsim.studies.diagnose.readings import REPAIR, Readings, Remedy, Sign, ratio
 
 STALLED = 0.10
 # Not in the write-up. Large steps bury a few stalled cycles among many active ones, so misses also count alone.
@@ -49,7 +49,8 @@ def _mxu(readings: Readings) -> Iterator[Sign]:
         ]
         yield Sign("hazards", "Bank hazards stall the MXU", f"{evidence}.", remedies)
     elif sensor_reads_low(readings):
-        return  # layer 1 has named the cause
+        cause = "The timing offset is stale, because the sensor reads low"
+        yield Sign("stale-offset", cause, f"{evidence}.", [("Replace the sensor.", REPAIR)])
     elif readings.sensor_c > readings.cool_c:
         cause = "The timing offset is stale: it does not follow the temperature, or the clocks drift"
         evidence += f", at up to {readings.sensor_c:.0f} °C."
