@@ -1,0 +1,63 @@
+"""Writes docs/parameters.md from the fields of the hardware's configuration."""
+
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
+
+from v7xsim.config.hardware import Hardware
+from v7xsim.config.parameters import parameters
+from v7xsim.report.inspection import parameter_rows
+
+PAGE = Path(__file__).parents[1] / "parameters.md"
+
+INTRODUCTION = """\
+# Hardware parameters
+
+These are the keys under `[hardware]`, with the values of the `v7x` preset. [The design](design.md) says how they
+work together. `docs/generate/parameters.py` writes this page from the code.
+
+```sh
+v7xsim inspect hardware mesh
+v7xsim step --set hardware.hbm.bank_bandwidth_gb_s=256
+```
+
+| Origin | Meaning |
+|---|---|
+| documented | The write-up states it. |
+| assumed | The write-up is silent. Studies vary it over the range given; a choice has none. |
+| published, fitted | For real chips: a vendor's figure, or one fitted to named measurements. |
+| user | Your scenario or hardware file changed it. |
+
+GB is 10⁹ bytes, and MiB is 2²⁰.
+"""
+
+TITLES = {
+    "topology": "Topology and links",
+    "collectives": "Collectives",
+    "host": "Host",
+    "car": "Central Arbitration Ring",
+    "tensorcore": "TensorCore",
+    "mxu": "MXU",
+    "srf": "Shared Register File and vector unit",
+    "kernel": "Kernels",
+    "hbm": "HBM",
+    "kv": "KV cache",
+    "moe": "Expert routing",
+    "power": "Power",
+    "thermal": "Heat",
+    "bringup": "Bring-up",
+}
+
+
+def page() -> str:
+    rows = parameter_rows([asdict(parameter) for parameter in parameters(Hardware())])
+    lines = [INTRODUCTION]
+    for section, group in groupby(rows, key=lambda row: row[0].partition(".")[0]):
+        lines += [f"## {TITLES[section]}", "", "| Key | Value | Origin | Meaning or reason |", "|---|---|---|---|"]
+        lines += [f"| `{key}` | {value} | {origin} | {note} |" for key, value, origin, note in group]
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8", newline="\n")
