@@ -133,8 +133,10 @@ def test_bad_input_ends_in_status_2_with_one_line_and_no_files(v7xsim, tmp_path,
 
 
 def test_a_failed_run_leaves_earlier_results_whole(v7xsim, tmp_path):
-    v7xsim("run", *small(), "--out", "saved")
-    before = {path: path.read_bytes() for path in (tmp_path / "saved").iterdir()}
+    (tmp_path / "saved").mkdir()
+    before = {tmp_path / "saved" / name: b"earlier" for name in ("result.json", "requests.csv")}
+    for path, content in before.items():
+        path.write_bytes(content)
     assert v7xsim("run", "--model", "llama3.1-405b", "--out", "saved").status == 2
     assert {path: path.read_bytes() for path in (tmp_path / "saved").iterdir()} == before
     assert v7xsim("run", *small(), "--out", "saved/result.json").status == 2

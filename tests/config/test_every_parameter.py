@@ -38,6 +38,7 @@ STAR = [{"a": chip, "b": "hub", "bandwidth_gb_s": 100} for chip in range(8)]
 SCENARIOS = [
     (stepping(), "car. host. tensorcore. mxu. srf. kernel. hbm."),
     (stepping({"parallel.tensor": 2}), "topology.pair topology.kind topology.chips topology.link_eff collectives."),
+    (fabric("ring", hw(collectives__all_reduce="ring")), "collectives.ring"),
     (fabric("ring-tree"), "topology.inter topology.rank"),
     (fabric("torus"), "topology.chip_ topology.link_ topology.dimensions topology.axes"),
     (fabric("custom", hw(topology__links=STAR)), "topology.links"),

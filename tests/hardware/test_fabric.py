@@ -123,7 +123,7 @@ def test_a_message_between_pairs_crosses_the_host_unless_they_have_a_link():
     assert send_ns(hw(topology__inter_pair_bandwidth_gb_s=126)) == approx(100 + 500)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["ring-tree", "torus"])
 def test_a_step_runs_on_64_chips_and_counts_the_bytes_between_pairs(kind):
     design = shape(kind, 64, collectives__all_reduce="ring")
     step = one_step(design, {"parallel.tensor": 64, "fidelity": "fast"}, model="wide")

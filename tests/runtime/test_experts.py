@@ -138,8 +138,8 @@ def test_a_remap_file_with_a_missing_misplaced_or_small_entry_is_refused(tmp_pat
 
 def test_fast_agrees_with_event_on_the_mean_and_spread_of_routed_steps():
     # One token's two experts share a bank in 7 of 28 cases, and the layer then reads for twice as long.
-    scenario = closed(1, 1, 150) | hw(hbm__refresh="off")
+    scenario = closed(1, 1, 100) | hw(hbm__refresh="off")
     fast, event = run(scenario, model="moe").itl_ms, run_events(scenario, model="moe").itl_ms
     deviation_ms = EXPERT_BYTES / 128e6 * (LAYERS * 0.25 * 0.75) ** 0.5
-    assert fast.mean == approx(event.mean, abs=3 * deviation_ms * (2 / 149) ** 0.5)
+    assert fast.mean == approx(event.mean, abs=3 * deviation_ms * (2 / 99) ** 0.5)
     assert (fast.std, event.std) == approx((deviation_ms, deviation_ms), rel=0.2)

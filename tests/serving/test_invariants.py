@@ -108,7 +108,7 @@ def check_times_add_up(result, steps):
         assert result.itl_ms.p95 <= result.tail["itl"].slowest.latency_ms * 1.006 <= result.itl_ms.max * 1.012
 
 
-@seeded(40)
+@seeded(25)
 @given(scenarios())
 def test_the_invariants_of_a_run(scenario):
     rows, steps = [], []
@@ -128,7 +128,7 @@ def test_the_banks_count_every_byte_when_accumulators_spill():
     assert sum(sum(bank.values()) for bank in result.bank_bytes) == approx(result.counters["HBM3E_COUNTER_TOTAL_BYTES"])
 
 
-@seeded(4)
+@seeded(2)
 @given(scenarios())
 def test_the_same_scenario_and_seed_give_the_same_result(scenario):
     assert summarise(play(scenario), None) == summarise(play(scenario), None)

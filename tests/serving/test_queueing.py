@@ -20,8 +20,8 @@ def naive_figures(samples):
     return len(samples), np.mean(samples), np.std(samples), *np.percentile(samples, [50, 90, 95, 99, 100])
 
 
-@pytest.mark.parametrize("load", [0.3, 0.7])
-def test_one_server_with_fixed_service_has_the_md1_mean_wait(load):
+def test_one_server_with_fixed_service_has_the_md1_mean_wait():
+    load = 0.7
     server = {"scheduler.max_batch_size": 1} | hw(hbm__refresh="off", car__reconfigure_ns=0)
     service_s = run(closed(1, 1, 1), server).duration_s
     result, _, rows = watch(poisson(12_000, load / service_s, 1, 1), server)

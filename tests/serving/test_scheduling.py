@@ -2,7 +2,7 @@
 
 import pytest
 from pytest import approx
-from support import EVENT, KV_BYTES, between, closed, hw, kv_room, poisson, run, run_events, trace, watch
+from support import EVENT, KV_BYTES, STEP_WEIGHTS, between, closed, hw, kv_room, poisson, run, run_events, trace, watch
 
 from v7xsim import InputError, load_scenario, simulate
 
@@ -50,7 +50,9 @@ def test_a_preempted_request_is_computed_again_with_the_tokens_that_it_had():
 def test_memory_pressure_neither_spirals_nor_loses_a_request(policy, kv_policy):
     result = run(closed(60, 8, between(40, 64)), kv_room(100), hw(kv__policy=kv_policy), scheduler(policy=policy))
     assert result.requests.completed == 60
-    assert 0 < result.counters["preemptions"] < 4 * 60
+    assert result.counters["preemptions"] > 0
+    # For all that is computed again, it beats serving one at a time, which reads the weights once for each token.
+    assert result.duration_s < result.tokens.output * 2 * STEP_WEIGHTS / 128e9
     assert result.memory.kv_peak_gb * 1e9 <= 4 * 100.01 * KV_BYTES
 
 

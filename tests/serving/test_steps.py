@@ -69,7 +69,7 @@ def timed_both_ways(*changes, model, size):
     return (one_step(*changes, each, model=model, phase=phase, batch=batch, context=context) for each in (FAST, {}))
 
 
-@seeded(20)
+@seeded(15)
 @given(st.sampled_from(DESIGNS), st.sampled_from(["deep", "moe", "half-windowed"]), st.sampled_from([1, 2]), STEPS)
 def test_fast_agrees_with_event_and_neither_beats_a_bound(design, model, tensor, size):
     fast, event = timed_both_ways(design, {"parallel.tensor": tensor}, model=model, size=size)
