@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+_RUNS_BEFORE_A_FORECAST = 3
+
 Seeds = Annotated[int, typer.Option("--seeds", metavar="N", help="Repeats with N seeds, for an interval.")]
 Metrics = Annotated[
     list[str] | None, typer.Option("--metric", metavar="NAME", help="A figure to report, such as ttft_ms.p99.")
@@ -194,4 +196,10 @@ def sensitivity(
 def _running(jobs: int | None, cluster: str | None, out: Path | None, plot_format: str) -> Iterator["Options"]:
     # What a plugin prints must not spoil --json.
     with redirect_stdout(sys.stderr), progress("runs") as report:
-        yield {"jobs": jobs, "cluster": cluster, "out": out, "plot_format": plot_format, "on_progress": report}
+
+        def on_progress(done: int, total: int) -> None:
+            # The first runs also pay for starting the workers. A bar corrects itself; a line in a log stays.
+            if done > _RUNS_BEFORE_A_FORECAST or sys.stderr.isatty():
+                report(done, total)
+
+        yield {"jobs": jobs, "cluster": cluster, "out": out, "plot_format": plot_format, "on_progress": on_progress}

@@ -1,5 +1,6 @@
 """Runs tasks on a Dask cluster. Its workers need v7xsim, and nothing from this disk."""
 
+import logging
 import time
 import uuid
 import warnings
@@ -48,13 +49,26 @@ class DaskCluster:
                 future.release()
         except self._dask.KilledWorker as error:
             raise InputError(f"One run keeps killing its worker, perhaps for lack of memory. {_RESUME}") from error
-        except ImportError as error:
-            raise InputError(f"A worker lacks a package: {error}. Install v7xsim on every worker.") from error
-        except (OSError, CancelledError) as error:
+        except (ImportError, RuntimeError) as error:
+            # A scheduler that cannot import a task reports that as a RuntimeError.
+            if isinstance(error, RuntimeError) and "deserialization of the task graph" not in str(error):
+                raise
+            raise InputError(
+                "The cluster cannot load the work. Install v7xsim on its scheduler and workers."
+            ) from error
+        except CancelledError as error:
+            raise InputError(f"The scheduler at {self._address} is gone, or dropped the work. {_RESUME}") from error
+        except OSError as error:
             raise InputError(f"The cluster at {self._address} failed: {error}. {_RESUME}") from error
 
     def close(self) -> None:
-        self._client.close()
+        # A client that has lost its scheduler logs a traceback as it stops trying to reconnect.
+        disabled = logging.root.manager.disable
+        logging.disable(logging.ERROR)
+        try:
+            self._client.close()
+        finally:
+            logging.disable(disabled)
 
     def _submit(self, task: Task) -> Any:
         contents = [self._content(file) for file in task.files]
@@ -74,7 +88,7 @@ class DaskCluster:
                 return ended.get(timeout=_POLL_S)
             except Empty:
                 if self._client.status != "running":
-                    raise ConnectionError("its scheduler is gone") from None
+                    raise CancelledError from None
                 if self._client.nthreads():
                     deadline_s = None
                 elif deadline_s is None:

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.context import SpawnContext, SpawnProcess
 from types import ModuleType
@@ -95,10 +95,12 @@ class _Worker(SpawnProcess):
     def start(self) -> None:
         # A spawned process runs its parent's main script again, which needs a guard. Workers need nothing from it.
         main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-        try:
+        with ExitStack() as undo:
+            undo.callback(sys.modules.__setitem__, "__main__", main)
+            if hasattr(signal, "pthread_sigmask"):  # Ctrl-C must not catch a worker in its imports
+                blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+                undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, blocked)
             super().start()
-        finally:
-            sys.modules["__main__"] = main
 
 
 class _Context(SpawnContext):

@@ -106,7 +106,7 @@ class Runner:
         if failure is None:
             self._store.finish()
         elif failure is KeyboardInterrupt and self._simulated:
-            log.warning(f"{self._simulated + self._reused:,} runs are saved: the same command resumes.")
+            log.warning("Finished runs are saved: the same command resumes.")
 
     def run(self, variants: Sequence[Variant]) -> list[Outcome]:
         """In the order asked. Equal scenarios run once."""

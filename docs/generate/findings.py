@@ -1,0 +1,186 @@
+"""Writes docs/findings.md by running the commands that it shows. It takes a few minutes."""
+
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from v7xsim.report.document import number, percent
+from v7xsim.report.whatif import amount, metric_name, short_keys, value_text
+from v7xsim.studies.whatif.metrics import P99, PER_CHIP
+
+P50, LINKS = "itl_ms.p50", "communication_share"
+METRICS = (P50, P99, PER_CHIP, LINKS)
+SHARED = " ".join(["--seeds 3", *(f"--metric {metric}" for metric in METRICS)])
+BOTH_PLACEMENTS = "--vary hardware.hbm.placement=regions,striped"
+
+
+def run(command: str) -> dict:
+    """Arguments of this script, such as --jobs, are passed on."""
+    arguments = [sys.executable, "-m", *shlex.split(command), "--json", *sys.argv[1:]]
+    ended = subprocess.run(arguments, stdout=subprocess.PIPE, check=False)
+    if ended.returncode > 1:
+        sys.exit(f"{command} failed")
+    return json.loads(ended.stdout)
+
+
+def table(columns: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (columns, ["---"] * len(columns), *rows))
+
+
+def shown(*commands: str) -> str:
+    return "\n".join(["```console", *(f"$ {command}" for command in commands), "```"])
+
+
+class Sweep:
+    def __init__(self, arguments: str, fabric: bool = False) -> None:
+        self.command = f"v7xsim sweep {arguments}"
+        self.fabric = fabric
+        self.points = {tuple(point["values"].values()): point for point in run(f"{self.command} {SHARED}")["points"]}
+
+    def mean(self, values: tuple, metric: str = PER_CHIP) -> float:
+        return self.points[values]["metrics"][metric]["mean"]
+
+    def gain(self, values: tuple, over: tuple, metric: str = PER_CHIP) -> str:
+        return f"{self.mean(values, metric) / self.mean(over, metric) - 1:+.1%}".replace("-", "−")
+
+    def widest_margin(self) -> float:
+        found = [each for point in self.points.values() for each in point["metrics"].values() if each["mean"]]
+        return max(each["high"] / each["mean"] - 1 for each in found)
+
+    def __str__(self) -> str:
+        keys = short_keys(next(iter(self.points.values()))["values"]).values()
+        costs = ["ports", "bisection (GB/s)"] * self.fabric
+        columns = [*keys, *(metric_name(metric, with_unit=True) for metric in METRICS), *costs, "bottleneck"]
+        rows = [[*map(value_text, values), *self._figures(values)] for values in self.points]
+        margin = f"Every 95% interval is within ±{percent(self.widest_margin())} of its mean."
+        padded = [row + [""] * (len(columns) - len(row)) for row in rows]
+        return "\n\n".join([table(columns, padded), margin, shown(self.command)])
+
+    def _figures(self, values: tuple) -> list[str]:
+        if not (result := self.points[values].get("result")):
+            return ["does not fit"]
+        costs = [number(result["fabric"][key]) for key in ("ports", "bisection_bandwidth_gb_s")] * self.fabric
+        return [*(amount(each, self.mean(values, each)) for each in METRICS), *costs, result["bottleneck"]["resource"]]
+
+
+def placement() -> str:
+    sweep = Sweep(f"study-placement {BOTH_PLACEMENTS}")
+    return f"""## The region table against striping
+
+Llama-3-70B, BF16, 8-way tensor parallel on the ring-tree. Striping the weights over all eight banks changes
+throughput by {sweep.gain(("striped",), ("regions",))} and the median token latency by \
+{sweep.gain(("striped",), ("regions",), P50)}, with no new hardware. P99 moves less \
+({sweep.gain(("striped",), ("regions",), P99)}): it is set by the steps that carry a prompt.
+
+{sweep}"""
+
+
+def topology() -> str:
+    kinds = ("ring-tree", "mesh", "torus", "switch")
+    sweep = Sweep(f"study-topology {BOTH_PLACEMENTS} --vary hardware.topology.kind={','.join(kinds)}", fabric=True)
+
+    def gains(where: str) -> str:
+        return ", ".join(f"{kind} {sweep.gain((where, kind), (where, 'ring-tree'))}" for kind in kinds[1:])
+
+    return f"""## Ring-tree against mesh, torus and switch
+
+Llama-3-70B, BF16, 8-way tensor parallel, both placements. Only the links change, and each topology takes its fastest
+all-reduce. In a mesh, torus or switch, a chip's links share 256 GB/s; a ring-tree chip has that, and PCIe besides.
+
+Throughput against the ring-tree's, with weights in bank 4: {gains("regions")}.
+With striped weights: {gains("striped")}.
+
+{sweep}"""
+
+
+def split() -> str:
+    splits = "parallel.tensor=8,2,2;parallel.data=1,4,1;parallel.pipeline=1,1,4"
+    sweep = Sweep(f'study-split {BOTH_PLACEMENTS} --vary "{splits}"')
+    wide, pairs = ("striped", 8, 1, 1), ("striped", 2, 4, 1)
+    return f"""## 8-way tensor parallel against 2 × 4
+
+Llama-3-70B, BF16, on the ring-tree, both placements. Four replicas of one pair each keep every tensor inside its pair,
+but each chip then holds four times the weights, and reads them in every step. With striped weights that changes
+throughput by {sweep.gain(pairs, wide)} and the median token latency by {sweep.gain(pairs, wide, P50)}.
+Four pipeline stages of one pair each change throughput by {sweep.gain(("striped", 2, 1, 4), wide)}.
+
+{sweep}"""
+
+
+def inter_pair() -> str:
+    sweep = Sweep(f"study-inter-pair {BOTH_PLACEMENTS} --vary hardware.topology.inter_pair_bandwidth_gb_s=0,64,128,256")
+    regions, striped = (sweep.gain((where, 256), (where, 0)) for where in ("regions", "striped"))
+    return f"""## The worth of an inter-pair link
+
+Llama-3-70B, BF16, 8-way tensor parallel, both placements. At 0, tensors cross between pairs through the host. A direct
+link as fast as a pair's own changes throughput by {regions} with weights in bank 4, and by {striped} with striped
+weights. No link can win back more than the time on links.
+
+{sweep}"""
+
+
+def scaling() -> str:
+    sizes = "hardware.topology.chips=4,8,16,32;workload.concurrency=16,32,64,128"
+    designs = "hardware.hbm.placement=regions,striped,striped;hardware.topology.kind=ring-tree,ring-tree,switch"
+    sweep = Sweep(f'study-scaling --vary "{designs}" --vary "{sizes}"')
+    tree, switch = (
+        sweep.gain(("striped", kind, 32, 128), ("striped", kind, 4, 16)) for kind in ("ring-tree", "switch")
+    )
+    return f"""## From 4 to 32 chips
+
+Llama-3-70B, BF16, tensor parallel over all chips, with four requests at a time for each chip. From 4 to 32 chips with
+striped weights, throughput a chip changes by {tree} on the ring-tree and by {switch} on a switch. A wider group
+spends more of its time on links. The model has 8 KV heads, so beyond 8 chips each chip repeats another's KV reads. The
+budget of a step stays at 512 tokens.
+
+{sweep}"""
+
+
+def decode() -> str:
+    solve = 'v7xsim solve study-decode --vary hardware.hbm.bank_bandwidth_gb_s --goal "itl_ms.p99<{}"'
+    commands = solve.format(25), solve.format(8.3), "v7xsim sensitivity study-decode"
+    reachable, documented, study = map(run, commands)
+    if documented["value"] is not None:
+        sys.exit("8.3 ms is now within reach: rewrite this section")
+    bands = [
+        [
+            metric_name(name, with_unit=True),
+            *(amount(name, band[key]) for key in ("present", "low", "p5", "p95", "high")),
+        ]
+        for name, band in study["bands"].items()
+    ]
+    weightiest = ", ".join(f"`{each['key']}`" for each in study["parameters"][:3])
+    return f"""## Batch-1 decode, and how far the assumptions could move it
+
+Llama-3-70B, BF16, weights in bank 4, one request at a time. A P99 of 25 ms takes {number(reachable["value"])} GB/s a
+bank, against the documented 128. No bandwidth gives the documented 8.3 ms: at {number(documented["closest"])} GB/s, P99
+is {number(documented["result"]["itl_ms"]["p99"])} ms, and the limit is {documented["limit"]}.
+
+Over the ranges of all {len(study["parameters"])} assumed parameters ({study["runs"]} runs):
+
+{table(["", "at the defaults", "lowest", "5%", "95%", "highest"], bands)}
+
+P99 depends most on {weightiest}.
+MFU's band is wide because the number of arrays, and so the peak, is assumed.
+
+{shown(*commands)}"""
+
+
+INTRODUCTION = f"""# What the bundled studies found
+
+These are simulations of a design that cannot be measured, at its default assumptions. `docs/generate/findings.py`
+writes this page from the commands that it shows.
+
+Unless a section says otherwise, 32 requests are in flight at all times, with 512 to 1,536 prompt tokens and 128 to 384
+output tokens, and prefill is chunked. `regions` is the documented table, with all dense weights in bank 4; `striped`
+spreads them over all banks. Each sweep also takes these options, and its figures are means of the three seeds:
+
+```text
+{SHARED}
+```"""
+
+if __name__ == "__main__":
+    sections = [INTRODUCTION, *(study() for study in (placement, topology, split, inter_pair, scaling, decode))]
+    (Path(__file__).parents[1] / "findings.md").write_text("\n\n".join(sections) + "\n", encoding="utf-8")
