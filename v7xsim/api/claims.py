@@ -110,6 +110,7 @@ def _draft(stack: ExitStack, path: Path) -> Path:
         raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
     draft = stack.enter_context(replacing(path))
     draft.touch()
+    draft.unlink()
     return draft
 
 

@@ -90,7 +90,7 @@ def _working(finding: Finding, working: Working) -> Iterator[Block]:
         (
             each.name,
             "" if each.default is None else spelled(each.default),
-            "; ".join(f"{_setting(end, each.name)} → {_results(finding, end)}" for end in each.tried),
+            "; ".join(f"{_setting(end, each.name)} → {results_at(finding, end)}" for end in each.tried),
             amount(each.break_even),
         )
         for each in working.assumptions
@@ -101,17 +101,17 @@ def _working(finding: Finding, working: Working) -> Iterator[Block]:
         yield Text(f"Moved alone, these change it by under 1%: {', '.join(idle)}.", "quiet")
     if (search := finding.search) and len(search.settings) > 1:
         where = "It is met" if search.met else "It comes nearest"
-        yield Text(f"{where}, at {_results(finding, search)}, with {settings(search.settings)}.")
+        yield Text(f"{where}, at {results_at(finding, search)}, with {settings(search.settings)}.")
     for remedy in working.remedies:
         if remedy.met:
             yield Text(
-                f"What it would take: {settings(remedy.settings)}. Simulated: {_results(finding, remedy)}.", "answer"
+                f"What it would take: {settings(remedy.settings)}. Simulated: {results_at(finding, remedy)}.", "answer"
             )
             yield Text(remedy.command, "code")
         else:
             yield Text(
                 f"What it would take: no change that was tried meets it. Striping, pooling, and up to {MOST_FACTOR} "
-                f"times the bandwidth, compute and links come no closer than {_results(finding, remedy)}.",
+                f"times the bandwidth, compute and links come no closer than {results_at(finding, remedy)}.",
                 "answer",
             )
 
@@ -122,7 +122,7 @@ def _setting(end: Tried, name: str) -> str:
     return settings({key.rpartition(".")[2]: value for key, value in end.settings.items()})
 
 
-def _results(finding: Finding, point: Tried) -> str:
+def results_at(finding: Finding, point: Tried) -> str:
     if all(value is None for value in point.simulated):
         return "cannot run"
     units = [part.unit for part in finding.parts if part.met is not None]

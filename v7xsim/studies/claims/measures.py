@@ -12,8 +12,8 @@ from v7xsim.config.workload import DEFAULT_OUTPUT_TOKENS, DEFAULT_PROMPT_TOKENS
 from v7xsim.errors import InputError
 from v7xsim.metrics.record import RunRecord
 from v7xsim.runtime.deployment import Deployment
-from v7xsim.serving.pacing import ObservedStep
 from v7xsim.serving.outcomes import RequestRow
+from v7xsim.serving.pacing import ObservedStep
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.simulate import simulate, sustainable_rate_per_s
 from v7xsim.serving.step import probe_step_ms

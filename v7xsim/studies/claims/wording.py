@@ -11,6 +11,8 @@ def amount(value: float | None, unit: str = "") -> str:
     """Four significant figures. A fraction reads as a percentage, and a ratio as so many times."""
     if value is None:
         return "–"
+    if unit == "fraction" and abs(value) >= 10:
+        return f"{value:,.0%}"
     if unit == "fraction":
         return f"{value:.4%}".rstrip("%0").rstrip(".") + "%" if 0.999 < value < 1 else f"{value * 100:.3g}%"
     text = f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{3 if unit == 'ratio' else 4}g}"

@@ -1,0 +1,116 @@
+"""Baselines, requirements and the synthetic suite, with mechanisms broken on purpose."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+import v7xsim
+from v7xsim.hardware.dispatch.car import Car
+from v7xsim.hardware.dispatch.descriptor import Verdict
+from v7xsim.hardware.expert_switch import ExpertSwitch
+from v7xsim.hardware.hbm.bank import Refresh
+from v7xsim.hardware.pipeline.stages import Chunk
+from v7xsim.workload.layers import Shard
+
+QUICK = ("decode-p99", "car-latency", "--brief")
+
+
+@pytest.fixture(scope="module")
+def suite_baseline(tmp_path_factory):
+    path = tmp_path_factory.mktemp("baseline") / "suite.json"
+    result = v7xsim.claims("suite", record=path)
+    assert result.passed and sum(check.value is not None for check in result.suite) >= 200
+    return path
+
+
+def skip_validation(patch):
+    patch.setattr(Car, "_judge", lambda self, batch: Verdict(batch, []))
+
+
+def ignore_the_ack(patch):
+    remap = ExpertSwitch.remap
+
+    def hurried(self, *arguments):
+        next(remap(self, *arguments))  # sends the update, and drops the wait
+        yield from ()
+
+    patch.setattr(ExpertSwitch, "remap", hurried)
+
+
+def drop_refresh(patch):
+    start = Refresh.__init__
+    patch.setattr(Refresh, "__init__", lambda self, hbm, window_ms: start(self, hbm, float("inf")))
+
+
+def count_kv_twice(patch):
+    kv_bytes = Shard.kv_bytes
+    patch.setattr(Shard, "kv_bytes", lambda self, attention: 2 * kv_bytes(self, attention))
+
+
+@pytest.mark.parametrize(
+    ("breakage", "family"),
+    [(skip_validation, "dispatch/"), (ignore_the_ack, "remap/"), (drop_refresh, "bank/"), (count_kv_twice, "kv/")],
+)
+def test_a_broken_mechanism_breaks_a_bound_and_the_baseline(breakage, family, suite_baseline, monkeypatch, command):
+    breakage(monkeypatch)
+    status, output, _ = command("suite", "--baseline", suite_baseline, "--json")
+    kinds = {failure["kind"] for failure in json.loads(output)["failures"] if failure["id"].startswith(family)}
+    assert (status, kinds) == (1, {"bound", "baseline"})
+
+
+def test_mechanisms_switched_off_differ_from_the_baseline_and_break_no_bound(suite_baseline):
+    off = {"hardware.car.validation": False, "hardware.moe.wait_for_ack": False, "hardware.hbm.refresh": "off"}
+    failures = v7xsim.claims("suite", overrides=off, baseline=suite_baseline).failures
+    assert {failure.kind for failure in failures} == {"baseline"}
+    assert {"dispatch", "remap", "bank"} <= {failure.id.partition("/")[0] for failure in failures}
+
+
+def test_a_parameter_that_is_not_wired_in_fails_without_a_baseline(monkeypatch, command):
+    flow = Chunk.flow_through
+    monkeypatch.setattr(Chunk, "flow_through", lambda self, unit, work_ps, latency_ps=0: flow(self, unit, work_ps))
+    status, output, _ = command("srf-forwarding", "--brief")
+    assert status == 1 and "refuted (wiring)" in output
+
+
+def test_halving_bank_bandwidth_fails_and_names_the_key(command, tmp_path):
+    assert command(*QUICK, "--record", "base.json")[0] == 0
+    assert command(*QUICK, "--baseline", "base.json")[0] == 0
+    halved = ("--set", "hardware.hbm.bank_bandwidth_gb_s=64")
+    status, output, _ = command(*QUICK, "--baseline", "base.json", *halved, "--junit", "out.xml")
+    assert status == 1 and "The scenario changed" in output and "bank_bandwidth_gb_s" in output
+    cases = ElementTree.parse(tmp_path / "out.xml").iter("testcase")
+    assert {case.get("name"): case.find("failure") is not None for case in cases} == {
+        "decode-p99": True,
+        "car-latency": False,
+    }
+
+
+@pytest.mark.parametrize(("scale", "status"), [(1.0005, 0), (1.002, 1)])
+def test_values_may_move_by_a_thousandth(scale, status, command, tmp_path):
+    command("car-latency", "--brief", "--record", "base.json")
+    baseline = json.loads((path := tmp_path / "base.json").read_text()) | {"version": "0.0.1"}
+    baseline["claims"]["car-latency"]["values"]["once round the ring"] *= scale
+    path.write_text(json.dumps(baseline))
+    found, output, _ = command("car-latency", "--brief", "--baseline", path)
+    assert (found, "went from 0.0.1" in output) == (status, bool(status))
+
+
+def test_require_fails_unless_the_claim_is_met(command):
+    assert command("car-latency", "--brief", "--require", "decode-p99,car-latency")[0] == 1
+    assert command("car-latency", "--brief", "--require", "decode-p99", "--hardware", "v7x-target")[0] == 0
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"format": 1}', '{"format": 2}', "[" * 100_000])
+def test_a_bad_baseline_is_refused_and_nothing_is_written(text, command, tmp_path):
+    (tmp_path / "bad.json").write_text(text)
+    status, output, errors = command("--baseline", "bad.json", "--record", "new.json", "--out", "results")
+    assert (status, output) == (2, "") and "bad.json" in errors
+    assert [path.name for path in tmp_path.iterdir()] == ["bad.json"]
+
+
+def test_processes_do_not_change_the_findings():
+    ids = (
+        "car-latency,validate-time,srf-forwarding,qk-cycles,qk-power,tile-crossover,scrub-error-rate,health-check-cost"
+    )
+    assert v7xsim.claims(ids, working=False, jobs=2).to_dict() == v7xsim.claims(ids, working=False).to_dict()
