@@ -8,8 +8,6 @@ from v7xsim.hardware.dispatch.descriptor import Descriptor
 from v7xsim.hardware.dispatch.host import Instruction
 from v7xsim.hardware.fabric.links import Links, Planner
 from v7xsim.hardware.group import ChipGroup
-from v7xsim.hardware.hbm.stacks import Prices
-from v7xsim.hardware.job import price
 from v7xsim.hardware.simulation import Process, Simulation
 from v7xsim.runtime.program import Program
 from v7xsim.units import US
@@ -28,7 +26,6 @@ class Executor:
         self.sim = sim
         self._program = program
         self._planner = planner
-        self._prices = Prices(sim.hardware.hbm)
         self.group = ChipGroup(
             sim,
             program.stage.chips,
@@ -55,17 +52,7 @@ class Executor:
     def _work(self, operator: Operator, position: int) -> Callable[[Descriptor], Process]:
         hardware, group, name = self.sim.hardware, self.group, operator.name
         if isinstance(operator, Kernel):
-            jobs = [
-                price(
-                    hardware,
-                    self._prices,
-                    name,
-                    part,
-                    self._program.layout.accesses(part, position),
-                    operator.speedup,
-                )
-                for part in operator.parts
-            ]
+            jobs = [self._program.job(name, part, position, operator.speedup) for part in operator.parts]
             fixed_ps = getattr(hardware.kernel, f"{operator.kind}_us") * US / operator.speedup
             return lambda _: group.run_kernel(name, jobs, fixed_ps)
         if isinstance(operator, Collective):

@@ -3,8 +3,11 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 from v7xsim.config.scenario import Scenario, SpecialKernel
+from v7xsim.hardware.hbm.stacks import Prices
+from v7xsim.hardware.job import Job, price
 from v7xsim.randomness import Random
 from v7xsim.runtime.expert_layout import ExpertLayout
 from v7xsim.runtime.layout import Layout
@@ -13,7 +16,7 @@ from v7xsim.runtime.router import Router
 from v7xsim.runtime.split import Stage
 from v7xsim.units import GB
 from v7xsim.workload.layers import LayerInput, Shard
-from v7xsim.workload.operators import Collective, Kernel, Operator, Spread
+from v7xsim.workload.operators import Collective, Kernel, Operator, Spread, Work
 from v7xsim.workload.passes import apply_software, special_kernels
 from v7xsim.workload.shape import LayerKind, ModelShape
 
@@ -41,6 +44,8 @@ class Program:
         self.layout = layout
         self.pools = kv_pools(scenario, layout)
         self.windows = windows(shard.shape)
+        self._prices = Prices(scenario.hardware.hbm)
+        self.job = lru_cache(maxsize=512)(self._job)
         self._buckets = sorted(scenario.scheduler.buckets)
         self.expert_layout: ExpertLayout | None = None
         self.router: Router | None = None
@@ -122,6 +127,9 @@ class Program:
             for bank, size_bytes in by_bank.items():
                 free[bank] -= size_bytes
         return free
+
+    def _job(self, name: str, work: Work, position: int, speedup: float) -> Job:
+        return price(self.scenario.hardware, self._prices, name, work, self.layout.accesses(work, position), speedup)
 
     def _input(self, kind: LayerKind, plan: StepPlan, padding: int) -> LayerInput:
         window = kind.attention.window

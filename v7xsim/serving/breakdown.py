@@ -29,6 +29,14 @@ def named_counters(counters: Counters) -> dict[str, float]:
     return named | {"HBM3E_COUNTER_TOTAL_BYTES": float(round(total(counters, "bytes")))}
 
 
+def causes_ps(counters: Counters) -> dict[str, float]:
+    """A difference of two probes can leave a cause a hair below zero. The others then share that."""
+    sums = sum_by(counters, "time", 1)
+    kept = {cause: max(sums.get(cause, 0.0), 0.0) for cause in CAUSES}
+    scale = sum(sums.values()) / (sum(kept.values()) or 1)
+    return {cause: time_ps * scale for cause, time_ps in kept.items()}
+
+
 def operator_rows(by_phase: Mapping[str, Counters]) -> list[Operator]:
     """Largest first. In a step with both phases, prefill has what it adds to the decodes."""
     whole_ps = sum(total(counters, "time") for counters in by_phase.values())

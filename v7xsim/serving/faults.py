@@ -58,6 +58,10 @@ class FaultProcess:
         return FaultOutcome(kind=fault.kind, at_s=fault.at_s, time_to_detect_s=delay_s)
 
     def hear(self, signal: str) -> None:
+        if self._active and signal == "resync" == _SIGNALS.get(self._fault.kind) and self._detected_ps is None:
+            # An idle node is looked at late, but it resynchronised on time.
+            interval_s = self._node.scenario.hardware.car.resync_min * 60
+            self._detected_ps = (self._fault.at_s // interval_s + 1) * interval_s * S
         if self._active and (signal == _SIGNALS.get(self._fault.kind) or (signal == "watchdog" and self._stops_node)):
             self._detect()
 

@@ -9,14 +9,14 @@ from v7xsim.config.workload import MAX_TOKENS
 from v7xsim.errors import InputError
 from v7xsim.hardware.fabric.links import Links
 from v7xsim.hardware.simulation import Condition, Simulation
-from v7xsim.metrics.counters import Counters, add_into, new_counters, sum_by, total
+from v7xsim.metrics.counters import Counters, add_into, new_counters, total
 from v7xsim.metrics.entries import Entries
 from v7xsim.metrics.record import StepRecord
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.runtime.bounds import step_bounds_ms
 from v7xsim.runtime.deployment import Deployment, Instance
 from v7xsim.runtime.plan import StepPlan
-from v7xsim.serving.breakdown import named_counters, operator_rows
+from v7xsim.serving.breakdown import causes_ps, named_counters, operator_rows
 from v7xsim.serving.timing.event import replay_step, send_activations
 from v7xsim.serving.timing.fast import FastTimer
 from v7xsim.serving.timing.probe import Prober
@@ -88,7 +88,7 @@ def describe_step(
         hbm_bytes=total(counters, "bytes"),
         mfu=total(counters, "flops") / (deployment.peak_flops_per_s * chips * time_ps / S),
         mfu_counter=min(active_ps / (chips * time_ps), 1.0),
-        causes_ms={cause: spent / MS for cause, spent in sum_by(counters, "time", 1).items() if spent > 0},
+        causes_ms={cause: spent / MS for cause, spent in causes_ps(counters).items() if spent > 0},
         operators=operator_rows({phase: counters}),
         counters=named_counters(counters),
         warnings=deployment.warnings + _size_warnings(deployment, instance, plan),

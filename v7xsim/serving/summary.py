@@ -3,10 +3,10 @@
 from v7xsim.config.scenario import Scenario
 from v7xsim.hardware.fabric.cost import describe_fabric
 from v7xsim.metrics import record
-from v7xsim.metrics.counters import CAUSES, Counters, add_into, family, new_counters, sum_by, total
+from v7xsim.metrics.counters import Counters, add_into, family, new_counters, sum_by, total
 from v7xsim.metrics.record import Latency, RunRecord, Verification
 from v7xsim.metrics.statistics import PHASES, Statistics
-from v7xsim.serving.breakdown import find_bottleneck, named_counters, operator_rows
+from v7xsim.serving.breakdown import causes_ps, find_bottleneck, named_counters, operator_rows
 from v7xsim.serving.instruments import raised_alarms, read_samples
 from v7xsim.serving.run import Run
 from v7xsim.units import GB, S
@@ -42,7 +42,7 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
     hbm_use = share(sum(banks.values()), hbm.peak_gb_s * GB)
     mxu_use = share(counters["CAR_COUNTER_MXU_ACTIVE_CYCLES"], hardware.mxu.clock_mhz * 1e6)
     has_targets = any(dict(scenario.targets).values())
-    samples, causes_ps = read_samples(node), sum_by(counters, "time", 1)
+    samples = read_samples(node)
     tensor = sum(instance.replica.tensor for instance in deployment.instances) / len(deployment.instances)
     network = deployment.planner.network(deployment.idle_condition)
     return RunRecord(
@@ -104,7 +104,7 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
             deployment.peak_flops_per_s,
             node.books.steps - statistics.start_step,
         ),
-        time_s={cause: max(causes_ps.get(cause, 0.0), 0.0) / S for cause in CAUSES},
+        time_s={cause: time_ps / S for cause, time_ps in causes_ps(counters).items()},
         tail={"itl": statistics.token_causes.summary(), "ttft": statistics.first_token_causes.summary()},
         operators=operator_rows(by_phase),
         fabric=_fabric(run, counters, measured_s),

@@ -10,6 +10,7 @@ from v7xsim.runtime.program import Special
 from v7xsim.serving.timing.probe import Prober
 from v7xsim.serving.timing.table import Table
 from v7xsim.workload.layers import LayerInput, causal_pairs
+from v7xsim.workload.operators import Operator
 from v7xsim.workload.shape import LayerKind
 
 FIRST_SIZES = (1, 8)
@@ -36,6 +37,7 @@ class LayerTables:
         self._has_one_pool = len(program.pools) == 1
         self._skew_scale = 0.0 if self._has_one_pool else SKEW_STEPS / (1 - self._even_share)
         self._measure = cache(self._measure_layer)
+        self._measure_attention = cache(self._measure_attention_alone)
 
         bare = self._measure(LayerInput(1))
         beside_ps = total(bare, "time")
@@ -132,13 +134,23 @@ class LayerTables:
         return add_into(unusual.copy(), self._measure(LayerInput(tokens)), -1)
 
     def _added(self, step: LayerInput, baseline: LayerInput) -> Counters:
-        difference = add_into(self._measure(step).copy(), self._measure(baseline), -1)
+        measure = self._measure if self._prober.operators_interact else self._measure_attention
+        difference = add_into(measure(step).copy(), measure(baseline), -1)
         return add_into(new_counters(), {key: value for key, value in difference.items() if value})
 
-    def _measure_layer(self, step: LayerInput, deviations: float = 0.0) -> Counters:
+    def _measure_attention_alone(self, step: LayerInput) -> Counters:
+        if not (step.decodes or step.chunks):
+            return new_counters()
+        return self._prober.measure(self._operators(step, 0.0)[0], only="attention")
+
+    def _operators(self, step: LayerInput, deviations: float) -> tuple[list[Operator], LayerInput]:
         if self._router:
             step = step._replace(experts=self._router.typical(step.tokens, deviations))
-        counters = self._prober.measure(self._prober.program.layer(self._kind, step, self._special))
+        return self._prober.program.layer(self._kind, step, self._special), step
+
+    def _measure_layer(self, step: LayerInput, deviations: float = 0.0) -> Counters:
+        operators, step = self._operators(step, deviations)
+        counters = self._prober.measure(operators)
         if self._router and step.experts:
             # The typical routing always loads the same bank most; real ones take turns.
             shard = self._prober.program.shard

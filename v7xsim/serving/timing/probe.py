@@ -29,11 +29,19 @@ class Prober:
         self._planner = planner
         self._condition = condition
         self.peak_queue_depth = 0
+        # Only refresh that was put off, and a collective that still runs, outlast an operator.
+        hardware = program.scenario.hardware
+        self.operators_interact = hardware.hbm.refresh == "adaptive" or hardware.collectives.overlap > 0
 
-    def measure(self, operators: list[Operator], steady: bool = True) -> Counters:
-        """With the host far ahead. In steady state the second of two passes is measured, as a middle layer."""
+    def measure(self, operators: list[Operator], steady: bool = True, only: str | None = None) -> Counters:
+        """With the host far ahead. In steady state the second of two passes is measured, as a middle layer.
+
+        `only` names the operators to run; the others just keep their places.
+        """
         executor = self._executor()
         sim, instructions = executor.sim, executor.lower(operators)
+        instructions = [each for each in instructions if only in (None, each.opcode)]
+        steady = steady and self.operators_interact
         passes = 2 if steady else 1
         before = new_counters()
         if steady:
