@@ -4,11 +4,13 @@ import json
 import shlex
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 from v7xsim.report.document import number, percent
 from v7xsim.report.whatif import amount, metric_name, short_keys, value_text
-from v7xsim.studies.whatif.metrics import P99, PER_CHIP
+from v7xsim.studies.whatif.compare import change_between
+from v7xsim.studies.whatif.metrics import P99, PER_CHIP, Estimate
 
 P50, LINKS = "itl_ms.p50", "communication_share"
 METRICS = (P50, P99, PER_CHIP, LINKS)
@@ -43,7 +45,9 @@ class Sweep:
         return self.points[values]["metrics"][metric]["mean"]
 
     def gain(self, values: tuple, over: tuple, metric: str = PER_CHIP) -> str:
-        return f"{self.mean(values, metric) / self.mean(over, metric) - 1:+.1%}".replace("-", "−")
+        before, after = (Estimate(**self.points[each]["metrics"][metric]) for each in (over, values))
+        change = change_between(before, after, metric).relative
+        return f"{change.mean:+.1%} (±{max(change.high - change.mean, 0.001) * 100:.1f})".replace("-", "−")
 
     def widest_margin(self) -> float:
         found = [each for point in self.points.values() for each in point["metrics"].values() if each["mean"]]
@@ -54,7 +58,7 @@ class Sweep:
         costs = ["ports", "bisection (GB/s)"] * self.fabric
         columns = [*keys, *(metric_name(metric, with_unit=True) for metric in METRICS), *costs, "bottleneck"]
         rows = [[*map(value_text, values), *self._figures(values)] for values in self.points]
-        margin = f"Every 95% interval is within ±{percent(self.widest_margin())} of its mean."
+        margin = f"The widest 95% interval of a figure in the table is ±{percent(self.widest_margin())} of it."
         padded = [row + [""] * (len(columns) - len(row)) for row in rows]
         return "\n\n".join([table(columns, padded), margin, shown(self.command)])
 
@@ -70,9 +74,10 @@ def placement() -> str:
     return f"""## The region table against striping
 
 Llama-3-70B, BF16, 8-way tensor parallel on the ring-tree. Striping the weights over all eight banks changes
-throughput by {sweep.gain(("striped",), ("regions",))} and the median token latency by \
-{sweep.gain(("striped",), ("regions",), P50)}, with no new hardware. P99 moves less \
-({sweep.gain(("striped",), ("regions",), P99)}): it is set by the steps that carry a prompt.
+throughput by {sweep.gain(("striped",), ("regions",))} and the median token latency by
+{sweep.gain(("striped",), ("regions",), P50)}, with no new hardware. P99 changes by
+{sweep.gain(("striped",), ("regions",), P99)}: it is set by the steps that carry a prompt. Bank 1, which also holds
+prompts' KV and activations, is then the busiest.
 
 {sweep}"""
 
@@ -89,7 +94,7 @@ def topology() -> str:
 Llama-3-70B, BF16, 8-way tensor parallel, both placements. Only the links change, and each topology takes its fastest
 all-reduce. In a mesh, torus or switch, a chip's links share 256 GB/s; a ring-tree chip has that, and PCIe besides.
 
-Throughput against the ring-tree's, with weights in bank 4: {gains("regions")}.
+Bank 4 hides most of the difference. Throughput against the ring-tree's, with weights in bank 4: {gains("regions")}.
 With striped weights: {gains("striped")}.
 
 {sweep}"""
@@ -175,12 +180,19 @@ writes this page from the commands that it shows.
 
 Unless a section says otherwise, 32 requests are in flight at all times, with 512 to 1,536 prompt tokens and 128 to 384
 output tokens, and prefill is chunked. `regions` is the documented table, with all dense weights in bank 4; `striped`
-spreads them over all banks. Each sweep also takes these options, and its figures are means of the three seeds:
+spreads them over all banks. Each sweep also takes these options, and its figures are means of the three seeds.
+A change in the text has its 95% interval over paired seeds, in percentage points.
 
 ```text
 {SHARED}
 ```"""
 
+
+def refilled(paragraph: str) -> str:
+    return paragraph if paragraph[0] in "|`#" else textwrap.fill(paragraph, 120, break_on_hyphens=False)
+
+
 if __name__ == "__main__":
     sections = [INTRODUCTION, *(study() for study in (placement, topology, split, inter_pair, scaling, decode))]
-    (Path(__file__).parents[1] / "findings.md").write_text("\n\n".join(sections) + "\n", encoding="utf-8")
+    paragraphs = [refilled(paragraph) for section in sections for paragraph in section.split("\n\n")]
+    (Path(__file__).parents[1] / "findings.md").write_text("\n\n".join(paragraphs) + "\n", encoding="utf-8")

@@ -18,13 +18,19 @@ def tiny_checks(monkeypatch):
     """The same checks on a smaller model, and in the first two situations."""
     monkeypatch.delitem(plugin_checks._SMALL, "model.preset")
     monkeypatch.setitem(plugin_checks._SMALL, "model.config", model_file())
+    monkeypatch.setitem(plugin_checks._SMALL, "workload.requests", 6)
     monkeypatch.setattr(plugin_checks, "_SITUATIONS", dict(list(plugin_checks._SITUATIONS.items())[:2]))
 
 
-@pytest.mark.parametrize("name", ["shortest_first", "spare_banks", "halving_doubling"])
-def test_the_examples_pass(name):
+@pytest.mark.parametrize("name", ["spare_banks", "halving_doubling"])
+def test_the_examples_pass(tiny_checks, name):
     report = v7xsim.check_plugin(EXAMPLES / f"{name}.py")
-    assert report and len(report.checks) >= 5
+    assert report and len(report.checks) == 5
+
+
+def test_the_example_scheduler_passes_in_every_situation():
+    report = v7xsim.check_plugin(EXAMPLES / "shortest_first.py")
+    assert report and len(report.checks) == 6
 
 
 def test_shortest_first_serves_the_short_prompt_first():

@@ -110,9 +110,9 @@ def one_server(workload):
 
 
 def test_the_capacity_meets_its_target_and_a_tenth_more_does_not():
-    found = v7xsim.capacity(one_server(poisson(100, 1, output=between(2, 6))), "ttft_ms.p90<6", seeds=2, jobs=1)
+    found = v7xsim.capacity(one_server(poisson(40, 1, output=between(2, 4))), "ttft_ms.p90<5", seeds=2, jobs=1)
     at, above = (rerun(found.result, {"workload.rate_per_s": found.rate_per_s * scale}) for scale in (1, 1.1))
-    assert at.ttft_ms.p90 < 6 <= above.ttft_ms.p90 and not at.overloaded
+    assert at.ttft_ms.p90 < 5 <= above.ttft_ms.p90 and not at.overloaded
     assert found.over_seeds.samples[0] == found.rate_per_s != found.over_seeds.samples[1]
     assert "At 10% more, ttft_ms.p90" in found._repr_html_()
 

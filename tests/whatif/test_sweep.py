@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import shlex
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ from hypothesis import strategies as st
 from support import between, closed, model_file, poisson, tiny
 
 import v7xsim
+from v7xsim.config.presets import SCENARIO_DIR
 from v7xsim.studies.whatif.axes import read_axes
 from v7xsim.studies.whatif.metrics import estimate
+from v7xsim.studies.whatif.runner import Runner
 from v7xsim.studies.whatif.sweep import pareto_front
 
 BANDWIDTH = "hardware.hbm.bank_bandwidth_gb_s"
@@ -138,3 +141,14 @@ def test_a_sweep_in_which_nothing_runs_still_displays():
     sweep = v7xsim.sweep(tiny(), "parallel.tensor=3,5", jobs=1)
     assert "None of the 2 points can run" in repr(sweep)
     assert "<img" in sweep._repr_html_()
+
+
+@pytest.mark.parametrize("path", sorted(SCENARIO_DIR.glob("study-*.toml")), ids=lambda path: path.stem)
+def test_a_bundled_study_gives_a_command_that_starts(command, monkeypatch, path):
+    def stop(_, variants):
+        assert not any(isinstance(each, v7xsim.InputError) for each in variants)
+        raise v7xsim.InputError("ready to run")
+
+    monkeypatch.setattr(Runner, "run", stop)
+    _, _, *arguments = shlex.split(path.read_text(encoding="utf-8").splitlines()[1])
+    assert path.stem in arguments and "ready to run" in command(*arguments)[2]

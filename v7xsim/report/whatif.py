@@ -1,6 +1,7 @@
 """The wording that the reports of what-if studies share."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -44,9 +45,8 @@ def amount(metric: str, value: float | None, with_unit: bool = False) -> str:
 def with_margin(metric: str, estimate: Estimate) -> str:
     if estimate.mean is None or estimate.high is None or estimate.high == estimate.mean:
         return amount(metric, estimate.mean)
-    margin = float(f"{estimate.high - estimate.mean:.2g}")
-    if margin < abs(estimate.mean) * 5e-5:  # below the last digit shown
-        return f"{amount(metric, estimate.mean)} ± 0"
+    last_digit = 10.0 ** (math.floor(math.log10(abs(estimate.mean))) - 3) if estimate.mean else 0
+    margin = float(f"{max(estimate.high - estimate.mean, last_digit):.2g}")
     return f"{amount(metric, estimate.mean)} ± {amount(metric, margin)}"
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from v7xsim.report.canvas import COLOURS, canvas, label, say_empty
 from v7xsim.report.document import Plot
@@ -142,6 +142,8 @@ def _heat_map(grid: _Grid, metric: str) -> Figure:
     axes.set_yticks(*_ticks(list(grid.rows), _MOST_ROWS_NAMED))
     axes.set(xlabel=grid.across, ylabel=grid.down)
     scale = figure.colorbar(image).ax.yaxis
+    if isinstance(norm, LogNorm):
+        scale.set_major_locator(LogLocator(subs=(1, 3)))
     scale.set_minor_formatter(NullFormatter())
     name_axis(scale, metric)
     return figure
@@ -160,8 +162,9 @@ def _pareto(sweep: SweepRecord) -> Figure:
         say_empty(axes, f"No point has both a throughput and {label(metric_name(sweep.latency))}.")
         return figure
     front = sorted((each for each in placed if each[2].pareto), key=lambda each: each[0])
+    beaten = [each for each in placed if not each[2].pareto]
     kinds: list[tuple[str, list[tuple[float, float, Point]], dict[str, Any]]] = [
-        ("beaten", [each for each in placed if not each[2].pareto], {"color": GREY, "alpha": 0.5, "ls": ""}),
+        ("beaten", beaten, {"color": GREY, "alpha": 0.5, "ls": ""}),
         ("Pareto front", front, {"color": BLUE, "drawstyle": "steps-pre"}),
         (
             "overloaded",
@@ -178,12 +181,12 @@ def _pareto(sweep: SweepRecord) -> Figure:
     to_share = axes.transScale + axes.transLimits
     axes.autoscale_view()
     named: list[Any] = []
-    for x, y, point in placed if len(placed) <= _MOST_NAMED else front:
+    for x, y, point in front + (beaten if len(placed) <= _MOST_NAMED else []):
         spot = to_share.transform((x, y))
-        # A name needs room: a fifth of the width, or a line's height.
-        if len(named) < _MOST_NAMED and all((abs(spot - other) > (0.2, 0.06)).any() for other in named):
+        text = clipped(_text(point, list(point.values)), 30)
+        room = (0.011 * len(text) + 0.02, 0.05)  # the name's width and height, as shares of the panel
+        if len(named) < _MOST_NAMED and all((abs(spot - other) > room).any() for other in named):
             named.append(spot)
-            text = clipped(_text(point, list(point.values)), 30)
             axes.annotate(text, (x, y), (7, -11), textcoords="offset points", size=8).set_in_layout(False)
     name_axis(axes.xaxis, PER_CHIP)
     name_axis(axes.yaxis, sweep.latency)

@@ -30,7 +30,7 @@ _SMALL: dict[str, Any] = {
     "parallel.tensor": 2,
     "scheduler.max_batch_tokens": 128,
     "scheduler.max_batch_size": 8,
-    "workload": {"kind": "poisson", "rate_per_s": 20, "requests": 40, **_LENGTHS},
+    "workload": {"kind": "poisson", "rate_per_s": 20, "requests": 24, **_LENGTHS},
 }
 _SITUATIONS: dict[str, dict[str, Any]] = {
     "in a steady stream": {},

@@ -138,7 +138,7 @@ def _edge(met: dict[float, bool], outcomes: dict[float, Outcome], present: float
 
 
 def _cautions(found: _Found, scan: list[float]) -> Iterator[str]:
-    ran = [each.meets for each in found.attempts if each.value in scan and any(each.metrics.values())]
+    ran = [each.meets for each in found.attempts if each.value in scan and None not in each.metrics.values()]
     if sum(before != after for before, after in itertools.pairwise(ran)) > 1:
         yield "The goal is met in only parts of the range. This is the edge nearest to the scenario's own value."
     if found.result:
