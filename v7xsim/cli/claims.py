@@ -64,6 +64,6 @@ def claims(
             jobs=min(cores(), _USEFUL_JOBS) if jobs is None else jobs,
             on_progress=report,
         )
-    emit(as_json, result, lambda: claims_document(result), result.warnings)
+    emit(as_json, result, lambda: claims_document(result, narrow=True), result.warnings)
     if not result.passed:
         raise typer.Exit(1)

@@ -20,12 +20,19 @@ MEANINGS = {
 _MOST_KERNEL_ROWS = 10
 
 
-def claims_document(record: ClaimsRecord, everything: bool = False) -> Document:
-    """`everything` adds each claim's parts and decisions, and every micro-kernel: more than a screen can take."""
+def claims_document(record: ClaimsRecord, everything: bool = False, narrow: bool = False) -> Document:
+    """`everything` adds each claim's parts and decisions, and every micro-kernel: more than a screen can take.
+
+    `narrow` puts the reasons in a table of their own, as a terminal has no room for them beside the figures.
+    """
     blocks: list[Block] = []
     brief = [finding for finding in record.claims if not finding.working]
     if brief or len(record.claims) > 1:
-        blocks += [Text(tally(record.claims), "answer"), verdict_table(record.claims)]
+        table = verdict_table(record.claims)
+        if narrow:
+            blocks.append(Table(table.columns[:-1], [row[:-1] for row in table.rows], table.align))
+            table = Table(("claim", "why"), [(row[0], row[-1]) for row in table.rows], "ll")
+        blocks = [Text(tally(record.claims), "answer"), *blocks, table]
         seen = {finding.verdict for finding in record.claims}
         blocks.append(Text(" ".join(f"{key}: {text}." for key, text in MEANINGS.items() if key in seen), "quiet"))
     if brief:

@@ -84,12 +84,12 @@ def read_changes(table: Table, folder: Path) -> Table:
     return {"workload": {}} | changes if "workload.kind" in changes else changes
 
 
-def run_command(scenario: Scenario) -> str:
-    """The command line that replays a scenario, for any shell."""
+def options_for(scenario: Scenario) -> str:
+    """The command-line options that make this scenario of the default one."""
     preset = scenario.hardware.preset
     usual = values_of(load_scenario(None, {PRESET: preset}))
     changes = {key: value for key, value in values_of(scenario).items() if value != usual.get(key)}
-    return f"v7xsim run{f' --hardware {preset}' * (preset != 'v7x')} {as_options(changes)}".rstrip()
+    return (f"--hardware {preset} " * (preset != "v7x") + as_options(changes)).rstrip()
 
 
 def _keys_in(source: object) -> set[str]:

@@ -42,9 +42,9 @@ def _choices(trial: Trial, known: list[Parameter], any_dtype: bool) -> Iterator[
     yield Lever(DTYPE, tuple({DTYPE: dtype} for dtype in DTYPES))
     hardware = trial.lead.hardware
     if (pairs := hardware.topology.chips // 2) > 1:
-        replicas, stages = ({"parallel.tensor": 2, key: pairs} for key in SPLITS)
+        replicas, stages = [{"parallel.tensor": 2, key: pairs} for key in SPLITS]
         # A replica on two chips may fit only with smaller weights, and then both moves are made at once.
-        options = [replicas, *({DTYPE: dtype, **replicas} for dtype in reversed(DTYPES) if any_dtype)]
+        options: list[Point] = [replicas, *({DTYPE: dtype, **replicas} for dtype in reversed(DTYPES) if any_dtype)]
         yield Lever(SPLITS[0], (next((point for point in options if _fits(trial, point)), replicas),))
         yield Lever(SPLITS[1], (stages,))
     # Only the write-up's own figure has two readings.

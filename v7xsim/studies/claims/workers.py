@@ -33,7 +33,7 @@ def findings_of(trials: Sequence[Trial], worked: Collection[str], jobs: int) -> 
         groups[repr(trial.claim.scenario)].append(trial)
     context = multiprocessing.get_context("spawn")
     with context.Pool(min(jobs, len(groups)), signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
-        for findings in pool.imap_unordered(partial(_judge_all, worked=worked), groups.values()):
+        for findings in pool.imap_unordered(partial(_judge_all, worked=worked), sorted(groups.values(), key=_is_quick)):
             yield from findings
 
 
@@ -43,6 +43,11 @@ def blaming(claim: Claim) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"claim {claim.id}: {error}") from None
+
+
+def _is_quick(trials: Sequence[Trial]) -> bool:
+    """Runs under load take longest, so they start first. A user's own claims still lead."""
+    return not any(trial.is_users_own or trial.lead.workload.load for trial in trials)
 
 
 def _judge_all(trials: Sequence[Trial], worked: Collection[str]) -> list[Finding]:

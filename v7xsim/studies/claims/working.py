@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Iterator
 
-from v7xsim.studies.claims.design import preset_of, run_command, values_of
+from v7xsim.studies.claims.design import options_for, preset_of, values_of
 from v7xsim.studies.claims.findings import Assumption, Finding, Remedy, Working
 from v7xsim.studies.claims.judge import cross_check_sum, refutation, tried
 from v7xsim.studies.claims.ledger import FORMULAS, Figure
@@ -14,7 +14,6 @@ from v7xsim.studies.claims.remedy import smallest_change
 from v7xsim.studies.claims.search import Effect, effects
 from v7xsim.studies.claims.trial import Outcome, Trial
 from v7xsim.studies.claims.wording import amount, settings
-from v7xsim.studies.settings import as_options
 
 MATTERS = 0.01  # the least change of a figure for which an assumption is listed as mattering
 
@@ -28,7 +27,7 @@ def work_out(trial: Trial, finding: Finding) -> Finding:
     replayed = [trial.lab.with_rate(each) for figure in runnable for each in trial.scenarios(figure)]
     working = Working(
         method=list(dict.fromkeys(_method(trial, figure) for figure in measured)),
-        commands=list(dict.fromkeys(map(run_command, replayed))),
+        commands=list(dict.fromkeys(f"v7xsim run {options_for(each)}".rstrip() for each in replayed)),
         arithmetic=list(_arithmetic(trial)),
         assumptions=[
             Assumption(
@@ -90,6 +89,8 @@ def _sway(start: Outcome, effect: Effect) -> float:
     """The largest relative change that a lever makes to any figure."""
     if effect.edge or any(end.met != start.met and None not in end.values for end in effect.ends):
         return math.inf
+    if any(None in end.values for end in effect.ends) and None not in start.values:
+        return MATTERS
     return max(
         (
             abs(after - before) / max(abs(after), abs(before))
@@ -110,5 +111,5 @@ def _remedies(trial: Trial, found: list[Effect]) -> Iterator[Remedy]:
         readings.append({DTYPE: DTYPES[0]})
     for reading in readings:
         outcome = smallest_change(trial, reading)
-        command = f"v7xsim claims {trial.claim.id} {as_options(outcome.point)}".rstrip()
+        command = f"v7xsim claims {trial.claim.id} {options_for(trial.design.side([], outcome.point))}".rstrip()
         yield Remedy(**dict(tried(outcome)), command=command)
