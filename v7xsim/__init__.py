@@ -23,20 +23,44 @@ _MODULES = {
 }
 
 if TYPE_CHECKING:
+    from v7xsim.api.claims import claims
+    from v7xsim.api.explain import advise, diagnose, plot, zoom
+    from v7xsim.api.plugins import Batch, check_plugin, load_plugin, register
     from v7xsim.api.runs import Result, load_result, simulate, step
+    from v7xsim.api.studies import capacity, compare, sensitivity, solve, sweep
+    from v7xsim.api.teaching import dispatch, lesson
+    from v7xsim.api.validation import calibrate, validate
     from v7xsim.config.loading import load_scenario
     from v7xsim.config.scenario import Scenario
     from v7xsim.errors import InputError
 
 __all__ = [
+    "Batch",
     "InputError",
     "Result",
     "Scenario",
     "__version__",
+    "advise",
+    "calibrate",
+    "capacity",
+    "check_plugin",
+    "claims",
+    "compare",
+    "diagnose",
+    "dispatch",
+    "lesson",
+    "load_plugin",
     "load_result",
     "load_scenario",
+    "plot",
+    "register",
+    "sensitivity",
     "simulate",
+    "solve",
     "step",
+    "sweep",
+    "validate",
+    "zoom",
 ]
 
 

@@ -27,7 +27,7 @@ PluginOption = Annotated[list[Path] | None, typer.Option("--plugin", metavar="FI
 OutOption = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Saves the results and a report.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Prints one JSON document instead.")]
 
-_QUIET_S = 1.0
+_QUIET_S = 2.0
 _LOG_EVERY_S = 30.0
 
 
@@ -96,18 +96,21 @@ def warn(message: str, label: str = "Warning") -> None:
 @contextmanager
 def progress(what: str) -> Iterator[Callable[[int, int], None]]:
     """Silent for quick work. Then a bar with the time left; in a log, a line now and then."""
-    started_s = time.monotonic()
-    next_s = started_s + _QUIET_S
+    first: tuple[float, int] | None = None  # the pace is taken from here, as starting up is slow
+    next_s = 0.0
     bars: list[Any] = []
     with ExitStack() as stack:
 
         def report(done: int, total: int) -> None:
-            nonlocal next_s
+            nonlocal first, next_s
             if (now_s := time.monotonic()) < next_s:
+                return
+            if first is None:
+                first, next_s = (now_s, done), now_s + _QUIET_S
                 return
             if not sys.stderr.isatty():
                 next_s = now_s + _LOG_EVERY_S
-                left_s = (now_s - started_s) * (total - done) / max(done, 1)
+                left_s = (now_s - first[0]) * (total - done) / max(done - first[1], 1)
                 print(f"{done:,} of {total:,} {what}, about {left_s:,.0f} s left", file=sys.stderr)
                 return
             next_s = now_s + 0.1

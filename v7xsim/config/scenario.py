@@ -120,6 +120,8 @@ class Instruments(Section):
 
 
 class Scenario(Section):
+    """Everything that decides a run's result. `load_scenario` makes one, or a changed copy."""
+
     format: Literal[1] = 1
     name: str = "default"
     seed: int = Field(0, ge=0, lt=2**63)

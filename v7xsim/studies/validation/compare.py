@@ -121,4 +121,4 @@ def _case(row: Measurement) -> str:
         "attention": f"{row.heads}/{row.kv_heads or row.heads} heads, {row.phase} {row.batch} × {row.context}",
         "step": f"{row.phase} {row.batch} × {row.context}",
     }[row.kind]
-    return ", ".join(filter(None, (row.model, what, (row.tensor or 1) > 1 and f"{row.tensor} chips")))
+    return ", ".join(filter(None, (row.model, what, f"{row.tensor} chips" * ((row.tensor or 1) > 1))))

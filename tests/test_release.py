@@ -1,0 +1,124 @@
+"""What a release promises: old files still open, and a failure loses nothing."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import v7xsim
+
+FORMAT_1 = Path(__file__).parent / "formats" / "1"
+RUN = [sys.executable, "-m", "v7xsim", "run", "--model", "llama3.2-1b", "--set", "workload.output_tokens=4"]
+unix_only = pytest.mark.skipif(os.name != "posix", reason="needs Unix signals and limits")
+
+
+def is_within(stored, opened):
+    """Later releases may add keys, but lose none."""
+    if isinstance(stored, dict):
+        return all(key in opened and is_within(value, opened[key]) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(stored) == len(opened) and all(map(is_within, stored, opened))
+    return stored == opened
+
+
+def test_a_result_of_format_1_opens_whole():
+    stored = json.loads((FORMAT_1 / "result.json").read_text(encoding="utf-8"))
+    assert is_within(stored, v7xsim.load_result(FORMAT_1).to_dict())
+
+
+def test_a_scenario_of_format_1_opens_whole_and_runs():
+    stored = json.loads((FORMAT_1 / "result.json").read_text(encoding="utf-8"))["scenario"]
+    scenario = v7xsim.load_scenario(FORMAT_1 / "scenario.toml")
+    assert is_within(stored, scenario.model_dump(mode="json"))
+    assert v7xsim.simulate(scenario).requests.completed == 3
+
+
+def test_a_hardware_file_of_format_1_opens():
+    hardware = v7xsim.load_scenario(None, {"hardware.preset": FORMAT_1 / "hardware.toml"}).hardware
+    assert (hardware.preset, hardware.kernel.gemm_us, hardware.host.step_us) == ("a100", 20, 5710)
+    assert hardware.origins["kernel.gemm_us"].origin == "fitted"
+
+
+def test_a_baseline_of_format_1_still_judges():
+    baseline = FORMAT_1 / "baseline.json"
+    assert v7xsim.claims("validate-time", baseline=baseline).passed
+    assert not v7xsim.claims("validate-time", baseline=baseline, overrides={"hardware.car.validate_ns": 9}).passed
+
+
+@pytest.mark.parametrize(
+    ("name", "opener"),
+    [
+        ("result.json", v7xsim.load_result),
+        ("scenario.toml", v7xsim.load_scenario),
+        ("hardware.toml", lambda path: v7xsim.load_scenario(None, {"hardware.preset": path})),
+        ("baseline.json", lambda path: v7xsim.claims("validate-time", baseline=path)),
+    ],
+)
+def test_a_newer_format_is_refused_by_name(tmp_path, name, opener):
+    text = (FORMAT_1 / name).read_text(encoding="utf-8")
+    newer = text.replace('"format": 1', '"format": 2', 1).replace("format = 1", "format = 2", 1)
+    (tmp_path / name).write_text(newer, encoding="utf-8")
+    with pytest.raises(v7xsim.InputError, match="format 2"):
+        opener(tmp_path / name)
+
+
+@pytest.fixture
+def earlier(tmp_path):
+    """A folder of results, which must be as it was when the test ends."""
+    files = {"result.json": "earlier", "requests.csv": "earlier"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    yield tmp_path
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == files
+
+
+@unix_only
+def test_ctrl_c_leaves_earlier_results_whole(earlier):
+    command = [*RUN, "--set", "workload.requests=5000000", "--out", earlier]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
+        assert "s left" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        message = process.stderr.read()
+    assert process.returncode == 130
+    assert message.strip() == "Interrupted: Earlier results are untouched."
+
+
+@unix_only
+def test_a_full_disk_leaves_earlier_results_whole(earlier):
+    import resource
+
+    done = subprocess.run(
+        [*RUN, "--out", earlier],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)),
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
+    )
+    assert done.returncode == 2
+    assert f"Error: Cannot write to {earlier}" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_an_out_that_cannot_be_written_is_refused_before_the_run(earlier):
+    rows = []
+    with pytest.raises(v7xsim.InputError, match="Cannot write to"):
+        v7xsim.simulate(out=earlier / "result.json" / "inside", on_request=rows.append)
+    assert not rows
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, v7xsim.cli; print({'numpy', 'pydantic', 'simpy', 'rich', 'matplotlib'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.strip() == "set()"
+
+
+def test_every_public_name_loads_and_is_in_the_manual():
+    manual = (Path(__file__).parents[1] / "docs" / "api.md").read_text(encoding="utf-8")
+    for name in set(v7xsim.__all__) - {"__version__"}:
+        assert getattr(v7xsim, name).__doc__
+        assert f"`{name}" in manual
