@@ -58,6 +58,10 @@ def _several_changes(test: Test, present: Point, moves: Sequence[Point]) -> Outc
     if best.gap < _WORTH_ANOTHER_PASS * start.gap:
         best = accumulate(test, best, moves)
     if not best.met:
+        # Two limits that bind alike give way only together.
+        together = test({key: value for move in moves for key, value in move.items()})
+        best = min(best, together, key=lambda outcome: outcome.gap)
+    if not best.met:
         return best
     if dials := [key for key in DIALS if key in best.point]:
         # Turning all dials down together keeps one from being left enormous to spare another.
