@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from v7xsim.metrics.counters import CAUSES, Counters, Key, add_into, new_counters
 from v7xsim.metrics.distribution import Floats
@@ -24,6 +25,7 @@ BANK_COLUMNS = slice(SAMPLED_COLUMNS.stop, SAMPLED_COLUMNS.stop + MAX_BANKS)
 CORRUPT_COLUMN = BANK_COLUMNS.stop
 FLAGGED_COLUMN = CORRUPT_COLUMN + 1
 
+_SUMS_IN_CACHE = 128
 _COLUMN_OF_NAME = {name: SAMPLED_COLUMNS.start + index for index, name in enumerate(SAMPLED)} | {
     "stale_loads": CORRUPT_COLUMN,
     "garbage_loads": CORRUPT_COLUMN,
@@ -78,6 +80,17 @@ class Entries:
         for entry, weight in uses.items():
             add_into(counters, self._counters[entry], weight)
         return counters
+
+    def sums(self, entries: NDArray[np.int64], weights: Floats, lengths: NDArray[np.int64]) -> Floats:
+        """The columns of many weighted sums, whose terms lie end to end. Sums of one length are one product."""
+        sums, starts = np.zeros((len(lengths), self.columns.shape[1])), np.cumsum(lengths) - lengths
+        for length in np.flatnonzero(np.bincount(lengths)):
+            alike = np.flatnonzero(lengths == length)
+            for first in range(0, len(alike) if length else 0, _SUMS_IN_CACHE):
+                block = alike[first : first + _SUMS_IN_CACHE]
+                terms = starts[block, None] + np.arange(length)
+                sums[block] = (weights[terms][:, None] @ self.columns.take(entries[terms], axis=0))[:, 0]
+        return sums
 
     def bank_bytes(self, entries: Sequence[int], weights: Sequence[float]) -> Floats:
         sums: Floats = np.asarray(weights) @ self.columns[entries, BANK_COLUMNS]

@@ -1,8 +1,7 @@
 """A log of one engine's steps. Writing costs a few appends; the sums are done in bulk."""
 
 import struct
-from collections.abc import Sequence
-from typing import Any
+from array import array
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,15 +25,13 @@ PREFILL = CAUSES.index("prefill")
 _ROW = struct.Struct("14d")
 _QUEUEING = CAUSES.index("queueing")
 _NOISE = 1e-3
-_USUAL_TERMS, _PARTS_IN_CACHE = 16, 128
 
 
 class Ledger:
     def __init__(self, books: Books) -> None:
         self._books = books
         self._rows: list[bytes] = []
-        self._entries: list[int] = []
-        self._weights: list[float] = []
+        self._entries, self._weights = array("q"), array("d")
         self._odd_gaps: list[float] = []
         self._admitted: list[tuple[int, int]] = []
         self._first_tokens: list[tuple[int, int, float]] = []
@@ -61,11 +58,12 @@ class Ledger:
         """
         if len(self._rows) == ROWS_HELD:
             self.settle()
-        self._entries += cost.entries
-        self._weights += cost.weights
+        entries, weights = cost.entries, cost.weights
+        own_terms = len(entries)
         if cost.prefill_entries:
-            self._entries += cost.prefill_entries
-            self._weights += cost.prefill_weights
+            entries, weights = [*entries, *cost.prefill_entries], [*weights, *cost.prefill_weights]
+        self._entries.fromlist(entries)
+        self._weights.fromlist(weights)
         self._rows.append(
             _ROW.pack(
                 start_ps,
@@ -80,8 +78,8 @@ class Ledger:
                 running,
                 in_step,
                 start_ps - last_token_ps,
-                len(cost.entries),
-                len(cost.prefill_entries),
+                own_terms,
+                len(entries) - own_terms,
             )
         )
 
@@ -101,7 +99,7 @@ class Ledger:
         causes = self._settle_steps() if self._rows else np.zeros((0, len(CAUSES)))
         if self._rows or self._admitted or self._first_tokens:
             self._settle_first_tokens(causes)
-        self._rows, self._entries, self._weights, self._odd_gaps = [], [], [], []
+        self._rows, self._entries, self._weights, self._odd_gaps = [], array("q"), array("d"), []
 
     def _settle_steps(self) -> Floats:
         books = self._books
@@ -128,25 +126,12 @@ class Ledger:
 
     def _expand(self, lengths: NDArray[np.int64], steps: Floats) -> tuple[Floats, Floats]:
         """The columns of each row's two parts. Parts alternate: a row's decodes, then what its prefill added."""
-        entries, weights = _as_array(self._entries, "q"), _as_array(self._weights, "d")
+        entries, weights = np.array(self._entries), np.array(self._weights)
         known = len(self._books.entries)
         part = np.repeat(np.arange(len(lengths)), lengths)
         uses = np.bincount(entries + known * (part & 1), weights * steps[part >> 1], 2 * known)
         self._books.statistics.use(uses.reshape(2, known).astype(np.float64))
-        # With every part padded to one length, a batched product does all the sums.
-        place = np.arange(len(part)) - (np.cumsum(lengths) - lengths)[part]
-        parts = np.zeros((len(lengths), self._books.entries.columns.shape[1]))
-        width = min(int(lengths.max()), _USUAL_TERMS)
-        usual = place < width
-        padded_entries, padded_weights = np.zeros((len(lengths), width), np.int64), np.zeros((len(lengths), 1, width))
-        padded_entries[part[usual], place[usual]] = entries[usual]
-        padded_weights[part[usual], 0, place[usual]] = weights[usual]
-        for first in range(0, len(lengths), _PARTS_IN_CACHE):
-            block = slice(first, first + _PARTS_IN_CACHE)
-            parts[block] = (padded_weights[block] @ self._books.entries.columns.take(padded_entries[block], axis=0))[
-                :, 0
-            ]
-        np.add.at(parts, part[~usual], self._books.entries.columns[entries[~usual]] * weights[~usual, None])
+        parts = self._books.entries.sums(entries, weights, lengths)
         return parts[0::2], parts[1::2]
 
     def _settle_first_gaps(
@@ -185,11 +170,6 @@ class Ledger:
             served[:, _QUEUEING] += np.maximum(latency_ps - served.sum(axis=1), 0)
             self._books.statistics.first_token_causes.add(np.maximum(served, 0), np.sign(latency_ps))
         self._admitted, self._first_tokens = [], []
-
-
-def _as_array(values: Sequence[float], code: str) -> NDArray[Any]:
-    # Several times quicker than np.array, which has to find out the type.
-    return np.frombuffer(struct.pack(f"{len(values)}{code}", *values), code)
 
 
 def _shares(causes_ps: Floats) -> Floats:

@@ -20,7 +20,7 @@ from v7xsim.serving.node import Node
 from v7xsim.serving.outcomes import Outcomes
 from v7xsim.serving.pacing import Chunks, ObservedStep, Pacer
 from v7xsim.serving.schedulers import make_scheduler
-from v7xsim.serving.schedulers.base import Batch
+from v7xsim.serving.schedulers.base import DECODE_ONLY, Batch
 from v7xsim.serving.timing.stages import StageServer
 from v7xsim.units import S
 
@@ -71,7 +71,7 @@ class Engine:
 
     def _run(self) -> Process:
         env, node, bench, pacer = self._env, self._node, self.bench, self.pacer
-        is_alone, needs_housekeeping = pacer.is_alone, bool(self._timeout_ps or self.kv.grows_with_each_step)
+        kv, is_alone = self.kv, pacer.is_alone
         while True:
             now_ps, next_event_ps = int(env.now), env.peek()
             if next_event_ps == now_ps:
@@ -83,10 +83,11 @@ class Engine:
             if node.outages.open and bench.load:
                 yield from self._wait_out_stall()
                 continue
-            if needs_housekeeping and self._drop_and_preempt(now_ps):
+            if self._timeout_ps or bench.step >= kv.full_at_step:
+                self._drop_and_preempt(now_ps)
                 next_event_ps = env.peek()
 
-            batch = self._scheduler.plan(bench)
+            batch = self._scheduler.plan(bench) if bench.prefilling or bench.waiting.length else DECODE_ONLY
             decodes = len(bench.decoding) if batch.decode else 0
             if not decodes and not batch.chunks:
                 yield from self._idle()
@@ -109,17 +110,14 @@ class Engine:
                 end_ps = int(env.now)
             self._finish(batch, decodes, logit_rows, cost, now_ps, end_ps, steps, slope_ps)
 
-    def _drop_and_preempt(self, now_ps: int) -> bool:
-        """Drops what has waited too long, and makes room for the pages of the next step. Says if it did either."""
-        bench, changed = self.bench, False
+    def _drop_and_preempt(self, now_ps: int) -> None:
+        """Drops what has waited too long, and makes room for the pages of the next step."""
+        bench = self.bench
         if self._timeout_ps:
             for request in bench.waiting.take_older_than(now_ps - self._timeout_ps):
                 self._outcomes.time_out(request)
-                changed = True
-        while bench.decoding and not self.kv.steps_of_room(bench.step):
+        while bench.decoding and bench.step >= self.kv.full_at_step:
             bench.make_room()
-            changed = True
-        return changed
 
     @staticmethod
     def _checked_chunks(batch: Batch, logit_rows: int) -> tuple[Chunks, int]:

@@ -58,9 +58,9 @@ class Pacer:
         if copies and copies.time_ps > self._overheads.harmless_copy_share * first_ps:
             return 1, 0.0
         with_host_ps = first_ps + self._overheads.host_ps(decodes)
-        steps = int(min(steps, LONGEST_STRETCH, left_ps / with_host_ps + 1, quiet_ps / first_ps))
-        if kv.grows_with_each_step:
-            steps = min(steps, kv.steps_of_room(step))
+        steps = int(
+            min(steps, LONGEST_STRETCH, kv.full_at_step - step, left_ps / with_host_ps + 1, quiet_ps / first_ps)
+        )
         if steps < 2:
             return 1, 0.0
         slope_ps = (timer.decode_ps(decodes, kv.attended.at(step + steps - 1)) - first_ps) / (steps - 1)

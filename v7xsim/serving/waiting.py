@@ -1,6 +1,6 @@
 """The queue of requests that are not yet admitted."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 
 from v7xsim.runtime.request import Request
@@ -11,7 +11,7 @@ class WaitingQueue:
 
     def __init__(self, by_priority: bool) -> None:
         self._by_priority = by_priority
-        self._lines: dict[int, deque[Request]] = {}
+        self._lines: dict[int, deque[Request]] = defaultdict(deque)
         self.length = 0
 
     def __len__(self) -> int:
@@ -25,8 +25,11 @@ class WaitingQueue:
         return self._lines[min(self._lines)][0]
 
     def add(self, request: Request, in_front: bool = False) -> None:
-        line = self._lines.setdefault(request.priority * self._by_priority, deque())
-        line.appendleft(request) if in_front else line.append(request)
+        line = self._lines[request.priority * self._by_priority]
+        if in_front:
+            line.appendleft(request)
+        else:
+            line.append(request)
         self.length += 1
 
     def remove(self, request: Request) -> None:

@@ -38,7 +38,7 @@ class KvCache(ABC):
         self.attended = AttendedTokens(self._windows, len(self.capacities))
         self.copies: Copies | None = None
         self.retired: list[Buffer] = []  # old buffers, while they are being copied
-        self.grows_with_each_step = False
+        self.full_at_step = NEVER  # the first decode step that would not fit, where memory grows with each
         # For each window: bytes a token, and the bases and rates of the tokens in each pool.
         self._totals = list(zip(self._token_bytes, self.attended.bases, self.attended.rates, strict=True))
 
@@ -72,10 +72,6 @@ class KvCache(ABC):
 
     @abstractmethod
     def release(self, request: Request, step: int, finished: bool) -> None: ...
-
-    def steps_of_room(self, step: int) -> int:
-        """How many decode steps, from this one, fit without more memory."""
-        return NEVER
 
     def finish_copies(self) -> bool:
         """The pointers are swapped, so the old buffers are free. Says whether there were any."""

@@ -14,37 +14,32 @@ class PagedCache(KvCache):
         super().__init__(instance, counters)
         self._capacity = self.capacities[0]
         self._block_bytes = self._config.block_tokens * sum(self._token_bytes)
-        self.grows_with_each_step = True
-        self._requests = 0
-        self._prompt_bytes = self._leaked_bytes = self._peak_bytes = 0.0
-        self._base_bytes = self._growth_bytes = 0.0
+        # In use at a step: held + base + growth × step. The last two are the decoding requests' tokens.
+        self._held_bytes = self._base_bytes = self._growth_bytes = self._peak_bytes = 0.0
 
     @property
     def peak_bytes(self) -> float:
         return self._peak_bytes
 
     def used_bytes(self, step: int) -> float:
-        if not self._requests:
-            return self._leaked_bytes
-        held = self._prompt_bytes + self._leaked_bytes + self._requests * self._block_bytes
-        return held + self._base_bytes + self._growth_bytes * step
+        return self._held_bytes + self._base_bytes + self._growth_bytes * step
 
     def can_ever_hold(self, request: Request) -> bool:
         tokens = request.prompt_tokens + (request.output_tokens if self._decodes else 1)
         return self.size_bytes(tokens) + self._block_bytes <= self._capacity
 
     def admit(self, request: Request, step: int) -> bool:
-        size_bytes = self.size_bytes(request.context_tokens + 1)
-        used_bytes = self.used_bytes(step) + size_bytes + self._block_bytes
-        if used_bytes > self._capacity:
+        size_bytes = self.size_bytes(request.context_tokens + 1) + self._block_bytes
+        if (used_bytes := self.used_bytes(step) + size_bytes) > self._capacity:
             return False
-        self._peak_bytes = max(self._peak_bytes, used_bytes)
-        self._requests += 1
-        self._prompt_bytes += size_bytes
+        if used_bytes > self._peak_bytes:
+            self._peak_bytes = used_bytes
+        self._held_bytes += size_bytes
+        self._retotal()
         return True
 
     def start_decoding(self, request: Request) -> int:
-        self._prompt_bytes -= self.size_bytes(request.context_tokens + 1)
+        self._held_bytes -= self.size_bytes(request.context_tokens + 1)
         return self._attend(request, request.first_step)
 
     def tend(self, request: Request, step: int, last_step_ps: float) -> int:
@@ -52,32 +47,27 @@ class PagedCache(KvCache):
         return self._attend(request, step)
 
     def release(self, request: Request, step: int, finished: bool) -> None:
-        before_bytes = self.used_bytes(step - 1)
-        self._peak_bytes = max(self._peak_bytes, min(before_bytes, self._capacity))
-        self._requests -= 1
-        if request.terms:
-            self.attended.remove(request, 0)
-            self._retotal()
-        else:
-            self._prompt_bytes -= self.size_bytes(request.context_tokens + 1)
+        if (before_bytes := self.used_bytes(step - 1)) > self._peak_bytes:
+            self._peak_bytes = min(before_bytes, self._capacity)
+        self._held_bytes -= self._block_bytes + (0 if request.terms else self.size_bytes(request.context_tokens + 1))
+        self.attended.remove(request, 0)
+        self._retotal()
         if finished and not self._config.garbage_collection:
             leaked_bytes = before_bytes - self.used_bytes(step - 1)
-            self._leaked_bytes += leaked_bytes
             self._counters["kv_leaked_bytes"] += leaked_bytes
-
-    def steps_of_room(self, step: int) -> int:
-        spare_bytes = self._capacity - self.used_bytes(step)
-        if spare_bytes < 0:
-            return 0
-        return 1 + int(spare_bytes // self._growth_bytes) if self._growth_bytes else NEVER
+            self._held_bytes += leaked_bytes
+            self._retotal()
 
     def _attend(self, request: Request, step: int) -> int:
         self.attended.add(request, 0, step)
         self._retotal()
-        return self.attended.next_crossing(request, step)
+        return self.attended.next_crossing(request, step) if self._is_windowed else NEVER
 
     def _retotal(self) -> None:
-        self._base_bytes = self._growth_bytes = 0.0
+        base_bytes = growth_bytes = 0.0
         for size, bases, rates in self._totals:
-            self._base_bytes += size * bases[0]
-            self._growth_bytes += size * rates[0]
+            base_bytes += size * bases[0]
+            growth_bytes += size * rates[0]
+        self._base_bytes, self._growth_bytes = base_bytes, growth_bytes
+        spare_bytes = self._capacity - self._held_bytes - base_bytes
+        self.full_at_step = 1 + int(spare_bytes // growth_bytes) if growth_bytes else NEVER if spare_bytes >= 0 else 0

@@ -48,9 +48,9 @@ class Workbench(Protocol):
 
 
 class Scheduler(Protocol):
-    """Asked again whenever a request arrives or ends, and after every step with prefill in it.
+    """Asked before a step, whenever some request waits or is being prefilled.
 
-    An answer of decodes alone stands until then, unless the class sets `every_step = True`.
+    An answer of decodes alone may stand until a request arrives or ends, unless the class sets `every_step = True`.
     """
 
     def plan(self, bench: Workbench) -> Batch: ...

@@ -1,14 +1,12 @@
 """Continuous batching with chunked prefill, after Sarathi-Serve and vLLM V1."""
 
-from v7xsim.serving.schedulers.base import DECODE_ONLY, Batch, Workbench
+from v7xsim.serving.schedulers.base import Batch, Workbench
 
 
 class Chunked:
     """Decodes go first, and prompts fill what is left of the token budget."""
 
     def plan(self, bench: Workbench) -> Batch:
-        if not bench.prefilling and not bench.waiting:
-            return DECODE_ONLY
         budget = bench.max_batch_tokens - len(bench.decoding)
         chunks = []
         started = list(bench.prefilling)

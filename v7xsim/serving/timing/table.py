@@ -8,7 +8,7 @@ from v7xsim.metrics.counters import Counters, total
 from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.entries import Entries
 
-TOLERANCE = 0.002
+TOLERANCE = 0.003
 GROWTH = 8
 
 
