@@ -33,7 +33,7 @@ def test_a_changed_scenario_or_version_runs_again(sweep, monkeypatch):
     (ran, first), (ran_again, second) = sweep(), sweep()
     assert (ran, ran_again) == (1, 0) and first == second
     assert sweep({"hardware.hbm.scrub": False})[0] == 1
-    monkeypatch.setattr(v7xsim, "__version__", "99.0")
+    monkeypatch.setattr("v7xsim.version.__version__", "99.0")
     assert sweep()[0] == 1
     monkeypatch.setattr(tasks, "_source_digest", lambda: "edited")
     assert sweep()[0] == 1

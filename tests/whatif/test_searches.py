@@ -97,6 +97,7 @@ def test_a_range_stops_where_values_become_invalid():
         (["capacity", "--slo", "itl.p99<5"], "Unknown metric"),
         (["capacity", "--slo", "itl_ms.p99>5"], "upper limit"),
         (["capacity", "--slo", "mfu>0.5"], "use solve"),
+        (["sensitivity", "--vary", BANDWIDTH], "no assumed range"),
         (["sensitivity", "--samples", "-1"], "samples is -1"),
     ],
 )
@@ -136,7 +137,7 @@ def test_no_rate_meets_a_target_below_one_step():
     assert found.rate_per_s is None and "No rate meets" in repr(found)
 
 
-def test_parameters_are_ranked_and_the_band_holds_every_setting(tmp_path):
+def test_parameters_are_ranked_and_the_band_holds_every_setting(tmp_path, caplog):
     scenario = tiny(hw(hbm__refresh="off"))
     vary = ["hardware.host.watchdog_s", "hardware.hbm.efficiency", "hardware.host.step_us"]
     study = v7xsim.sensitivity(scenario, vary=[*vary, "hardware.hbm.bank_capacity_gb=0.01..24"], samples=6, **QUICK)
@@ -147,6 +148,7 @@ def test_parameters_are_ranked_and_the_band_holds_every_setting(tmp_path):
     band, worst = study.bands["itl_ms.p99"], rerun(study.result, hw(host__step_us=2000, hbm__efficiency=0.85))
     assert band.low == study.result.itl_ms.p99 < band.p5 < band.p95 < band.high == worst.itl_ms.p99
     assert study.bands["mfu"].low == worst.mfu and study.samples == 6
+    assert "Reused" not in caplog.text  # a setting that one study meets twice is no resumption
     study.save(tmp_path, "svg")
     assert "<svg" in (tmp_path / "tornado.svg").read_text(encoding="utf-8")
 

@@ -63,7 +63,7 @@ def read_axes(grid: Grid) -> list[Axis]:
     return axes
 
 
-def read_range(scenario: Scenario, text: str) -> Range:
+def read_range(scenario: Scenario, text: str, may_guess: bool = True) -> Range:
     """KEY=LO..HI, or KEY alone: then its assumed range, or else a wide one around its present value."""
     key, has_range, limits = (part.strip() for part in text.partition("="))
     if not key:
@@ -79,6 +79,8 @@ def read_range(scenario: Scenario, text: str) -> Range:
         low, high = float(match[1]), float(match[2])
     elif span := next((each.range for each in parameters(scenario.hardware) if each.key == key), None):
         low, high = span
+    elif present and not may_guess:
+        raise InputError(f"{key} has no assumed range on this hardware. Give one: --vary {key}=LOW..HIGH.")
     elif present:
         low, high = (_furthest_valid(scenario, key, present, far) for far in (present / _REACH, present * _REACH))
     else:

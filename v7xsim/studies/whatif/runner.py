@@ -93,6 +93,7 @@ class Runner:
         self._store, self._packer = Store(folder), Packer()
         self._executor: Executor | None = None
         self._simulated = self._reused = 0
+        self._asked: set[str] = set()
         self.expected_runs = 0  # a study's own guess, for the progress bar
 
     def __enter__(self) -> Self:
@@ -114,7 +115,8 @@ class Runner:
         tasks = [each if isinstance(each, InputError) else self._packer.pack(each) for each in variants]
         distinct = {task.key: task for task in tasks if isinstance(task, Task)}
         outcomes = {key: Outcome(saved) for key in distinct if (saved := self._store.load(key))}
-        self._reused += len(outcomes)
+        self._reused += len(outcomes.keys() - self._asked)
+        self._asked.update(distinct)
         pending = [task for key, task in distinct.items() if key not in outcomes]
         total = max(self.expected_runs - self._reused, self._simulated + len(pending))
         for task, reply in self._open().run(pending) if pending else ():

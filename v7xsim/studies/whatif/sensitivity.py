@@ -124,7 +124,8 @@ def run_sensitivity(
 
 def _ranges(scenario: Scenario, vary: list[str]) -> list[Range]:
     if vary:
-        return list({span.key: span for span in (read_range(scenario, text) for text in vary)}.values())
+        named = (read_range(scenario, text, may_guess=False) for text in vary)
+        return list({span.key: span for span in named}.values())
     assumed = [each for each in parameters(scenario.hardware) if each.range]
     if not assumed:
         raise InputError("This hardware has no assumed parameter with a range. Name some: --vary KEY=LOW..HIGH.")

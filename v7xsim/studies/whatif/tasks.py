@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy
 
-import v7xsim
+from v7xsim import version
 from v7xsim.config import plugins
 from v7xsim.config.loading import input_files, scenario_table
 from v7xsim.config.scenario import Scenario
@@ -76,7 +76,7 @@ class Packer:
         files = tuple(self._file(key, str(path)) for key, path in input_files(scenario).items())
         for file in files:
             self._stamps.setdefault(file.path, _stamp(file.path))
-        return Task(json.dumps(table), files, policies, f"{v7xsim.__version__}+{_source_digest()}")
+        return Task(json.dumps(table), files, policies, _build())
 
     def check_unchanged(self, task: Task) -> None:
         for file in task.files:
@@ -90,8 +90,11 @@ def perform_here(task: Task) -> Reply:
 
 def perform_on_worker(task: Task, *contents: bytes) -> Reply:
     """`contents` are those of the task's files, for a worker that has another disk."""
-    if task.build != (own_build := f"{v7xsim.__version__}+{_source_digest()}"):
-        raise InputError(f"A worker has v7xsim {own_build}, and this is {task.build}. Install the same on both.")
+    if task.build != (own_build := _build()):
+        raise InputError(
+            f"A worker has v7xsim {own_build}, and this is {task.build}. "
+            "Install the same on both, or restart them if the source was edited."
+        )
     with _ONE_AT_A_TIME:
         for policy in task.policies:
             policy.install()
@@ -146,10 +149,14 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="v7xsim-")
 
 
+def _build() -> str:
+    return f"{version.__version__}+{_source_digest()}"
+
+
 @cache
 def _source_digest() -> str:
     """An edited checkout keeps its version number, and gives other results."""
-    package, digest = Path(v7xsim.__file__).parent, hashlib.sha256()
+    package, digest = Path(version.__file__).parent, hashlib.sha256()
     paths = [*package.glob("*.py"), *(path for layer in _SIMULATING_LAYERS for path in (package / layer).rglob("*"))]
     for path in sorted(paths, key=Path.as_posix):
         if path.suffix in (".py", ".toml"):
