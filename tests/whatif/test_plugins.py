@@ -60,9 +60,9 @@ class SkipsWork(Chunked):
         return super().plan(bench)
 
 
-class NeverDecodes(Chunked):
+class NeverPrefills(Chunked):
     def plan(self, bench):
-        return v7xsim.Batch(False, super().plan(bench).chunks)
+        return super().plan(bench)._replace(chunks=())
 
 
 class Remembers(Chunked):
@@ -79,7 +79,7 @@ class Remembers(Chunked):
     ("kind", "policy", "problem"),
     [
         ("scheduler", SkipsWork, "of the work that the requests need"),
-        ("scheduler", NeverDecodes, "planned an empty step"),
+        ("scheduler", NeverPrefills, "planned an empty step"),
         ("scheduler", Remembers, "keep no state between runs"),
         ("placement", lambda hbm: {"weights": [8]}, "banks from 0 to 7"),
         ("placement", lambda hbm: 1 / 0, "ZeroDivisionError"),
@@ -110,7 +110,7 @@ def test_a_bad_file_is_bad_input(tmp_path, source, message):
 
 
 def test_a_plugin_cannot_hide_behind_a_built_in_name():
-    v7xsim.register("scheduler", "chunked")(NeverDecodes)
+    v7xsim.register("scheduler", "chunked")(NeverPrefills)
     with pytest.raises(v7xsim.InputError, match="Rename"):
         v7xsim.simulate(tiny())
 
