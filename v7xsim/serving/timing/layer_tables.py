@@ -1,4 +1,4 @@
-"""The probes of one kind of layer. Each runs a whole layer; attention is what it adds to one without."""
+"""The probes of one kind of layer. Attention is what it adds to a layer without it."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -14,6 +14,7 @@ from v7xsim.workload.operators import Operator
 from v7xsim.workload.shape import LayerKind
 
 FIRST_SIZES = (1, 8)
+_RESTED = 5e-4
 # The busiest bank's share of a KV stream, and a routing's deviation, as whole numbers for a table.
 SKEW_STEPS = 64
 _MOST_SKEW = float(SKEW_STEPS)
@@ -37,10 +38,15 @@ class LayerTables:
         self._has_one_pool = len(program.pools) == 1
         self._skew_scale = 0.0 if self._has_one_pool else SKEW_STEPS / (1 - self._even_share)
         self._measure = cache(self._measure_layer)
-        self._measure_attention = cache(self._measure_attention_alone)
+        self._measure_attention = cache(self._measure_around_attention)
 
-        bare = self._measure(LayerInput(1))
+        # If a layer takes as long on rested banks as after another layer, probes need no warm-up.
+        operators = self._operators(LayerInput(1), 0.0)[0]
+        bare = prober.measure(operators)
         beside_ps = total(bare, "time")
+        rested_ps = total(prober.measure(operators, steady=False), "time")
+        overlaps = program.scenario.hardware.collectives.overlap > 0
+        self._needs_warmup = overlaps or abs(rested_ps / beside_ps - 1) > _RESTED
         self.tokens = Table(lambda tokens, _: self._measure(LayerInput(tokens)), entries, count, FIRST_SIZES)
         self.decodes = Table(
             lambda batch, _: self._measure(LayerInput(batch, decodes=batch)), entries, count, FIRST_SIZES
@@ -134,14 +140,17 @@ class LayerTables:
         return add_into(unusual.copy(), self._measure(LayerInput(tokens)), -1)
 
     def _added(self, step: LayerInput, baseline: LayerInput) -> Counters:
-        measure = self._measure if self._prober.operators_interact else self._measure_attention
+        measure = self._measure if self._needs_warmup else self._measure_attention
         difference = add_into(measure(step).copy(), measure(baseline), -1)
         return add_into(new_counters(), {key: value for key, value in difference.items() if value})
 
-    def _measure_attention_alone(self, step: LayerInput) -> Counters:
-        if not (step.decodes or step.chunks):
-            return new_counters()
-        return self._prober.measure(self._operators(step, 0.0)[0], only="attention")
+    def _measure_around_attention(self, step: LayerInput) -> Counters:
+        """As far as attention can have an effect: to the next GEMM, or on nothing but itself."""
+        operators = self._operators(step, 0.0)[0]
+        if self._prober.operators_interact:
+            last = [operator.name for operator in operators].index("attention_out")
+            return self._prober.measure(operators[: last + 1], steady=False)
+        return self._prober.measure(operators, only="attention") if step.decodes or step.chunks else new_counters()
 
     def _operators(self, step: LayerInput, deviations: float) -> tuple[list[Operator], LayerInput]:
         if self._router:
@@ -150,7 +159,7 @@ class LayerTables:
 
     def _measure_layer(self, step: LayerInput, deviations: float = 0.0) -> Counters:
         operators, step = self._operators(step, deviations)
-        counters = self._prober.measure(operators)
+        counters = self._prober.measure(operators, steady=self._needs_warmup)
         if self._router and step.experts:
             # The typical routing always loads the same bank most; real ones take turns.
             shard = self._prober.program.shard
