@@ -23,6 +23,7 @@ START = {
     "collectives.overlap": 0.1,
     "topology.link_efficiency": 0.75,
     "topology.link_latency_ns": 500,
+    "host.sequence_us": 10,
     "host.eager_launch_us": 10,
 }
 # Ironwood has too few measurements to fit, and borrows its predecessor's values.

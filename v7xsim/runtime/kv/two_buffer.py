@@ -10,7 +10,7 @@ from v7xsim.runtime.kv.allocator import Allocator, Buffer
 from v7xsim.runtime.kv.attended import NEVER
 from v7xsim.runtime.kv.cache import Copies, KvCache
 from v7xsim.runtime.request import Request
-from v7xsim.units import ps_per_byte
+from v7xsim.units import GB, ps_per_byte
 
 SAFE_ALIGN_BYTES = 256
 
@@ -61,7 +61,14 @@ class TwoBufferCache(KvCache):
         return free[0] if min(free) >= 0 else 0
 
     def refusal(self) -> str:
-        return super().refusal() + (", or in hardware.kv.max_seq_len" if self._config.max_seq_len else "")
+        if len(self.capacities) == 1:
+            reason = super().refusal()
+        else:
+            prompt_gb, decode_gb = self.capacities[0] / GB, max(self.capacities[1:]) / GB
+            reason = (
+                f"its KV can never fit in {prompt_gb:.3g} GB of prefill banks and a decode bank of {decode_gb:.3g} GB"
+            )
+        return reason + (", or in hardware.kv.max_seq_len" if self._config.max_seq_len else "")
 
     def admit(self, request: Request, step: int) -> bool:
         # After a preemption, the tokens that are computed again go back to a decode buffer.
