@@ -18,7 +18,7 @@ from v7xsim.metrics.entries import (
 )
 from v7xsim.metrics.statistics import Books
 
-ROWS_HELD = 1024
+ROWS_HELD = 2048
 ACTIVITY_COLUMNS = slice(SAMPLED_COLUMNS.start, BANK_COLUMNS.stop)
 PREFILL = CAUSES.index("prefill")
 

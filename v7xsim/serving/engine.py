@@ -73,7 +73,7 @@ class Engine:
         env, node, bench, pacer = self._env, self._node, self.bench, self.pacer
         kv, is_alone = self.kv, pacer.is_alone
         while True:
-            now_ps, next_event_ps = int(env.now), env.peek()
+            now_ps, next_event_ps = env.now_and_next()
             if next_event_ps == now_ps:
                 yield env.timeout(0)  # whatever arrives at this very moment can still join the step
                 next_event_ps = env.peek()

@@ -42,6 +42,7 @@ class Node:
         self.counters_when_warm = new_counters()
         self.state = NodeState(scenario.hardware)
         self.condition = self.state.condition()
+        self.condition_listeners: list[Callable[[], None]] = []
         self.outages = Outages(self.env)
         self.on_signal: Callable[[str], None] = lambda signal: None
         self.peak_queue_depth = 0
@@ -107,6 +108,8 @@ class Node:
     def update_condition(self) -> None:
         if (condition := self.state.condition()) != self.condition:
             self.condition = condition
+            for listener in self.condition_listeners:
+                listener()
         if condition.conservative:
             self.on_signal("heat")
 

@@ -1,7 +1,7 @@
 """The probes of one kind of layer. Attention is what it adds to a layer without it."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from operator import mul
 
 from v7xsim.metrics.counters import Counters, Key, add_into, family, new_counters, total
@@ -37,6 +37,7 @@ class LayerTables:
         self._bank_shares = [1 / len(banks) for banks in program.pools]
         self._has_one_pool = len(program.pools) == 1
         self._skew_scale = 0.0 if self._has_one_pool else SKEW_STEPS / (1 - self._even_share)
+        self._chunk_terms = lru_cache(maxsize=4096)(self._terms_of_chunk)
         self._measure = cache(self._measure_layer)
         self._measure_attention = cache(self._measure_around_attention)
 
@@ -85,19 +86,22 @@ class LayerTables:
         return self._stream.charge(entries, weights, tokens := sum(in_pools), self._skew(in_pools, tokens))
 
     def charge_chunks(
-        self, entries: list[int], weights: list[float], chunks: Sequence[tuple[int, int]], after_decodes: bool
+        self, entries: list[int], weights: list[float], chunks: Sequence[tuple[int, int]], after_attention: bool
     ) -> float:
-        window, pairs, time_ps = self._window, 0.0, 0.0
-        table = self._chunk if after_decodes else self._first_chunk
+        time_ps = 0.0
         for new, past in chunks:
-            if window and past >= window:
-                past = window - 1
-            time_ps += table.charge(entries, weights, float(new), float(past))
-            table = self._chunk
-            pairs += causal_pairs(new, past, window)
-        entries.append(self._flops_per_pair)
-        weights.append(pairs)
+            chunk_entries, chunk_weights, chunk_ps = self._chunk_terms(new, past, after_attention)
+            entries += chunk_entries
+            weights += chunk_weights
+            time_ps += chunk_ps
+            after_attention = True
         return time_ps
+
+    def _terms_of_chunk(self, new: int, past: int, after_attention: bool) -> tuple[list[int], list[float], float]:
+        past = min(past, self._window - 1) if self._window else past
+        entries, weights = [self._flops_per_pair], [causal_pairs(new, past, self._window)]
+        table = self._chunk if after_attention else self._first_chunk
+        return entries, weights, table.charge(entries, weights, float(new), float(past))
 
     def charge_routing(self, entries: list[int], weights: list[float], tokens: int, deviations: float) -> float:
         if not self._router:

@@ -5,7 +5,7 @@ from collections import defaultdict
 import simpy
 
 from v7xsim.hardware.fabric.network import LinkName
-from v7xsim.hardware.simulation import Condition, Process, Simulation
+from v7xsim.hardware.simulation import Process, Simulation
 from v7xsim.metrics.counters import new_counters
 from v7xsim.metrics.entries import Cost
 from v7xsim.randomness import stream
@@ -27,19 +27,15 @@ class StageServer:
         random = stream(node.scenario.seed, f"hardware {program.stage.chips[0]}")
         self.chance = Chance(program, self._entries, node.state, random)
         self._turn = simpy.Resource(node.env)
-        self._condition: Condition | None = None
-        self._timer: FastTimer
+        self.timer: FastTimer = node.timer(program)
+        node.condition_listeners.append(self._take_up_condition)
         self._executor: Executor | None = None
         if node.scenario.fidelity == "event":
             sim = Simulation(node.env, node.scenario.hardware, node.condition, random, node.recorder)
             self._executor = Executor(sim, program, node.planner, node.links)
 
-    @property
-    def timer(self) -> FastTimer:
-        if self._condition is not self._node.condition:
-            self._condition = self._node.condition
-            self._timer = self._node.timer(self._program)
-        return self._timer
+    def _take_up_condition(self) -> None:
+        self.timer = self._node.timer(self._program)
 
     def serve(self, plan: StepPlan, cost: Cost) -> Process:
         """Runs the step and passes it on. Returns the time that it would take with the node to itself."""
