@@ -1,6 +1,8 @@
 """Baselines, requirements and the synthetic suite, with mechanisms broken on purpose."""
 
 import json
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -14,6 +16,9 @@ from v7xsim.hardware.pipeline.stages import Chunk
 from v7xsim.workload.layers import Shard
 
 QUICK = ("decode-p99", "car-latency", "--brief")
+ENOUGH_FOR_A_POOL = (
+    "car-latency,validate-time,srf-forwarding,qk-cycles,qk-power,tile-crossover,scrub-error-rate,health-check-cost"
+)
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +115,11 @@ def test_a_bad_baseline_is_refused_and_nothing_is_written(text, command, tmp_pat
 
 
 def test_processes_do_not_change_the_findings():
-    ids = (
-        "car-latency,validate-time,srf-forwarding,qk-cycles,qk-power,tile-crossover,scrub-error-rate,health-check-cost"
-    )
+    ids = ENOUGH_FOR_A_POOL
     assert v7xsim.claims(ids, working=False, jobs=2).to_dict() == v7xsim.claims(ids, working=False).to_dict()
+
+
+def test_a_script_needs_no_main_guard(tmp_path):
+    script = tmp_path / "check.py"
+    script.write_text(f"import v7xsim\nprint(len(v7xsim.claims({ENOUGH_FOR_A_POOL!r}, working=False, jobs=2).claims))")
+    assert subprocess.check_output([sys.executable, script], text=True, timeout=120) == "8\n"

@@ -17,7 +17,8 @@ from v7xsim.studies.claims.check import check_claims
 from v7xsim.studies.claims.design import open_design
 from v7xsim.studies.claims.findings import ClaimsRecord, Finding
 from v7xsim.studies.claims.ledger import load_ledger
-from v7xsim.studies.whatif.runner import MAX_JOBS, check_count
+from v7xsim.studies.counts import check_count
+from v7xsim.studies.processes import MAX_JOBS
 
 
 class Claims(ClaimsRecord):
@@ -68,7 +69,6 @@ def claims(
     `files` add or revise claims. `working` adds break-even values and what it would take; by default it is on
     when ids are given. `require` names claims that must be met, and `baseline` a recording to compare with:
     see `passed` and `failures`. `record`, `junit` and `out` name what to save.
-    With `jobs` above 1, a script needs the usual `if __name__ == "__main__":` guard.
     """
     check_count("jobs", jobs, 1, MAX_JOBS)
     names = _names(ids)

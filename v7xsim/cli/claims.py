@@ -45,7 +45,7 @@ def claims(
     from v7xsim.api import claims as api
     from v7xsim.config.plugins import load_plugin
     from v7xsim.report.claims import claims_document
-    from v7xsim.studies.whatif.executors import cores
+    from v7xsim.studies.processes import cores
 
     for plugin in plugins or []:
         load_plugin(plugin)

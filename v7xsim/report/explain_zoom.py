@@ -4,6 +4,7 @@ from pathlib import Path
 
 from v7xsim.report.document import Block, Document, Heading, Table, Text, number, percent
 from v7xsim.report.summary import step_summary
+from v7xsim.studies.counts import counted
 from v7xsim.studies.zoom import Zoom
 
 
@@ -33,9 +34,6 @@ def zoom_document(zoom: Zoom, chrome_trace: Path | None = None) -> Document:
 
 
 def _work(zoom: Zoom) -> str:
-    def counted(count: int, noun: str) -> str:
-        return f"{count:,} {noun}{'s' * (count != 1)}"
-
     parts = [counted(zoom.decodes, "decode")] if zoom.decodes else []
     if chunks := zoom.prefill_chunks:
         parts.append(f"{counted(sum(chunks), 'token')} of {counted(len(chunks), 'prompt')}")

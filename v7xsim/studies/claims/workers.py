@@ -1,11 +1,9 @@
 """Judges claims here or in several processes. Claims on one scenario stay together, so that they share their runs."""
 
-import multiprocessing
-import signal
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 
 from v7xsim.config.plugins import REGISTERED
@@ -15,6 +13,7 @@ from v7xsim.studies.claims.judge import judge
 from v7xsim.studies.claims.ledger import Claim
 from v7xsim.studies.claims.trial import Trial
 from v7xsim.studies.claims.working import work_out
+from v7xsim.studies.processes import Pool
 
 _WORTH_A_POOL = 8  # claims
 
@@ -31,9 +30,8 @@ def findings_of(trials: Sequence[Trial], worked: Collection[str], jobs: int) -> 
     groups: dict[str, list[Trial]] = defaultdict(list)
     for trial in trials:
         groups[repr(trial.claim.scenario)].append(trial)
-    context = multiprocessing.get_context("spawn")
-    with context.Pool(min(jobs, len(groups)), signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
-        for findings in pool.imap_unordered(partial(_judge_all, worked=worked), sorted(groups.values(), key=_is_quick)):
+    with closing(Pool(min(jobs, len(groups)))) as pool:
+        for _, findings in pool.run(partial(_judge_all, worked=worked), sorted(groups.values(), key=_is_quick)):
             yield from findings
 
 

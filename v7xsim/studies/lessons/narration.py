@@ -10,8 +10,9 @@ from v7xsim.hardware.dispatch.car import pair_count
 from v7xsim.hardware.hbm.address import Address
 from v7xsim.hardware.state import best_offset_cycles
 from v7xsim.metrics.recorder import Slice
+from v7xsim.studies.counts import counted
 from v7xsim.studies.lessons.bench import Recording
-from v7xsim.studies.lessons.record import Buffer, Sent, Step, counted, ns, spans
+from v7xsim.studies.lessons.record import Buffer, Sent, Step, ns, spans
 from v7xsim.units import NS
 
 _COMPONENTS = {"host": "host", "CAR": "CAR", "chips": "MXU", "pair": "MXU"}

@@ -14,11 +14,12 @@ from v7xsim.config.tables import flattened
 from v7xsim.errors import InputError, suggest
 from v7xsim.hardware.state import HOTTEST_C
 from v7xsim.runtime.bringup import bring_up
+from v7xsim.studies.counts import counted
 from v7xsim.studies.lessons import bench
 from v7xsim.studies.lessons.catalogue import BATCH, DST_BANK, SILENT, SRC_BANK, TEMPERATURE, WORDING, Plan, plans
 from v7xsim.studies.lessons.narration import narrate
 from v7xsim.studies.lessons.program import BANKS, MAX_DESCRIPTORS, Order, in_turn, whole_number
-from v7xsim.studies.lessons.record import Alternative, Event, LessonRecord, Step, Value, counted, ns
+from v7xsim.studies.lessons.record import Alternative, Event, LessonRecord, Step, Value, ns
 
 _PACKING = "hardware.car.packing"
 _COLDEST_C = -50

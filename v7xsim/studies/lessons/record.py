@@ -96,10 +96,6 @@ def ns(time_ns: float) -> str:
     return f"{time_ns:.2g}" if time_ns < 1 else f"{time_ns:,.1f}".removesuffix(".0")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def spans(numbers: list[int], prefix: str = "") -> str:
     """Such as D0–D2, D5."""
     firsts = [number for number in numbers if number - 1 not in numbers]

@@ -15,7 +15,8 @@ from v7xsim.config.scenario import Scenario
 from v7xsim.config.tables import parse_value
 from v7xsim.errors import InputError
 from v7xsim.studies.goals import break_even
-from v7xsim.studies.whatif.runner import MAX_RUNS, variant
+from v7xsim.studies.whatif.runner import MAX_RUNS
+from v7xsim.studies.whatif.variants import variant
 
 Grid = Mapping[Any, Iterable[Any]] | Sequence[str] | str
 

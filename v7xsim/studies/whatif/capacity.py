@@ -11,8 +11,9 @@ from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.serving.simulate import sustainable_rate_per_s
 from v7xsim.studies.goals import Goal, break_even
 from v7xsim.studies.whatif.metrics import Estimate, direction, estimate
-from v7xsim.studies.whatif.runner import Runner, Trial, over_seeds
+from v7xsim.studies.whatif.runner import Runner, Trial
 from v7xsim.studies.whatif.search import DIGITS, Attempt, attempt_of, missed_goals, read_goals
+from v7xsim.studies.whatif.variants import over_seeds
 
 RATE = "workload.rate_per_s"
 MARGIN = 1.1

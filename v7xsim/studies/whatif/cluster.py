@@ -11,7 +11,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from v7xsim.errors import InputError
-from v7xsim.studies.whatif.executors import log
+from v7xsim.studies.processes import log
 from v7xsim.studies.whatif.tasks import InputFile, Reply, Task, perform_on_worker
 
 CONNECT_S = 10

@@ -11,7 +11,6 @@ from v7xsim.config.scenario import Scenario
 from v7xsim.errors import DoesNotFitError, InputError
 from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.runtime.deployment import Deployment
-from v7xsim.serving.simulate import sustainable_rate_per_s
 from v7xsim.studies.whatif.designs import differences, distinct_names, splits
 from v7xsim.studies.whatif.metrics import (
     MFU,
@@ -24,8 +23,8 @@ from v7xsim.studies.whatif.metrics import (
     estimates,
     figure,
 )
-from v7xsim.studies.whatif.runner import Outcome, Runner, over_seeds, variant
-from v7xsim.studies.whatif.sweep import warnings_of
+from v7xsim.studies.whatif.runner import Outcome, Runner, warnings_of
+from v7xsim.studies.whatif.variants import at_a_fixed_rate, over_seeds, variant
 
 DEFAULT_METRICS = (P99, "itl_ms.p50", "ttft_ms.p99", "e2e_ms.mean", PER_CHIP, MFU, "hbm_utilization")
 DEFAULT_SPLIT_METRIC = "e2e_ms.mean"  # it suffers both from slow steps and from a queue
@@ -90,13 +89,6 @@ def run_comparison(
         designs=compared,
         warnings=[*_cautions(names, given, groups, best_split), *warnings_of(each.result for each in compared)],
     )
-
-
-def at_a_fixed_rate(scenario: Scenario) -> Scenario:
-    """`workload.load` would give each design a rate of its own."""
-    if scenario.workload.load is None:
-        return scenario
-    return load_scenario(scenario, {"workload.rate_per_s": scenario.workload.load * sustainable_rate_per_s(scenario)})
 
 
 def change_between(before: Estimate, after: Estimate, metric: str) -> Change:

@@ -1,27 +1,22 @@
 """Gets a study its runs: from the store where it can, and otherwise from an executor."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from v7xsim.config.loading import load_scenario
-from v7xsim.config.plugins import choose
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import DoesNotFitError, InputError
-from v7xsim.hardware.fabric.links import Planner
 from v7xsim.metrics.record import RunRecord
-from v7xsim.runtime.layout import Layout
-from v7xsim.serving.schedulers import SCHEDULERS
+from v7xsim.studies.counts import check_count
+from v7xsim.studies.processes import MAX_JOBS, cores, log
 from v7xsim.studies.whatif.cluster import DaskCluster
-from v7xsim.studies.whatif.executors import Executor, LocalProcesses, ThisProcess, cores, log
+from v7xsim.studies.whatif.executors import Executor, LocalProcesses, ThisProcess
 from v7xsim.studies.whatif.store import Store, unpack
 from v7xsim.studies.whatif.tasks import Packer, Refusal, Task
-from v7xsim.workload.models import load_model
+from v7xsim.studies.whatif.variants import Variant, variant
 
 MAX_RUNS = 5_000  # every record stays in memory, at about 0.2 MB
-MAX_SEEDS = 100
-MAX_JOBS = 1024
 
 Answer = TypeVar("Answer")
 
@@ -44,32 +39,16 @@ class Outcome:
         return self.error is not None and not isinstance(self.error, DoesNotFitError)
 
 
-Variant = Scenario | InputError
 Trial = Callable[[dict[str, Any]], Outcome]  # runs a scenario with these overrides
 
 
-def variant(scenario: Scenario, overrides: dict[str, Any]) -> Variant:
-    """The changed scenario, or what is wrong with it: all that can be seen at once."""
-    try:
-        changed = load_scenario(scenario, overrides)
-        load_model(changed.model)
-        Layout(changed.hardware)
-        Planner(changed.hardware)
-        choose("scheduler", changed.scheduler.policy, SCHEDULERS, "scheduler.policy")
-    except InputError as error:
-        return error
-    return changed
-
-
-def over_seeds(scenario: Scenario, seeds: int) -> list[Scenario]:
-    """The scenario's own seed, and those after it."""
-    check_count("seeds", seeds, 1, MAX_SEEDS)
-    return [scenario.model_copy(update={"seed": (scenario.seed + step) % 2**63}) for step in range(seeds)]
-
-
-def check_count(name: str, count: int, least: int, most: int) -> None:
-    if not isinstance(count, int) or not least <= count <= most:
-        raise InputError(f"{name} is {count!r}, but must be a whole number from {least} to {most:,}.")
+def warnings_of(runs: Iterable[RunRecord | None]) -> list[str]:
+    """One of each kind: they differ from run to run only in their figures."""
+    warnings = (warning for run in runs if run for warning in run.warnings)
+    kinds: dict[str, str] = {}
+    for warning in warnings:
+        kinds.setdefault("".join(filter(str.isalpha, warning)), warning)
+    return list(kinds.values())
 
 
 def check_size(runs: int) -> None:

@@ -11,10 +11,11 @@ from v7xsim.config.scenario import Scenario
 from v7xsim.errors import InputError
 from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.randomness import stream
+from v7xsim.studies.counts import check_count
 from v7xsim.studies.whatif.axes import Range, read_range
-from v7xsim.studies.whatif.compare import at_a_fixed_rate
 from v7xsim.studies.whatif.metrics import MFU, P99, Estimate, checked_metrics, estimates, figure
-from v7xsim.studies.whatif.runner import Runner, check_count, over_seeds, variant
+from v7xsim.studies.whatif.runner import Runner
+from v7xsim.studies.whatif.variants import at_a_fixed_rate, over_seeds, variant
 
 MAX_SAMPLES = 2000
 FLIPPED = 6  # parameters that are tried at their other end from each corner

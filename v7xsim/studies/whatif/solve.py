@@ -9,10 +9,10 @@ from v7xsim.config.scenario import Scenario
 from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.studies.goals import Goal, break_even
 from v7xsim.studies.whatif.axes import Range, read_range
-from v7xsim.studies.whatif.compare import at_a_fixed_rate
 from v7xsim.studies.whatif.metrics import Estimate, estimate, figure
-from v7xsim.studies.whatif.runner import Outcome, Runner, Trial, over_seeds
+from v7xsim.studies.whatif.runner import Outcome, Runner, Trial
 from v7xsim.studies.whatif.search import DIGITS, Attempt, attempt_of, missed_goals, read_goals
+from v7xsim.studies.whatif.variants import at_a_fixed_rate, over_seeds
 
 SCAN_STEPS = 6
 TOLERANCE = 0.005

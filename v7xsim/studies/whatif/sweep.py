@@ -12,7 +12,8 @@ from v7xsim.errors import DoesNotFitError, InputError
 from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.studies.whatif.axes import Grid, plain, read_axes
 from v7xsim.studies.whatif.metrics import MFU, P99, PER_CHIP, Estimate, checked_metrics, estimates, is_latency
-from v7xsim.studies.whatif.runner import Outcome, Runner, Variant, check_size, over_seeds, variant
+from v7xsim.studies.whatif.runner import Outcome, Runner, check_size, warnings_of
+from v7xsim.studies.whatif.variants import Variant, over_seeds, variant
 
 DEFAULT_METRICS = (P99, "ttft_ms.p99", PER_CHIP, MFU)
 
@@ -84,15 +85,6 @@ def pareto_front(trade_offs: Sequence[tuple[float, float] | None]) -> set[int]:
             front.add((latency, throughput))
             most = throughput
     return {index for index, pair in enumerate(trade_offs) if pair in front}
-
-
-def warnings_of(runs: Iterable[RunRecord | None]) -> list[str]:
-    """One of each kind: they differ from run to run only in their figures."""
-    warnings = (warning for run in runs if run for warning in run.warnings)
-    kinds: dict[str, str] = {}
-    for warning in warnings:
-        kinds.setdefault("".join(filter(str.isalpha, warning)), warning)
-    return list(kinds.values())
 
 
 def _refuse_values_that_never_work(lengths: list[int], variants: list[Variant]) -> None:

@@ -1,0 +1,12 @@
+"""Counts of things: checked when a user gives one, and put into words."""
+
+from v7xsim.errors import InputError
+
+
+def check_count(name: str, count: int, least: int, most: int) -> None:
+    if not isinstance(count, int) or not least <= count <= most:
+        raise InputError(f"{name} is {count!r}, but must be a whole number from {least} to {most:,}.")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
