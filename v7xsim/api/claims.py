@@ -6,12 +6,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from v7xsim.api.reporting import Reported, write_report
 from v7xsim.api.runs import PathLike, ScenarioLike
 from v7xsim.config.loading import scenario_toml
 from v7xsim.errors import InputError, suggest
 from v7xsim.files import replacing, staging
 from v7xsim.report.claims import claims_document, tally
 from v7xsim.report.claims_junit import junit_xml
+from v7xsim.report.document import Document
 from v7xsim.studies.claims.baseline import baseline_text, read_baseline
 from v7xsim.studies.claims.check import check_claims
 from v7xsim.studies.claims.design import open_design
@@ -21,16 +23,13 @@ from v7xsim.studies.counts import check_count
 from v7xsim.studies.processes import MAX_JOBS
 
 
-class Claims(ClaimsRecord):
+class Claims(Reported, ClaimsRecord):
     """Its attributes are the keys of `claims --json`, and `result["decode-p99"]` is one claim."""
 
     @property
     def passed(self) -> bool:
         """No regression and no unmet requirement. A refuted claim is a finding, not a failure."""
         return not self.failures
-
-    def to_dict(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
 
     def __getitem__(self, name: str) -> Finding:
         findings = {finding.id: finding for finding in self.claims}
@@ -41,12 +40,8 @@ class Claims(ClaimsRecord):
     def __repr__(self) -> str:
         return f"<Claims: {tally(self.claims)}>"
 
-    __str__ = __repr__
-
-    def _repr_html_(self) -> str:
-        from v7xsim.report.html import fragment
-
-        return fragment(claims_document(self))
+    def _document(self) -> Document:
+        return claims_document(self)
 
 
 def claims(
@@ -96,7 +91,8 @@ def claims(
         for draft, text in drafts:
             draft.write_text(text(result), encoding="utf-8")
         if folder:
-            _save(result, folder)
+            write_report(folder, "claims.json", result, claims_document(result, everything=True))
+            (folder / "scenario.toml").write_text(scenario_toml(result.scenario), encoding="utf-8")
     return result
 
 
@@ -112,11 +108,3 @@ def _draft(stack: ExitStack, path: Path) -> Path:
     draft.touch()
     draft.unlink()
     return draft
-
-
-def _save(result: Claims, folder: Path) -> None:
-    from v7xsim.report.html import page
-
-    (folder / "claims.json").write_text(result.model_dump_json(indent=1), encoding="utf-8")
-    (folder / "scenario.toml").write_text(scenario_toml(result.scenario), encoding="utf-8")
-    (folder / "report.html").write_text(page(claims_document(result, everything=True)), encoding="utf-8")

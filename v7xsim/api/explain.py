@@ -3,14 +3,15 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from v7xsim.api.reporting import Reported, write_report
 from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario, load_result, simulate
 from v7xsim.config import presets
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import InputError, suggest
 from v7xsim.files import staging
-from v7xsim.metrics.record import Record, RunRecord
+from v7xsim.metrics.record import RunRecord
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.report.chrome_trace import write_chrome_trace
 from v7xsim.report.document import Document, Text
@@ -27,33 +28,15 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class _Explanation(Record):
-    """A record that shows itself as its report. Its attributes are the keys of its JSON."""
-
-    def to_dict(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
-
-    def _document(self) -> Document:
-        raise NotImplementedError
-
+class _Explanation(Reported):
     def __repr__(self) -> str:
         document = self._document()
         answer = next(block.text for block in document.blocks if isinstance(block, Text))
         return f"<{document.title}: {answer}>"
 
-    __str__ = __repr__
-
-    def _repr_html_(self) -> str:
-        from v7xsim.report.html import fragment
-
-        return fragment(self._document())
-
     def _save(self, out: PathLike, name: str, recorder: Recorder | None = None) -> None:
-        from v7xsim.report.html import page
-
         with staging(Path(out)) as draft:
-            (draft / name).write_text(self.model_dump_json(indent=1), encoding="utf-8")
-            (draft / "report.html").write_text(page(self._document()), encoding="utf-8")
+            write_report(draft, name, self, self._document())
             if recorder:
                 write_chrome_trace(recorder, draft / "trace.json")
 

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from v7xsim.api.reporting import Displayed
 from v7xsim.config.plugins import REGISTERED, PluginKind, load_plugin, register
 from v7xsim.errors import InputError
-from v7xsim.metrics.record import Record
 from v7xsim.report.document import Document, Table, Text
 from v7xsim.serving.schedulers.base import Batch
 from v7xsim.studies.whatif.plugin_checks import Check, check_policy
@@ -14,7 +14,7 @@ from v7xsim.studies.whatif.plugin_checks import Check, check_policy
 __all__ = ["Batch", "check_plugin", "load_plugin", "register"]
 
 
-class PluginReport(Record):
+class PluginReport(Displayed):
     """True if every check passed, so that `assert check_plugin(...)` is a test."""
 
     checks: list[Check]
@@ -29,14 +29,10 @@ class PluginReport(Record):
     def __repr__(self) -> str:
         return "\n".join([self._answer(), *self.problems])
 
-    __str__ = __repr__
-
-    def _repr_html_(self) -> str:
-        from v7xsim.report.html import fragment
-
+    def _document(self) -> Document:
         rows = [(each.name, each.invariant, each.problem or "yes") for each in self.checks]
         table = Table(("policy", "invariant", "holds"), rows, "lll")
-        return fragment(Document("Plugin checks", [Text(self._answer(), "answer"), table]))
+        return Document("Plugin checks", [Text(self._answer(), "answer"), table])
 
     def _answer(self) -> str:
         return f"{len(self.checks) - len(self.problems)} of {len(self.checks)} checks pass."

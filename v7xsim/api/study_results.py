@@ -1,14 +1,11 @@
 """What the studies return: their records, with tables, plots, files and a notebook display."""
 
-import base64
-import html
-import io
 import json
-import warnings
 from abc import abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
+from v7xsim.api.reporting import Reported, write_report
 from v7xsim.api.runs import PathLike, Result
 from v7xsim.config.loading import scenario_toml
 from v7xsim.errors import InputError, suggest
@@ -29,9 +26,7 @@ if TYPE_CHECKING:
 PLOT_FORMATS = ("png", "svg", "pdf")
 
 
-class Study(Record):
-    """Its attributes are the keys of its JSON."""
-
+class Study(Reported):
     command: ClassVar[str]
 
     @classmethod
@@ -43,9 +38,6 @@ class Study(Record):
         """The tidy table that the CSV file holds, as `pandas.DataFrame` takes it."""
 
     @abstractmethod
-    def _document(self) -> Document: ...
-
-    @abstractmethod
     def _plots(self) -> list[Plot]: ...
 
     def plot(self, name: str | None = None) -> "Figure":
@@ -55,38 +47,27 @@ class Study(Record):
             raise InputError(f"This study has no plot {name!r}. {suggest(name, plots)}")
         return plots[name or next(iter(plots))].draw()
 
-    def to_dict(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
-
     def save(self, folder: PathLike, plot_format: str = "png") -> None:
         """Writes the JSON, the CSV table, the plots and `report.html`."""
-        from v7xsim.report.html import page
-
         check_plot_format(plot_format)
         rows, (first, *rest), document = self.rows(), self._plots(), self._with_warnings()
         lead = len(_answers(document))
         blocks = [*document.blocks[:lead], first, *document.blocks[lead:], *rest]
         with staging(Path(folder)) as draft:
-            (draft / f"{self.command}.json").write_text(self.model_dump_json(indent=1), encoding="utf-8")
+            write_report(draft, f"{self.command}.json", self, Document(document.title, blocks))
             write_csv(draft / f"{self.command}.csv", [rows[0], *(map(_cell, row.values()) for row in rows)])
-            (draft / "report.html").write_text(page(Document(document.title, blocks)), encoding="utf-8")
             for plot in (first, *rest):
-                (draft / f"{plot.name}.{plot_format}").write_bytes(_picture(plot, plot_format, dpi=150))
+                (draft / f"{plot.name}.{plot_format}").write_bytes(plot.picture(plot_format, dpi=150))
             if run := getattr(self, "result", None):
                 (draft / f"{self.command}.toml").write_text(scenario_toml(run.scenario), encoding="utf-8")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {' '.join(_answers(self._document()))}>"
 
-    __str__ = __repr__
-
     def _repr_html_(self) -> str:
-        from v7xsim.report.html import fragment
+        from v7xsim.report.html import fragment, image
 
-        plot = self._plots()[0]
-        png = base64.b64encode(_picture(plot, "png", dpi=90)).decode()
-        image = f'<img src="data:image/png;base64,{png}" alt="{html.escape(plot.caption)}">'
-        return fragment(self._with_warnings()) + image
+        return fragment(self._with_warnings()) + image(self._plots()[0])
 
     def _with_warnings(self) -> Document:
         document = self._document()
@@ -191,11 +172,3 @@ def _answers(document: Document) -> list[str]:
 
 def _cell(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, bool | list | dict) else value
-
-
-def _picture(plot: Plot, plot_format: str, dpi: int) -> bytes:
-    picture = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        plot.draw().savefig(picture, format=plot_format, dpi=dpi)
-    return picture.getvalue()

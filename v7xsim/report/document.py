@@ -1,8 +1,10 @@
 """A report as plain blocks, which the terminal and the HTML page both show. All text in them stays text."""
 
+import io
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,6 +38,14 @@ class Plot:
     name: str
     caption: str
     draw: Callable[[], "Figure"]
+
+    def picture(self, file_format: str, **options: Any) -> bytes:
+        """The options are those of `savefig`."""
+        picture = io.BytesIO()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            self.draw().savefig(picture, format=file_format, **options)
+        return picture.getvalue()
 
 
 Block = Heading | Text | Table | Plot

@@ -1,8 +1,7 @@
 """A document as one self-contained HTML page, or as a fragment for a notebook."""
 
 import base64
-import io
-import warnings
+import html
 from functools import cache
 
 import jinja2
@@ -30,12 +29,16 @@ def fragment(document: Document) -> str:
     return templates().get_template("report.html").render(document=document, whole_page=False)
 
 
+def image(plot: Plot) -> str:
+    """A plot to go with a fragment."""
+    png = base64.b64encode(plot.picture("png", dpi=90)).decode()
+    return f'<img src="data:image/png;base64,{png}" alt="{html.escape(plot.caption)}">'
+
+
 def _picture(plot: Plot) -> str:
     import matplotlib
 
-    svg = io.BytesIO()
     # The browser sets the text, in any script. A fixed salt makes the same result give the same page.
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "v7xsim"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        plot.draw().savefig(svg, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "v7xsim"}):
+        svg = plot.picture("svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()

@@ -1,0 +1,37 @@
+"""How a record shows itself in a notebook, and is saved beside its report."""
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import Any
+
+from v7xsim.metrics.record import Record
+from v7xsim.report.document import Document
+
+
+class Displayed(Record):
+    """A notebook shows its document, and `print` its `repr`."""
+
+    @abstractmethod
+    def _document(self) -> Document: ...
+
+    def __str__(self) -> str:
+        return repr(self)
+
+    def _repr_html_(self) -> str:
+        from v7xsim.report.html import fragment
+
+        return fragment(self._document())
+
+
+class Reported(Displayed):
+    """A command's answer. Its attributes are the keys of its JSON."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+def write_report(folder: Path, json_name: str, record: Record, document: Document) -> None:
+    from v7xsim.report.html import page
+
+    (folder / json_name).write_text(record.model_dump_json(indent=1), encoding="utf-8")
+    (folder / "report.html").write_text(page(document), encoding="utf-8")
