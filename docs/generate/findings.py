@@ -8,7 +8,7 @@ import textwrap
 from pathlib import Path
 
 from v7xsim.report.document import number, percent
-from v7xsim.report.whatif import amount, metric_name, short_keys, value_text
+from v7xsim.report.whatif.wording import amount, metric_name, short_keys, value_text
 from v7xsim.studies.whatif.compare import change_between
 from v7xsim.studies.whatif.metrics import P99, PER_CHIP, Estimate
 

@@ -15,9 +15,9 @@ from v7xsim.metrics.record import RunRecord
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.report.chrome_trace import write_chrome_trace
 from v7xsim.report.document import Document, Text
-from v7xsim.report.explain_advice import advice_document
-from v7xsim.report.explain_diagnosis import diagnosis_document
-from v7xsim.report.explain_zoom import zoom_document
+from v7xsim.report.explain.advice import advice_document
+from v7xsim.report.explain.diagnosis import diagnosis_document
+from v7xsim.report.explain.zoom import zoom_document
 from v7xsim.studies.advise import advise_on
 from v7xsim.studies.advise.record import Advice
 from v7xsim.studies.diagnose import Diagnosis, diagnose_run

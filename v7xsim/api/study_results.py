@@ -11,9 +11,9 @@ from v7xsim.config.loading import scenario_toml
 from v7xsim.errors import InputError, suggest
 from v7xsim.files import staging, write_csv
 from v7xsim.metrics.record import Record, RunRecord
-from v7xsim.report import whatif_compare, whatif_search, whatif_sensitivity, whatif_sweep
 from v7xsim.report.document import Document, Plot, Text
-from v7xsim.report.whatif import Row
+from v7xsim.report.whatif import compare, search, sensitivity, sweep
+from v7xsim.report.whatif.wording import Row
 from v7xsim.studies.whatif.capacity import RATE, CapacityRecord
 from v7xsim.studies.whatif.compare import ComparisonRecord
 from v7xsim.studies.whatif.sensitivity import SensitivityRecord
@@ -79,13 +79,13 @@ class Comparison(Study, ComparisonRecord):
     command = "compare"
 
     def rows(self) -> list[Row]:
-        return whatif_compare.comparison_rows(self)
+        return compare.comparison_rows(self)
 
     def _document(self) -> Document:
-        return whatif_compare.comparison_document(self)
+        return compare.comparison_document(self)
 
     def _plots(self) -> list[Plot]:
-        from v7xsim.report.whatif_plots import comparison_plots
+        from v7xsim.report.whatif.plots import comparison_plots
 
         return comparison_plots(self)
 
@@ -94,13 +94,13 @@ class Sweep(Study, SweepRecord):
     command = "sweep"
 
     def rows(self) -> list[Row]:
-        return whatif_sweep.sweep_rows(self)
+        return sweep.sweep_rows(self)
 
     def _document(self) -> Document:
-        return whatif_sweep.sweep_document(self)
+        return sweep.sweep_document(self)
 
     def _plots(self) -> list[Plot]:
-        from v7xsim.report.whatif_sweep_plots import sweep_plots
+        from v7xsim.report.whatif.sweep_plots import sweep_plots
 
         return sweep_plots(self)
 
@@ -109,13 +109,13 @@ class Capacity(Study, CapacityRecord):
     command = "capacity"
 
     def rows(self) -> list[Row]:
-        return whatif_search.attempt_rows(RATE, self.attempts)
+        return search.attempt_rows(RATE, self.attempts)
 
     def _document(self) -> Document:
-        return whatif_search.capacity_document(self)
+        return search.capacity_document(self)
 
     def _plots(self) -> list[Plot]:
-        from v7xsim.report.whatif_plots import search_plots
+        from v7xsim.report.whatif.plots import search_plots
 
         return search_plots("requests/s", self.goals, self.attempts, self.rate_per_s)
 
@@ -124,13 +124,13 @@ class Solution(Study, SolutionRecord):
     command = "solve"
 
     def rows(self) -> list[Row]:
-        return whatif_search.attempt_rows(self.key, self.attempts)
+        return search.attempt_rows(self.key, self.attempts)
 
     def _document(self) -> Document:
-        return whatif_search.solution_document(self)
+        return search.solution_document(self)
 
     def _plots(self) -> list[Plot]:
-        from v7xsim.report.whatif_plots import search_plots
+        from v7xsim.report.whatif.plots import search_plots
 
         return search_plots(self.key, self.goals, self.attempts, self.value)
 
@@ -139,13 +139,13 @@ class Sensitivity(Study, SensitivityRecord):
     command = "sensitivity"
 
     def rows(self) -> list[Row]:
-        return whatif_sensitivity.sensitivity_rows(self)
+        return sensitivity.sensitivity_rows(self)
 
     def _document(self) -> Document:
-        return whatif_sensitivity.sensitivity_document(self)
+        return sensitivity.sensitivity_document(self)
 
     def _plots(self) -> list[Plot]:
-        from v7xsim.report.whatif_plots import sensitivity_plots
+        from v7xsim.report.whatif.plots import sensitivity_plots
 
         return sensitivity_plots(self)
 

@@ -54,7 +54,7 @@ def compare(
     """Compare designs on the same requests, with intervals."""
     from v7xsim.api import studies
     from v7xsim.config.plugins import load_plugin
-    from v7xsim.report.whatif_compare import comparison_document
+    from v7xsim.report.whatif.compare import comparison_document
 
     with _running(jobs, cluster, out, plot_format) as shared:
         for plugin in plugins or []:
@@ -94,7 +94,7 @@ def sweep(
 ) -> None:
     """Run a grid of values, and find the Pareto front."""
     from v7xsim.api import studies
-    from v7xsim.report.whatif_sweep import sweep_document
+    from v7xsim.report.whatif.sweep import sweep_document
 
     with _running(jobs, cluster, out, plot_format) as shared:
         resolved = scenario_from(scenario, hardware, model, seed, settings, plugins, trace)
@@ -121,7 +121,7 @@ def capacity(
 ) -> None:
     """Find the highest request rate that meets latency targets."""
     from v7xsim.api import studies
-    from v7xsim.report.whatif_search import capacity_document
+    from v7xsim.report.whatif.search import capacity_document
 
     with _running(jobs, cluster, out, plot_format) as shared:
         resolved = scenario_from(scenario, hardware, model, seed, settings, plugins, trace)
@@ -151,7 +151,7 @@ def solve(
 ) -> None:
     """Find the value of a parameter at which a goal is just met."""
     from v7xsim.api import studies
-    from v7xsim.report.whatif_search import solution_document
+    from v7xsim.report.whatif.search import solution_document
 
     with _running(jobs, cluster, out, plot_format) as shared:
         resolved = scenario_from(scenario, hardware, model, seed, settings, plugins, trace)
@@ -184,7 +184,7 @@ def sensitivity(
 ) -> None:
     """Rank the assumed parameters, and bound P99 and MFU."""
     from v7xsim.api import studies
-    from v7xsim.report.whatif_sensitivity import sensitivity_document
+    from v7xsim.report.whatif.sensitivity import sensitivity_document
 
     with _running(jobs, cluster, out, plot_format) as shared:
         resolved = scenario_from(scenario, hardware, model, seed, settings, plugins, trace)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from v7xsim.metrics.record import RunRecord
 from v7xsim.report.document import Block, Document, Heading, Table, Text, number
-from v7xsim.report.whatif import Row, amount, estimate_columns, metric_name, setup_of, value_text, with_margin
+from v7xsim.report.whatif.wording import Row, amount, estimate_columns, metric_name, setup_of, value_text, with_margin
 from v7xsim.studies.whatif.compare import Change, ComparisonRecord, Design
 
 _MOST_DIFFERENCES = 24

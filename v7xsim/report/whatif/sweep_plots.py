@@ -13,8 +13,8 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from v7xsim.report.canvas import COLOURS, canvas, label, say_empty
 from v7xsim.report.document import Plot
-from v7xsim.report.whatif import amount, metric_name, short_keys, value_text
-from v7xsim.report.whatif_plots import BLUE, GREY, RED, clipped, name_axis, spread_out
+from v7xsim.report.whatif.plots import BLUE, GREY, RED, clipped, name_axis, spread_out
+from v7xsim.report.whatif.wording import amount, metric_name, short_keys, value_text
 from v7xsim.studies.whatif.metrics import PER_CHIP, direction
 from v7xsim.studies.whatif.sweep import Point, SweepRecord
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from v7xsim.metrics.record import RunRecord
 from v7xsim.report.document import Block, Document, Heading, Table, Text, number, percent
-from v7xsim.report.whatif import Row, amount, metric_name, setup_of, short_keys, value_text
+from v7xsim.report.whatif.wording import Row, amount, metric_name, setup_of, short_keys, value_text
 from v7xsim.studies.whatif.capacity import CapacityRecord
 from v7xsim.studies.whatif.metrics import Estimate
 from v7xsim.studies.whatif.search import Attempt

@@ -11,8 +11,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from v7xsim.report.canvas import COLOURS, canvas, label, say_empty
 from v7xsim.report.document import Plot, number
-from v7xsim.report.whatif import is_share, metric_name, value_text
-from v7xsim.report.whatif_sensitivity import notable_effects
+from v7xsim.report.whatif.sensitivity import notable_effects
+from v7xsim.report.whatif.wording import is_share, metric_name, value_text
 from v7xsim.studies.goals import Goal
 from v7xsim.studies.whatif.compare import ComparisonRecord
 from v7xsim.studies.whatif.search import Attempt

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from v7xsim.report.document import Block, Document, Table, Text
-from v7xsim.report.whatif import (
+from v7xsim.report.whatif.wording import (
     Row,
     amount,
     estimate_columns,

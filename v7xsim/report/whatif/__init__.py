@@ -1,0 +1,1 @@
+"""The reports and plots of the what-if studies."""
