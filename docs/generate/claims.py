@@ -1,8 +1,10 @@
 """Writes the findings in docs/claims.md from a check of all claims with their workings. It takes several minutes."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+
+from _markdown import table
 
 import v7xsim
 from v7xsim.report.claims import MEANINGS, results_at, suite_table, tally, verdict_table
@@ -16,23 +18,19 @@ HEADLINES = (
 )
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    return [f"| {' | '.join(row)} |" for row in (columns, ["---"] * len(columns), *rows)]
-
-
 def code(point: dict[str, object]) -> str:
     return ", ".join(f"`{settings({key.removeprefix('hardware.'): value})}`" for key, value in point.items())
 
 
-def verdicts(findings: Sequence[Finding]) -> list[str]:
+def verdicts(findings: Sequence[Finding]) -> str:
     shown = verdict_table(findings)
     rows = [
         (f"`{name}`", finding.statement, *rest) for finding, (name, *rest) in zip(findings, shown.rows, strict=True)
     ]
-    return [tally(findings), "", *table(("Id", "Claim", *map(str.capitalize, shown.columns[1:])), rows)]
+    return tally(findings) + "\n\n" + table(("Id", "Claim", *map(str.capitalize, shown.columns[1:])), rows)
 
 
-def break_evens(findings: Sequence[Finding]) -> list[str]:
+def break_evens(findings: Sequence[Finding]) -> str:
     rows = []
     for finding in (each for each in findings if each.working and each.verdict in ("conditional", "holds")):
         edges = [
@@ -45,7 +43,7 @@ def break_evens(findings: Sequence[Finding]) -> list[str]:
     return table(("Claim", "Verdict", "Where the verdict turns"), rows)
 
 
-def remedies(findings: Sequence[Finding]) -> list[str]:
+def remedies(findings: Sequence[Finding]) -> str:
     rows = [
         (f"`{finding.id}`", code(remedy.settings), results_at(finding, remedy))
         if remedy.met
@@ -56,7 +54,7 @@ def remedies(findings: Sequence[Finding]) -> list[str]:
     return table(("Claim", "Smallest change found", "Simulated"), rows)
 
 
-def target(findings: Sequence[Finding]) -> list[str]:
+def target(findings: Sequence[Finding]) -> str:
     rows = [
         (
             f"`{each.id}`",
@@ -80,9 +78,9 @@ def render(documented: ClaimsRecord, on_target: ClaimsRecord) -> str:
         "suite": table([name.capitalize() for name in suite.columns], suite.rows),
     }
     page = PAGE.read_text(encoding="utf-8")
-    for name, lines in sections.items():
+    for name, section in sections.items():
         start, end = f"<!-- generated: {name} -->", "<!-- end -->"
-        text = "\n".join([start, "", *lines, "", end])
+        text = "\n".join([start, "", section, "", end])
         page = re.sub(f"{start}.*?{end}", lambda _, text=text: text, page, flags=re.DOTALL)
     return page
 

@@ -7,6 +7,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+from _markdown import table
+
 from v7xsim.report.document import number, percent
 from v7xsim.report.whatif.wording import amount, metric_name, short_keys, value_text
 from v7xsim.studies.whatif.compare import change_between
@@ -25,10 +27,6 @@ def run(command: str) -> dict:
     if ended.returncode > 1:
         sys.exit(f"{command} failed")
     return json.loads(ended.stdout)
-
-
-def table(columns: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (columns, ["---"] * len(columns), *rows))
 
 
 def shown(*commands: str) -> str:
