@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
+from v7xsim.api.reporting import Reported, write_report
 from v7xsim.config.loading import load_scenario, scenario_toml
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.validation import validate
@@ -16,6 +16,8 @@ from v7xsim.files import check_format, csv_cell, staging
 from v7xsim.metrics.record import RunRecord, StepRecord
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.report.chrome_trace import write_chrome_trace
+from v7xsim.report.document import Document
+from v7xsim.report.summary import run_summary
 from v7xsim.serving import simulate as serving
 from v7xsim.serving.outcomes import RequestRow
 from v7xsim.serving.run import Hooks
@@ -25,28 +27,20 @@ PathLike = str | os.PathLike[str]
 ScenarioLike = Scenario | PathLike | None
 
 
-class Result(RunRecord):
+class Result(Reported, RunRecord):
     """The record of a run. Its attributes are the keys of `result.json`."""
 
     @classmethod
     def of(cls, record: RunRecord) -> "Result":
         return cls.model_construct(**dict(record))
 
-    def to_dict(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
-
     def __repr__(self) -> str:
         return (
             f"<Result: {self.model}, {self.requests.completed} completed, ITL P99 {self.itl_ms.p99} ms, MFU {self.mfu}>"
         )
 
-    __str__ = __repr__
-
-    def _repr_html_(self) -> str:
-        from v7xsim.report.html import fragment
-        from v7xsim.report.summary import run_summary
-
-        return fragment(run_summary(self))
+    def _document(self) -> Document:
+        return run_summary(self)
 
 
 def as_scenario(scenario: ScenarioLike) -> Scenario:
@@ -112,9 +106,7 @@ def load_result(path: PathLike) -> Result:
 
 
 def _save(result: Result, folder: Path) -> None:
-    from v7xsim.report.html import page
     from v7xsim.report.run_page import run_page
 
-    (folder / "result.json").write_text(result.model_dump_json(indent=1), encoding="utf-8")
     (folder / "scenario.toml").write_text(scenario_toml(result.scenario), encoding="utf-8")
-    (folder / "report.html").write_text(page(run_page(result)), encoding="utf-8")
+    write_report(folder, "result.json", result, run_page(result))

@@ -3,17 +3,31 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from v7xsim.api.reporting import Reported
 from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario
 from v7xsim.files import replacing
+from v7xsim.report.document import Document
+from v7xsim.report.validation import calibration_document, validation_document
 from v7xsim.studies.validation import compare, fit
 from v7xsim.studies.validation.compare import Progress, Validation
 from v7xsim.studies.validation.fit import Calibration
 from v7xsim.studies.validation.measurements import read_measurements
 
 
-def validate(scenario: ScenarioLike = None, *, on_progress: Progress = None) -> Validation:
+class ValidationResult(Reported, Validation):
+    def _document(self) -> Document:
+        return validation_document(self)
+
+
+class CalibrationResult(Reported, Calibration):
+    def _document(self) -> Document:
+        return calibration_document(self)
+
+
+def validate(scenario: ScenarioLike = None, *, on_progress: Progress = None) -> ValidationResult:
     """Simulates the bundled measurements: of every real chip, or of this scenario's."""
-    return compare.validate(None if scenario is None else as_scenario(scenario), on_progress)
+    found = compare.validate(None if scenario is None else as_scenario(scenario), on_progress)
+    return ValidationResult.model_construct(**dict(found))
 
 
 def calibrate(
@@ -24,14 +38,14 @@ def calibrate(
     hold_back: float = 0.25,
     out: PathLike | None = None,
     on_progress: Progress = None,
-) -> Calibration:
+) -> CalibrationResult:
     """Fits the scenario's hardware to a CSV file of measurements. `out` names the hardware file to write."""
     path = Path(measurements)
     arguments = as_scenario(scenario), read_measurements(path), path.name, keys, hold_back, on_progress
     if out is None:
-        return fit.calibrate(*arguments)
+        return CalibrationResult.model_construct(**dict(fit.calibrate(*arguments)))
     with replacing(Path(out)) as draft:
         draft.touch()  # so that a place that cannot be written shows before the fit, not after it
         calibration = fit.calibrate(*arguments)
         draft.write_text(calibration.hardware_toml, encoding="utf-8")
-    return calibration
+    return CalibrationResult.model_construct(**dict(calibration))

@@ -1,5 +1,6 @@
 """The `v7xsim` command. Commands import what they need when they run, so that help is instant."""
 
+import atexit
 import gc
 import io
 import os
@@ -39,6 +40,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Runs make many short-lived tuples and few cycles, so the collector need not look so often.
     gc.set_threshold(50_000, 10, 100)
+    atexit.register(gc.freeze)  # nor at all on the way out
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

@@ -43,12 +43,10 @@ def claims(
 ) -> None:
     """Check the design's claims: can it do what it says?"""
     from v7xsim.api import claims as api
-    from v7xsim.config.plugins import load_plugin
     from v7xsim.report.claims import claims_document
     from v7xsim.studies.processes import cores
 
-    for plugin in plugins or []:
-        load_plugin(plugin)
+    options.load_plugins(plugins)
     with progress("claims") as report:
         result = api.claims(
             ids or (),

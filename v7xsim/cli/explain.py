@@ -114,12 +114,10 @@ def _source(
     from v7xsim.api.explain import is_saved_result
     from v7xsim.api.runs import load_result
     from v7xsim.config.loading import load_scenario
-    from v7xsim.config.plugins import load_plugin
 
     if name is None or not is_saved_result(name):
         return scenario_from(name, hardware, model, seed, settings, plugins, trace)
-    for plugin in plugins or []:
-        load_plugin(plugin)
+    options.load_plugins(plugins)
     saved, overrides = load_result(name), overrides_from(hardware, model, seed, settings, trace)
     return load_scenario(saved.scenario, overrides) if overrides else saved
 

@@ -56,6 +56,13 @@ def overrides_from(
     )
 
 
+def load_plugins(plugins: list[Path] | None) -> None:
+    from v7xsim.config.plugins import load_plugin
+
+    for plugin in plugins or []:
+        load_plugin(plugin)
+
+
 def scenario_from(
     source: str | None,
     hardware: str | None,
@@ -67,10 +74,8 @@ def scenario_from(
     fidelity: str | None = None,
 ) -> "Scenario":
     from v7xsim.config.loading import load_scenario
-    from v7xsim.config.plugins import load_plugin
 
-    for plugin in plugins or []:
-        load_plugin(plugin)
+    load_plugins(plugins)
     return load_scenario(source, overrides_from(hardware, model, seed, settings, trace, fidelity))
 
 

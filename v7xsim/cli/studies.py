@@ -53,12 +53,10 @@ def compare(
 ) -> None:
     """Compare designs on the same requests, with intervals."""
     from v7xsim.api import studies
-    from v7xsim.config.plugins import load_plugin
     from v7xsim.report.whatif.compare import comparison_document
 
     with _running(jobs, cluster, out, plot_format) as shared:
-        for plugin in plugins or []:
-            load_plugin(plugin)
+        options.load_plugins(plugins)
         found = studies.compare(
             designs,
             scenario=scenario,

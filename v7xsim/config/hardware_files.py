@@ -8,6 +8,7 @@ from typing import Any
 
 from v7xsim.config import presets
 from v7xsim.config.hardware import Hardware
+from v7xsim.config.scenario import Scenario
 from v7xsim.config.tables import Table, merged
 from v7xsim.config.validation import validate
 from v7xsim.errors import InputError, suggest
@@ -53,4 +54,5 @@ def preset_file(name: str) -> Table:
 @cache
 def _preset_table(name: str) -> Table:
     changes = {key: value for key, value in preset_file(name).items() if key not in ("format", "origins")}
-    return merged(Hardware().model_dump(mode="json"), changes | {"preset": name})
+    # Through a scenario, whose schema has to be built anyway.
+    return merged(Scenario().model_dump(mode="json")["hardware"], changes | {"preset": name})

@@ -117,8 +117,8 @@ class Cost:
         self.time_ps = self.prefill_ps = 0.0  # the whole, and the prefill's part of it
         self.entries: list[int] = []
         self.weights: list[float] = []
-        self.prefill_entries: Sequence[int] = ()
-        self.prefill_weights: Sequence[float] = ()
+        self.prefill_entries: list[int] = []
+        self.prefill_weights: list[float] = []
 
     def count(self, entry: int, amount: float) -> None:
         self.entries.append(entry)
@@ -132,8 +132,8 @@ class Cost:
     def add_prefill(self, entries: Iterable[int], weights: Iterable[float], time_ps: float) -> None:
         self.time_ps += time_ps
         self.prefill_ps += time_ps
-        self.prefill_entries = [*self.prefill_entries, *entries]
-        self.prefill_weights = [*self.prefill_weights, *weights]
+        self.prefill_entries += entries
+        self.prefill_weights += weights
 
     def include(self, other: "Cost") -> None:
         self.time_ps += other.time_ps - other.prefill_ps

@@ -58,12 +58,11 @@ class Ledger:
         """
         if len(self._rows) == ROWS_HELD:
             self.settle()
-        entries, weights = cost.entries, cost.weights
-        own_terms = len(entries)
+        self._entries.fromlist(cost.entries)
+        self._weights.fromlist(cost.weights)
         if cost.prefill_entries:
-            entries, weights = [*entries, *cost.prefill_entries], [*weights, *cost.prefill_weights]
-        self._entries.fromlist(entries)
-        self._weights.fromlist(weights)
+            self._entries.fromlist(cost.prefill_entries)
+            self._weights.fromlist(cost.prefill_weights)
         self._rows.append(
             _ROW.pack(
                 start_ps,
@@ -78,8 +77,8 @@ class Ledger:
                 running,
                 in_step,
                 start_ps - last_token_ps,
-                own_terms,
-                len(entries) - own_terms,
+                len(cost.entries),
+                len(cost.prefill_entries),
             )
         )
 

@@ -29,7 +29,7 @@ class TailCauses:
         bins -= lowest
         span = slice(lowest, lowest + bins.max() + 1)
         self._counts[span] += np.bincount(bins, counts)
-        for cause in np.flatnonzero(causes_ps.any(axis=0)):
+        for cause in np.flatnonzero(counts @ causes_ps):
             self._causes_ps[cause, span] += np.bincount(bins, causes_ps[:, cause] * counts)
 
     def summary(self) -> Tail | None:

@@ -54,7 +54,7 @@ def validation_document(validation: Validation, every_point: bool = False) -> Do
     )
 
 
-def calibration_document(calibration: Calibration, path: str) -> Document:
+def calibration_document(calibration: Calibration, path: str | None = None) -> Document:
     rows = [(key, number(calibration.start[key]), number(value)) for key, value in calibration.values.items()]
     blocks: list[Block] = [
         Text(_errors("Held back", calibration.held_back), "answer"),
@@ -62,8 +62,9 @@ def calibration_document(calibration: Calibration, path: str) -> Document:
         Table(("parameter", "start", "fitted"), rows),
         Heading("The worst cases"),
         points_table(worst_points(calibration.points)),
-        Text(f"Use it with --hardware {path}"),
     ]
+    if path:
+        blocks.append(Text(f"Use it with --hardware {path}"))
     return Document(f"Calibrated {calibration.preset}", blocks)
 
 
