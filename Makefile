@@ -17,7 +17,7 @@ lint: .venv/installed-dev
 
 # The presets are left out: fitting them changes results, so it is a step of its own.
 docs: .venv/installed-dev
-	for script in $(filter-out %/presets.py,$(wildcard docs/generate/*.py)); do $(BIN)/python $$script || exit; done
+	for script in $(filter-out %/presets.py %/_markdown.py,$(wildcard docs/generate/*.py)); do $(BIN)/python $$script || exit; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

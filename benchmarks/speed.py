@@ -5,6 +5,7 @@ python benchmarks/speed.py [--azure AzureLLMInferenceTrace_conv.csv] [--scaling]
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -53,23 +54,25 @@ def main():
     parser.add_argument("--azure", help="the conversation trace of Azure/AzurePublicDataset, 2023")
     parser.add_argument("--scaling", action="store_true", help="also ten times the requests, and eight times the chips")
     parser.add_argument("--million", action="store_true", help="also a million requests")
-    parser.add_argument("--repeats", type=int, default=3, help="the least of this many is reported")
+    parser.add_argument("--repeats", type=int, default=5, help="the median of this many is reported")
     options = parser.parse_args()
     yardstick = [str(Path(__file__).with_name("yardstick.py"))]
     print("| Work | CPU s | Yardsticks | MiB | Target |\n|---|--:|--:|--:|---|")
     for name, arguments, most_yardsticks, most_mib in cases(options):
-        # The two take turns, so that both meet the same state of the machine.
-        yardsticks_s, runs = [], []
+        # Each run lies between two yardsticks, so that both meet the same state of the machine.
+        before_s, runs = measure(yardstick)[1], []
         for _ in range(options.repeats if most_yardsticks else 1):
-            yardsticks_s.append(measure(yardstick)[1])
-            runs.append(measure(["-m", "v7xsim", *arguments]))
-        mib, cpu_s = min(runs, key=lambda run: run[1])
-        ratio = cpu_s / min(yardsticks_s)
+            mib, cpu_s = measure(["-m", "v7xsim", *arguments])
+            after_s = measure(yardstick)[1]
+            runs.append((2 * cpu_s / (before_s + after_s), cpu_s, mib))
+            before_s = after_s
+        ratio, cpu_s, mib = statistics.median_low(runs)
+        spread = f" ({min(runs)[0]:.2f}–{max(runs)[0]:.2f})" if len(runs) > 1 else ""
         target = ""
         if most_yardsticks:
             met = ratio <= most_yardsticks and mib <= (most_mib or mib)
             target = f"{most_yardsticks}{f', {most_mib} MiB' if most_mib else ''}: {'met' if met else 'missed'}"
-        print(f"| {name} | {cpu_s:.2f} | {ratio:.2f} | {mib:.0f} | {target} |", flush=True)
+        print(f"| {name} | {cpu_s:.2f} | {ratio:.2f}{spread} | {mib:.0f} | {target} |", flush=True)
 
 
 if __name__ == "__main__":
