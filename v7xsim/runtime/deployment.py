@@ -26,6 +26,11 @@ class Instance:
     programs: tuple[Program, ...]
     pool_capacities: tuple[float, ...]  # bytes of KV on the tightest stage
 
+    @property
+    def with_receivers(self) -> list[tuple[Program, Program | None]]:
+        """Each stage's program, and that of the stage which takes its activations."""
+        return list(zip(self.programs, [*self.programs[1:], None], strict=True))
+
     def uniform_plan(self, phase: str, batch: int, context: int) -> StepPlan:
         """`batch` sequences of one length. A decoding one has all but its last token in the prefill buffer."""
         if phase == "prefill":

@@ -102,7 +102,6 @@ class Handover:
     def _transfer_ps(self, messages: list[Message], name: str) -> float:
         node, sim = self._node, self._node.link_simulation()
         end_ps = node.links.book(sim, node.planner.network(node.condition).schedule([messages]), name)
-        node.count_traffic(sim)
         node.counters["kv_transfer_bytes"] += sum(size_bytes for _, _, size_bytes in messages)
         return end_ps - node.env.now
 

@@ -10,7 +10,7 @@ from v7xsim.hardware.fabric.links import Links
 from v7xsim.hardware.fabric.network import LinkName
 from v7xsim.hardware.simulation import Simulation
 from v7xsim.hardware.state import NodeState
-from v7xsim.metrics.counters import add_into, family, new_counters
+from v7xsim.metrics.counters import family, new_counters
 from v7xsim.metrics.entries import SAMPLED
 from v7xsim.metrics.ledger import Ledger
 from v7xsim.metrics.recorder import Recorder
@@ -66,11 +66,9 @@ class Node:
         return self._timers[key]
 
     def link_simulation(self) -> Simulation:
-        """For booking a transfer. Its counters go back through `count_traffic`."""
-        return Simulation(self.env, self.scenario.hardware, self.condition, recorder=self.recorder)
-
-    def count_traffic(self, sim: Simulation) -> None:
-        add_into(self.counters, sim.counters)
+        """For booking a transfer, which counts straight into the node's counters."""
+        hardware = self.scenario.hardware
+        return Simulation(self.env, hardware, self.condition, recorder=self.recorder, counters=self.counters)
 
     def tick(self) -> None:
         """Turns the work since the last tick into heat. Engines call it between steps, so idle time costs nothing."""

@@ -39,8 +39,7 @@ class Run:
         self.engines: list[Engine] = []
         replicas = []
         for instance in deployment.instances:
-            receivers = [*instance.programs[1:], None]
-            stages = [StageServer(node, *programs) for programs in zip(instance.programs, receivers, strict=True)]
+            stages = [StageServer(node, program, receiver) for program, receiver in instance.with_receivers]
             # One micro-batch for each stage keeps them all busy.
             lanes = [
                 Engine(node, instance, stages, self.outcomes, len(self.engines) + lane) for lane in range(len(stages))

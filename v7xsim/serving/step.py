@@ -98,7 +98,7 @@ def describe_step(
 def _fast_counters(deployment: Deployment, instance: Instance, condition: Condition, plan: StepPlan) -> Counters:
     entries = Entries()
     sim = Simulation(simpy.Environment(), deployment.scenario.hardware, condition)
-    for program, receiver in zip(instance.programs, [*instance.programs[1:], None], strict=True):
+    for program, receiver in instance.with_receivers:
         cost = FastTimer(program, deployment.planner, condition, entries).cost(*plan)
         add_into(sim.counters, entries.expand(*cost.whole()))
         if receiver:

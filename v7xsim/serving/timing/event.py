@@ -4,7 +4,7 @@ import simpy
 
 from v7xsim.hardware.fabric.links import Links, Planner
 from v7xsim.hardware.simulation import Condition, Process, Simulation
-from v7xsim.metrics.counters import Counters, add_into, new_counters
+from v7xsim.metrics.counters import Counters
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.runtime.deployment import Instance
 from v7xsim.runtime.executor import Executor
@@ -36,7 +36,7 @@ def replay_step(
     sim, links = Simulation(simpy.Environment(), hardware, condition, recorder=recorder), Links()
 
     def run() -> Process:
-        for program, receiver in zip(instance.programs, [*instance.programs[1:], None], strict=True):
+        for program, receiver in instance.with_receivers:
             yield from Executor(sim, program, planner, links, one_for_all).run(program.layers(plan))
             if receiver:
                 time_ps = round(send_activations(sim, planner, links, program, receiver, plan.tokens))
@@ -44,4 +44,4 @@ def replay_step(
                 yield sim.wait(time_ps)
 
     sim.env.run(sim.env.process(run()))
-    return add_into(new_counters(), sim.counters)
+    return sim.counters

@@ -49,7 +49,6 @@ class StageServer:
             time_ps = send_activations(
                 sim, self._node.planner, self._node.links, self._program, self._receiver, plan.tokens
             )
-            self._node.count_traffic(sim)
             cost.spend(self._entries.unit(("time", "send", "collectives")), time_ps)
             yield sim.wait(time_ps)
         return alone_ps
