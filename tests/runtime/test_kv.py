@@ -33,7 +33,7 @@ def test_allocations_never_overlap_or_exceed_a_bank(align_bytes, actions):
             assert start % align_bytes == 0
             assert all(start + size <= other or other + held <= start for where, other, held in live if where == pool)
             live.append(buffer)
-    assert allocator.used_bytes == sum(size for _, _, size in live)
+    assert allocator.total_bytes == sum(size for _, _, size in live)
 
 
 @pytest.mark.parametrize(

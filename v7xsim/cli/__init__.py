@@ -41,6 +41,7 @@ def main() -> None:
     # Runs make many short-lived tuples and few cycles, so the collector need not look so often.
     gc.set_threshold(50_000, 10, 100)
     atexit.register(gc.freeze)  # nor at all on the way out
+    bytes(16 << 20)  # once glibc has freed a block this large, it keeps smaller ones instead of mapping them anew
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

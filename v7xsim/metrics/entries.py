@@ -1,11 +1,12 @@
 """Remembered sets of counters. A step's cost is a weighted sum of them, expanded only when needed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
+from v7xsim.metrics.cost import TERM, Terms
 from v7xsim.metrics.counters import CAUSES, Counters, Key, add_into, new_counters
 from v7xsim.metrics.distribution import Floats
 
@@ -22,10 +23,10 @@ SAMPLED = (
 CAUSE_COLUMNS = slice(0, len(CAUSES))
 SAMPLED_COLUMNS = slice(CAUSE_COLUMNS.stop, CAUSE_COLUMNS.stop + len(SAMPLED))
 BANK_COLUMNS = slice(SAMPLED_COLUMNS.stop, SAMPLED_COLUMNS.stop + MAX_BANKS)
+ACTIVITY_COLUMNS = slice(SAMPLED_COLUMNS.start, BANK_COLUMNS.stop)
 CORRUPT_COLUMN = BANK_COLUMNS.stop
 FLAGGED_COLUMN = CORRUPT_COLUMN + 1
 
-_SUMS_IN_CACHE = 128
 _COLUMN_OF_NAME = {name: SAMPLED_COLUMNS.start + index for index, name in enumerate(SAMPLED)} | {
     "stale_loads": CORRUPT_COLUMN,
     "garbage_loads": CORRUPT_COLUMN,
@@ -56,10 +57,11 @@ class Entries:
                 row[BANK_COLUMNS.start + key[1]] += value
         return self._append(counters, np.array(row))
 
-    def blend(self, entries: Sequence[int], weights: Sequence[float]) -> int:
+    def blend(self, terms: Iterable[tuple[int, float]]) -> int:
         """One entry for a weighted sum of earlier ones."""
-        self._blends[len(self)] = list(zip(entries, weights, strict=True))
-        return self._append({}, np.asarray(weights, float) @ self.columns[list(entries)])
+        self._blends[len(self)] = terms = list(terms)
+        entries, weights = [entry for entry, _ in terms], np.array([weight for _, weight in terms], float)
+        return self._append({}, weights @ self.columns.take(entries, axis=0))
 
     def unit(self, key: Key) -> int:
         """The entry that counts 1 under `key`."""
@@ -67,9 +69,9 @@ class Entries:
             self._units[key] = self.add({key: 1.0})
         return self._units[key]
 
-    def expand(self, entries: Iterable[int], weights: Iterable[float]) -> Counters:
+    def expand(self, terms: Iterable[tuple[int, float]]) -> Counters:
         uses: dict[int, float] = defaultdict(float)
-        terms = [term for term in zip(entries, weights, strict=True) if term[1]]
+        terms = [term for term in terms if term[1]]
         while terms:
             entry, weight = terms.pop()
             if entry in self._blends:
@@ -86,14 +88,18 @@ class Entries:
         sums, starts = np.zeros((len(lengths), self.columns.shape[1])), np.cumsum(lengths) - lengths
         for length in np.flatnonzero(np.bincount(lengths)):
             alike = np.flatnonzero(lengths == length)
-            for first in range(0, len(alike) if length else 0, _SUMS_IN_CACHE):
-                block = alike[first : first + _SUMS_IN_CACHE]
-                terms = starts[block, None] + np.arange(length)
-                sums[block] = (weights[terms][:, None] @ self.columns.take(entries[terms], axis=0))[:, 0]
+            terms = starts[alike, None] + np.arange(length)
+            sums[alike] = self.row_sums(entries[terms], weights[terms])
         return sums
 
-    def bank_bytes(self, entries: Sequence[int], weights: Sequence[float]) -> Floats:
-        sums: Floats = np.asarray(weights) @ self.columns[entries, BANK_COLUMNS]
+    def row_sums(self, entries: NDArray[np.int64], weights: Floats) -> Floats:
+        """The columns of a weighted sum for each row."""
+        sums: Floats = np.einsum("st,stc->sc", weights, self.columns.take(entries, axis=0))
+        return sums
+
+    def bank_bytes(self, terms: Terms) -> Floats:
+        table = np.frombuffer(terms, TERM)
+        sums: Floats = table["weight"] @ self.columns[table["entry"], BANK_COLUMNS]
         return sums
 
     def _append(self, counters: Mapping[Key, float], row: Floats) -> int:
@@ -103,43 +109,3 @@ class Entries:
         self.columns[entry] = row
         self._counters.append(counters)
         return entry
-
-
-class Cost:
-    """One step: its time, and its counters as weighted entries.
-
-    What a step's prefill adds to its decodes is kept apart, which tells the two phases apart in results.
-    """
-
-    __slots__ = ("entries", "prefill_entries", "prefill_ps", "prefill_weights", "time_ps", "weights")
-
-    def __init__(self) -> None:
-        self.time_ps = self.prefill_ps = 0.0  # the whole, and the prefill's part of it
-        self.entries: list[int] = []
-        self.weights: list[float] = []
-        self.prefill_entries: list[int] = []
-        self.prefill_weights: list[float] = []
-
-    def count(self, entry: int, amount: float) -> None:
-        self.entries.append(entry)
-        self.weights.append(amount)
-
-    def spend(self, entry: int, time_ps: float) -> None:
-        self.time_ps += time_ps
-        self.entries.append(entry)
-        self.weights.append(time_ps)
-
-    def add_prefill(self, entries: Iterable[int], weights: Iterable[float], time_ps: float) -> None:
-        self.time_ps += time_ps
-        self.prefill_ps += time_ps
-        self.prefill_entries += entries
-        self.prefill_weights += weights
-
-    def include(self, other: "Cost") -> None:
-        self.time_ps += other.time_ps - other.prefill_ps
-        self.entries += other.entries
-        self.weights += other.weights
-        self.add_prefill(other.prefill_entries, other.prefill_weights, other.prefill_ps)
-
-    def whole(self) -> tuple[list[int], list[float]]:
-        return [*self.entries, *self.prefill_entries], [*self.weights, *self.prefill_weights]

@@ -36,12 +36,11 @@ class Statistics:
 
     def use(self, uses: Floats) -> None:
         if (missing := uses.shape[1] - self.entry_uses.shape[1]) > 0:
-            self.entry_uses = np.pad(self.entry_uses, ((0, 0), (0, missing)))
+            self.entry_uses = np.hstack([self.entry_uses, np.zeros((len(PHASES), missing))])
         self.entry_uses[:, : uses.shape[1]] += uses
 
     def counters(self, entries: Entries, phase: str) -> Counters:
-        uses = self.entry_uses[PHASES.index(phase)].tolist()
-        return entries.expand(range(len(uses)), uses)
+        return entries.expand(enumerate(self.entry_uses[PHASES.index(phase)].tolist()))
 
 
 class Books:

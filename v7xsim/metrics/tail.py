@@ -22,7 +22,7 @@ class TailCauses:
 
     def add(self, causes_ps: Floats, counts: Floats) -> None:
         """One row for each sample, whose latency is the row's sum."""
-        bins = np.minimum(np.log1p(causes_ps.sum(axis=1)) / math.log(BIN_RATIO), BINS - 1).astype(np.int64)
+        bins = np.minimum(np.log1p(causes_ps @ np.ones(len(CAUSES))) / math.log(BIN_RATIO), BINS - 1).astype(np.int64)
         if not len(bins):
             return
         lowest = bins.min()

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 # Tokens that the decodes attend to: for each attention window of the model, in each KV pool.
 KvTokens = Sequence[Sequence[float]]
+# Prefill: new tokens, and the tokens before them.
+Chunks = Sequence[tuple[int, int]]
 
 
 class StepPlan(NamedTuple):
     decodes: int = 0
     kv_tokens: KvTokens = ()
-    chunks: Sequence[tuple[int, int]] = ()  # prefill: (new tokens, tokens before them)
+    chunks: Chunks = ()
     logit_rows: int = 0
     routing: float = 0.0  # standard deviations from the usual expert routing
 

@@ -95,11 +95,14 @@ class Program:
         return [*blocks, (self.head(plan.logit_rows, special), 1)]
 
     def kv_bytes_per_token(self) -> list[float]:
-        """On one chip, for the layers of each window."""
+        """Held on one chip, for the layers of each window."""
+        return [size * (1 + self.scenario.hardware.kv.mirror) for size in self.kv_read_bytes_per_token()]
+
+    def kv_read_bytes_per_token(self) -> list[float]:
         sizes = [0.0] * len(self.windows)
         for kind, count in self.stage.layers:
             sizes[self.windows.index(kind.attention.window)] += self.shard.kv_bytes(kind.attention) * count
-        return [size * (1 + self.scenario.hardware.kv.mirror) for size in sizes]
+        return sizes
 
     def resident_bytes(self) -> dict[str, dict[int, float]]:
         """What each region keeps in each bank before any request arrives."""

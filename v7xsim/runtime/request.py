@@ -1,5 +1,6 @@
 """A request while the node serves it."""
 
+from v7xsim.runtime.kv.allocator import Buffer
 from v7xsim.workload.request import Arrival
 
 
@@ -13,11 +14,13 @@ class Request:
         "clean_tokens",
         "context_tokens",
         "decode_buffer",
+        "due_step",
         "emitted",
         "first_step",
         "first_token_ps",
         "last_step",
         "last_token_ps",
+        "lines",
         "number",
         "output_tokens",
         "preemptions",
@@ -25,7 +28,6 @@ class Request:
         "prefilled",
         "priority",
         "prompt_tokens",
-        "terms",
     )
 
     def __init__(self, number: int, arrival: Arrival, arrival_ps: int) -> None:
@@ -38,10 +40,10 @@ class Request:
         self.prefilled = self.emitted = self.cached_tokens = self.preemptions = 0
         self.admitted_ps = self.first_token_ps = self.last_token_ps = -1
         # While it decodes, its progress follows from the engine's count of decode steps.
-        self.first_step = self.last_step = self.buffer_tokens = 0
-        self.terms: list[tuple[list[float], list[float], float, float, float, float]] = []  # see AttendedTokens
-        self.prefill_buffer: tuple[int, int, int] | None = None
-        self.decode_buffer: tuple[int, int, int] | None = None
+        self.first_step = self.last_step = self.due_step = self.buffer_tokens = 0
+        self.lines: list[tuple[int, int, float, float, float, float]] = []  # see AttendedTokens
+        self.prefill_buffer: Buffer | None = None
+        self.decode_buffer: Buffer | None = None
 
     @property
     def prefill_left(self) -> int:

@@ -1,7 +1,7 @@
 """The requests of one engine, from admission to their end, and the KV memory that they hold."""
 
-import heapq
 from collections.abc import Callable
+from heapq import heappop, heappush
 
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.ledger import Ledger
@@ -11,6 +11,7 @@ from v7xsim.runtime.kv.prefix import PrefixCache
 from v7xsim.runtime.request import Request
 from v7xsim.serving.node import Node
 from v7xsim.serving.outcomes import Outcomes
+from v7xsim.serving.schedulers.base import Planned
 from v7xsim.serving.waiting import WaitingQueue
 
 _PREEMPTION, _KV_COPIES = CAUSES.index("preemption"), CAUSES.index("kv_copies")
@@ -40,7 +41,7 @@ class Bench:
         # Decoding requests whose last token did not come with the last decode step, and why.
         self.late_joiners: dict[Request, int] = {}
         # The requests that end, or whose KV needs tending, before each step; and those steps as a heap.
-        self._due: dict[int, list[tuple[Request, int]]] = {}
+        self._due: dict[int, list[Request]] = {}
         self.due_steps = [NEVER]
         self._admission_is_open = True
 
@@ -63,7 +64,7 @@ class Bench:
             return False
         self.waiting.remove(request)
         if request.admitted_ps < 0:
-            request.admitted_ps = int(self._env.now)
+            request.admitted_ps = self._env.now
             self._ledger.admitted(request.number)
         if request.prefilled == request.context_tokens:  # its KV came from a prefill group
             self._start_decoding(request, _KV_COPIES)
@@ -75,7 +76,22 @@ class Bench:
         self.prefilling[request] = None
         return True
 
-    def finish_prefill(self, request: Request, now_ps: int) -> None:
+    def advance(self, decode_steps: int, planned: Planned, now_ps: int, last_step_ps: float) -> None:
+        """Takes in the work of a step, or of a stretch of them."""
+        if self.kv.copy_ps > 0.0:
+            self.kv.end_copies()
+        if decode_steps:
+            self.step += decode_steps
+            self.last_decode_ps = now_ps
+        if planned:
+            for request, tokens in planned:
+                request.prefilled += tokens
+                if request.prefilled == request.context_tokens:
+                    self._finish_prefill(request, now_ps)
+        while self.due_steps[0] <= self.step:
+            self._finish_due(last_step_ps)
+
+    def _finish_prefill(self, request: Request, now_ps: int) -> None:
         """The last chunk of a prompt yields a token."""
         del self.prefilling[request]
         request.emitted += 1
@@ -95,18 +111,18 @@ class Bench:
         else:
             self._start_decoding(request, -1)
 
-    def finish_due(self, last_step_ps: float) -> None:
+    def _finish_due(self, last_step_ps: float) -> None:
         """Ends the requests that are done, and readies the KV of the others for the next step."""
         step, kv = self.step, self.kv
-        due = self._due.pop(heapq.heappop(self.due_steps))
-        for request, preemptions in due:
-            if step > request.last_step and preemptions == request.preemptions:
+        due = self._due.pop(heappop(self.due_steps))
+        for request in due:
+            if step > request.last_step:
                 del self.decoding[request]
                 request.emitted, request.last_token_ps = request.output_tokens, self.last_decode_ps
                 self._release(request, finished=True)
                 self._outcomes.complete(request)
-        for request, preemptions in due:
-            if step <= request.last_step and preemptions == request.preemptions:
+        for request in due:
+            if step <= request.last_step:
                 next_step = kv.tend(request, step, last_step_ps)
                 self._set_due(request, step if next_step is None else next_step)
                 if next_step is None and not kv.finish_copies():
@@ -115,11 +131,12 @@ class Bench:
     def _set_due(self, request: Request, step: int) -> None:
         if step > request.last_step:
             step = request.last_step + 1
+        request.due_step = step
         if step in self._due:
-            self._due[step].append((request, request.preemptions))
+            self._due[step].append(request)
         else:
-            self._due[step] = [(request, request.preemptions)]
-            heapq.heappush(self.due_steps, step)
+            self._due[step] = [request]
+            heappush(self.due_steps, step)
 
     def make_room(self) -> None:
         """Preempts the youngest of the least urgent. The oldest always goes on, so pressure cannot spiral."""
@@ -156,7 +173,8 @@ class Bench:
             self.late_joiners[request] = late_cause
         self.decoding[request] = None
         # One that is admitted straight into a step is first tended after it.
-        self._set_due(request, max(self.kv.start_decoding(request), self.step + (late_cause >= 0)))
+        due, earliest = self.kv.start_decoding(request), self.step if late_cause < 0 else self.step + 1
+        self._set_due(request, due if due > earliest else earliest)
 
     def _evict(self, request: Request) -> None:
         if request in self.decoding:
@@ -164,13 +182,17 @@ class Bench:
             if self.late_joiners.pop(request, None) is None:
                 request.last_token_ps = self.last_decode_ps
             del self.decoding[request]
+            if request in (due := self._due.get(request.due_step, [])):
+                due.remove(request)
+            request.last_step = 0  # in case its turn has already begun
         else:
             del self.prefilling[request]
-        request.preemptions += 1  # which also voids its place among the due
+        request.preemptions += 1
         self._release(request, finished=False)
 
     def _release(self, request: Request, finished: bool) -> None:
         self.kv.release(request, self.step, finished)
-        self._admission_is_open |= finished
+        if finished:
+            self._admission_is_open = True
         if self.on_leave:
             self.on_leave(request)

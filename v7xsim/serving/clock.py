@@ -1,15 +1,17 @@
 """The SimPy environment of a run."""
 
-import math
-
 import simpy
 
 
 class Clock(simpy.Environment):
-    def now_and_next(self) -> tuple[int, float]:
-        """The time, and that of the next event."""
-        return int(self._now), self._queue[0][0] if self._queue else math.inf
+    """Its time can be set, which stands in for a timeout that would be the very next event, at a tenth of the cost."""
 
-    def skip_to(self, time_ps: int) -> None:
-        """Stands in for a timeout that would be the very next event, at a tenth of its cost."""
-        self._now = time_ps
+    __slots__ = ("now",)
+    now: int
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.events = self._queue  # a heap, whose items start with their time
+
+
+Clock._now = Clock.now  # SimPy's own name for the same slot

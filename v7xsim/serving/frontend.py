@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import simpy
 
 from v7xsim.hardware.simulation import Process
 from v7xsim.runtime.request import Request
@@ -15,6 +16,7 @@ from v7xsim.workload.request import Arrival
 
 _BACKLOG_SAMPLES = 4096
 _MOST_REFUSALS = 1000
+_REPORTS = 1000
 # Overload is a backlog that rises from each quarter of the arrivals to the next, by this share of them in all,
 # or one that ends at the larger share.
 _STEADY_GROWTH, _FINAL_BACKLOG, _FEWEST = 0.02, 0.2, 4
@@ -39,6 +41,7 @@ class Frontend:
         self.arrived = 0
         self.all_ended = self._env.event()
         self.on_progress: Callable[[int, int], None] | None = None
+        self._next_report = 0
         self._more_will_come = True
         self._free_seats = 0
         self._seat_freed = self._env.event()
@@ -60,8 +63,8 @@ class Frontend:
     def _follow_the_clock(self) -> Process:
         env = self._env
         for arrival in self._load.arrivals:
-            if arrival.time_ps > env.now:
-                yield env.timeout(arrival.time_ps - env.now)
+            if (wait_ps := arrival.time_ps - env.now) > 0:
+                yield simpy.Timeout(env, wait_ps)
             if self.arrived % self._backlog_stride == 0:
                 self._sample_backlog()
             self._take(arrival)
@@ -92,8 +95,10 @@ class Frontend:
             self._free_seats += 1
             if not self._seat_freed.triggered:
                 self._seat_freed.succeed()
-        if self.on_progress:
-            self.on_progress(self._outcomes.ended, max(self._load.expected_count, self.arrived))
+        if self.on_progress and (ended := self._outcomes.ended) >= self._next_report:
+            expected = max(self._load.expected_count, self.arrived)
+            self._next_report = min(ended + 1 + expected // _REPORTS, self._load.expected_count)
+            self.on_progress(ended, expected)
         if not self._more_will_come:
             self._end_if_done()
 
@@ -102,7 +107,7 @@ class Frontend:
             self.all_ended.succeed()
 
     def _take(self, arrival: Arrival) -> None:
-        request = Request(self.arrived, arrival, int(self._env.now))
+        request = Request(self.arrived, arrival, self._env.now)
         self.arrived += 1
         if request.prompt_tokens + request.output_tokens > self._max_context:
             self._outcomes.reject(request, f"it exceeds the model's context of {self._max_context:,} tokens")

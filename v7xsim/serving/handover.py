@@ -6,7 +6,7 @@ from functools import partial
 from v7xsim.hardware.dispatch.car import ring_ps
 from v7xsim.hardware.fabric.network import Message
 from v7xsim.hardware.simulation import Process
-from v7xsim.metrics.entries import Cost
+from v7xsim.metrics.cost import Cost
 from v7xsim.randomness import stream
 from v7xsim.runtime.request import Request
 from v7xsim.serving.engine import Engine

@@ -75,7 +75,7 @@ class Node:
         state, start_ps, now_ps = self.state, self._ticked_ps, int(self.env.now)
         if now_ps > start_ps:
             for ledger in self.ledgers:
-                ledger.settle()
+                ledger.count()
             array_cycles, mxu_cycles, *others = self.books.activity.tolist()
             self.books.activity[:] = 0
             chips = len(self.deployment.chips)
@@ -143,6 +143,5 @@ class Node:
             self._readings.clear()
 
     def _holds(self, entry: int) -> list[tuple[LinkName, float]]:
-        return [
-            ((a, b), hold_ps) for (a, b), hold_ps in family(self.books.entries.expand([entry], [1]), "hold").items()
-        ]
+        holds = family(self.books.entries.expand([(entry, 1)]), "hold")
+        return [((a, b), hold_ps) for (a, b), hold_ps in holds.items()]

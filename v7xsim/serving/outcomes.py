@@ -40,36 +40,19 @@ class Outcomes:
         self._env = node.env
         self._on_request = on_request
         self.on_end: Callable[[], None] = lambda: None
-        self.completed = self.rejected = self.failed = self.timed_out = 0
+        self.ended = self.completed = self.rejected = self.failed = self.timed_out = 0
         self.prompt_tokens = self.output_tokens = self.cached_tokens = 0
         self.reasons: Counter[str] = Counter()
-        self._times: defaultdict[tuple[int, str], list[float]] = defaultdict(list)
-        self._held = 0
+        self._unsettled: list[Request] = []  # completed
         self._classes: set[str] = set()
         workload = node.scenario.workload
         self._warmup_steps, self._warmup_ps = workload.warmup_steps, workload.warmup_s * S
         self.is_warm = not (self._warmup_steps or self._warmup_ps)
 
-    @property
-    def ended(self) -> int:
-        return self.completed + self.rejected + self.failed
-
     def complete(self, request: Request) -> None:
         self.completed += 1
-        self.prompt_tokens += request.prompt_tokens
-        self.output_tokens += request.output_tokens
-        self.cached_tokens += request.cached_tokens
-        self._node.books.tokens_corrupted += request.output_tokens - request.clean_tokens
-        arrival_ps = request.arrival_ps
-        self._times[request.priority, request.arrival.tenant] += (
-            request.admitted_ps - arrival_ps,
-            request.first_token_ps - arrival_ps,
-            request.last_token_ps - arrival_ps,
-            request.output_tokens - 1,
-            request.first_token_ps >= self._node.books.statistics.start_ps,
-        )
-        self._held += 1
-        if self._held >= _HELD:
+        self._unsettled.append(request)
+        if len(self._unsettled) == _HELD:
             self.settle()
         self._end(request, "completed", "")
 
@@ -102,7 +85,21 @@ class Outcomes:
 
     def settle(self) -> None:
         statistics, targets = self._node.books.statistics, self._node.scenario.targets
-        for (priority, tenant), times in self._times.items():
+        by_class: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
+        for request in self._unsettled:
+            self.prompt_tokens += request.prompt_tokens
+            self.output_tokens += request.output_tokens
+            self.cached_tokens += request.cached_tokens
+            self._node.books.tokens_corrupted += request.output_tokens - request.clean_tokens
+            by_class[request.priority, request.arrival.tenant] += (
+                request.admitted_ps - request.arrival_ps,
+                request.first_token_ps - request.arrival_ps,
+                request.last_token_ps - request.arrival_ps,
+                request.output_tokens - 1,
+                request.first_token_ps >= statistics.start_ps,
+            )
+        self._unsettled.clear()
+        for (priority, tenant), times in by_class.items():
             queue, ttft, e2e, gaps, started_warm = np.array(times, float).reshape(-1, 5).T
             tpot = (e2e - ttft) / np.maximum(gaps, 1)
             on_target = np.ones(len(e2e), bool)
@@ -117,8 +114,6 @@ class Outcomes:
                 statistics.latencies[name].add(values)
                 for label in self._labels(priority, tenant):
                     statistics.class_latencies[label, name].add(values)
-        self._times.clear()
-        self._held = 0
 
     def _labels(self, priority: int, tenant: str) -> list[str]:
         labels = []
@@ -129,6 +124,7 @@ class Outcomes:
         return labels
 
     def _end(self, request: Request, status: str, reason: str) -> None:
+        self.ended += 1
         if self._on_request:
             self._on_request(_row(request, status, reason))
         self.on_end()

@@ -9,6 +9,7 @@ from v7xsim.config.workload import MAX_TOKENS
 from v7xsim.errors import InputError
 from v7xsim.hardware.fabric.links import Links
 from v7xsim.hardware.simulation import Condition, Simulation
+from v7xsim.metrics.cost import pairs
 from v7xsim.metrics.counters import Counters, add_into, new_counters, total
 from v7xsim.metrics.entries import Entries
 from v7xsim.metrics.record import StepRecord
@@ -99,8 +100,8 @@ def _fast_counters(deployment: Deployment, instance: Instance, condition: Condit
     entries = Entries()
     sim = Simulation(simpy.Environment(), deployment.scenario.hardware, condition)
     for program, receiver in instance.with_receivers:
-        cost = FastTimer(program, deployment.planner, condition, entries).cost(*plan)
-        add_into(sim.counters, entries.expand(*cost.whole()))
+        cost = FastTimer(program, deployment.planner, condition, entries).cost_of(plan)
+        add_into(sim.counters, entries.expand(pairs(cost.whole())))
         if receiver:
             time_ps = send_activations(sim, deployment.planner, Links(), program, receiver, plan.tokens)
             sim.counters["time", "send", "collectives"] += time_ps

@@ -22,10 +22,10 @@ class WaitingQueue:
             yield from self._lines[priority]
 
     def first(self) -> Request:
-        return self._lines[min(self._lines)][0]
+        return self._lines[min(self._lines) if self._by_priority else 0][0]
 
     def add(self, request: Request, in_front: bool = False) -> None:
-        line = self._lines[request.priority * self._by_priority]
+        line = self._lines[request.priority if self._by_priority else 0]
         if in_front:
             line.appendleft(request)
         else:
@@ -33,9 +33,10 @@ class WaitingQueue:
         self.length += 1
 
     def remove(self, request: Request) -> None:
-        priority = request.priority * self._by_priority
-        self._lines[priority].remove(request)
-        if not self._lines[priority]:
+        priority = request.priority if self._by_priority else 0
+        line = self._lines[priority]
+        line.remove(request)
+        if self._by_priority and not line:
             del self._lines[priority]
         self.length -= 1
 

@@ -7,34 +7,41 @@ from collections.abc import Sequence
 
 from v7xsim.hardware.hbm.address import OFFSET_BITS
 
-Buffer = tuple[int, int, int]  # pool, offset, bytes
+Buffer = tuple[int, float, float]  # pool, offset, bytes
 
-_OFFSETS = 1 << OFFSET_BITS
+_OFFSETS = 2.0**OFFSET_BITS
 
 
 class Allocator:
+    """Sizes are whole numbers, kept as floats because Python adds those faster."""
+
     def __init__(self, capacities: Sequence[float], align_bytes: int) -> None:
-        self.capacities = [int(capacity) for capacity in capacities]
-        self.free_bytes = list(self.capacities)
-        self.used_bytes = self.peak_bytes = 0
+        self.capacities = [capacity // 1.0 for capacity in capacities]
+        self.used_bytes = [0.0] * len(capacities)
         self._align_bytes = align_bytes
-        self._next_offset = 0
+        self.total_bytes = self.peak_bytes = self._next_offset = 0.0
 
-    def aligned(self, size_bytes: float) -> int:
-        return -int(-size_bytes // self._align_bytes) * self._align_bytes
+    def free_bytes(self, pool: int) -> float:
+        return self.capacities[pool] - self.used_bytes[pool]
 
-    def allocate(self, pool: int, size_bytes: int) -> Buffer | None:
+    def aligned(self, size_bytes: float) -> float:
+        return -float(-size_bytes // self._align_bytes) * self._align_bytes
+
+    def allocate(self, pool: int, size_bytes: float) -> Buffer | None:
         """`size_bytes` must be aligned."""
-        if size_bytes > self.free_bytes[pool]:
+        if (used_bytes := self.used_bytes[pool] + size_bytes) > self.capacities[pool]:
             return None
-        self.free_bytes[pool] -= size_bytes
-        self.used_bytes += size_bytes
-        if self.used_bytes > self.peak_bytes:
-            self.peak_bytes = self.used_bytes
-        offset = self._next_offset if self._next_offset + size_bytes <= _OFFSETS else 0
+        self.used_bytes[pool] = used_bytes
+        self.total_bytes += size_bytes
+        if self.total_bytes > self.peak_bytes:
+            self.peak_bytes = self.total_bytes
+        offset = self._next_offset
+        if offset + size_bytes > _OFFSETS:
+            offset = 0.0
         self._next_offset = offset + size_bytes
         return pool, offset, size_bytes
 
     def free(self, buffer: Buffer) -> None:
-        self.free_bytes[buffer[0]] += buffer[2]
-        self.used_bytes -= buffer[2]
+        pool, _, size_bytes = buffer
+        self.used_bytes[pool] -= size_bytes
+        self.total_bytes -= size_bytes

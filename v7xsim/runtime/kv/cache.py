@@ -11,17 +11,6 @@ from v7xsim.runtime.request import Request
 from v7xsim.units import GB
 
 
-class Copies:
-    """The resizes that the next step has to carry."""
-
-    __slots__ = ("count", "pool_bytes", "time_ps")
-
-    def __init__(self, pools: int) -> None:
-        self.count = 0
-        self.time_ps = 0.0
-        self.pool_bytes = [0.0] * pools
-
-
 class KvCache(ABC):
     def __init__(self, instance: Instance, counters: Counters) -> None:
         program = instance.programs[0]
@@ -30,17 +19,19 @@ class KvCache(ABC):
         self._decodes = instance.replica.role != "prefill"
         self._windows = program.windows
         self._is_windowed = any(self._windows)
+        self._has_one_window = len(self._windows) == 1
         # Stages can differ by a layer; the fullest sets the sizes.
         by_stage = [each.kv_bytes_per_token() for each in instance.programs]
         self._token_bytes: list[float] = [max(sizes) for sizes in zip(*by_stage, strict=True)]
         # Each micro-batch of a pipeline has its own share of the memory.
         self.capacities: Sequence[float] = [size / len(by_stage) for size in instance.pool_capacities]
         self.attended = AttendedTokens(self._windows, len(self.capacities))
-        self.copies: Copies | None = None
+        # The copies that the next step has to carry: their time; the resizes, and then the bytes in each pool.
+        self.copy_ps = 0.0
+        self.copied = [0.0] * (len(self.capacities) + 1)
+        self._nothing_copied = self.copied.copy()
         self.retired: list[Buffer] = []  # old buffers, while they are being copied
         self.full_at_step = NEVER  # the first decode step that would not fit, where memory grows with each
-        # For each window: bytes a token, and the bases and rates of the tokens in each pool.
-        self._totals = list(zip(self._token_bytes, self.attended.bases, self.attended.rates, strict=True))
 
     def size_bytes(self, tokens: float) -> float:
         if not self._is_windowed:
@@ -72,6 +63,12 @@ class KvCache(ABC):
 
     @abstractmethod
     def release(self, request: Request, step: int, finished: bool) -> None: ...
+
+    def end_copies(self) -> None:
+        """A step has carried them."""
+        self.copy_ps = 0.0
+        self.copied = self._nothing_copied.copy()
+        self.finish_copies()
 
     def finish_copies(self) -> bool:
         """The pointers are swapped, so the old buffers are free. Says whether there were any."""

@@ -1,5 +1,7 @@
 """Paged blocks, as in vLLM: memory grows with the tokens, and nothing is ever copied."""
 
+from operator import mul
+
 from v7xsim.metrics.counters import Counters
 from v7xsim.runtime.deployment import Instance
 from v7xsim.runtime.kv.attended import NEVER
@@ -49,7 +51,7 @@ class PagedCache(KvCache):
     def release(self, request: Request, step: int, finished: bool) -> None:
         if (before_bytes := self.used_bytes(step - 1)) > self._peak_bytes:
             self._peak_bytes = min(before_bytes, self._capacity)
-        self._held_bytes -= self._block_bytes + (0 if request.terms else self.size_bytes(request.context_tokens + 1))
+        self._held_bytes -= self._block_bytes + (0 if request.lines else self.size_bytes(request.context_tokens + 1))
         self.attended.remove(request, 0)
         self._retotal()
         if finished and not self._config.garbage_collection:
@@ -64,10 +66,13 @@ class PagedCache(KvCache):
         return self.attended.next_crossing(request, step) if self._is_windowed else NEVER
 
     def _retotal(self) -> None:
-        base_bytes = growth_bytes = 0.0
-        for size, bases, rates in self._totals:
-            base_bytes += size * bases[0]
-            growth_bytes += size * rates[0]
+        attended = self.attended
+        if self._has_one_window:
+            size = self._token_bytes[0]
+            base_bytes, growth_bytes = size * attended.bases[0], size * attended.rates[0]
+        else:
+            base_bytes = sum(map(mul, self._token_bytes, attended.bases))
+            growth_bytes = sum(map(mul, self._token_bytes, attended.rates))
         self._base_bytes, self._growth_bytes = base_bytes, growth_bytes
         spare_bytes = self._capacity - self._held_bytes - base_bytes
         self.full_at_step = 1 + int(spare_bytes // growth_bytes) if growth_bytes else NEVER if spare_bytes >= 0 else 0

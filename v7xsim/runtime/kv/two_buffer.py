@@ -1,18 +1,18 @@
 """The design's KV cache: a prefill buffer that is allocated once, and a decode buffer that grows by copying."""
 
-import math
-from functools import lru_cache
+from functools import partial
+from math import ceil, inf
 
+from v7xsim.memo import Memo
 from v7xsim.metrics.counters import Counters
 from v7xsim.randomness import Random
 from v7xsim.runtime.deployment import Instance
 from v7xsim.runtime.kv.allocator import Allocator, Buffer
 from v7xsim.runtime.kv.attended import NEVER
-from v7xsim.runtime.kv.cache import Copies, KvCache
+from v7xsim.runtime.kv.cache import KvCache
+from v7xsim.runtime.kv.phantom import PhantomWrites
 from v7xsim.runtime.request import Request
 from v7xsim.units import GB, ps_per_byte
-
-SAFE_ALIGN_BYTES = 256
 
 
 class TwoBufferCache(KvCache):
@@ -20,12 +20,12 @@ class TwoBufferCache(KvCache):
         super().__init__(instance, counters)
         program, config = instance.programs[0], self._config
         hardware = program.scenario.hardware
-        self._random = random
         self.allocator = Allocator(self.capacities, config.align_bytes)
         self._decode_pools = list(range(1, len(self.capacities))) or [0]
-        self._buffer_bytes = lru_cache(maxsize=4096)(lambda tokens: self.allocator.aligned(self.size_bytes(tokens)))
-        self._grown = lru_cache(maxsize=4096)(self._next_size)
-        self._room_for_prompt = lru_cache(maxsize=4096)(self._room_beside)
+        self._prefill_bytes = Memo(self._prefill_size)
+        self._first_bytes = self._buffer_bytes(1)
+        self._grown = Memo(self._next_size)
+        self._room_for_prompt = Memo(self._room_beside)
         self._lead_steps = int(config.resize_ahead)
         # The copy engine's rate counts reads and writes, and neither bank can go beyond its own.
         engine_ps_per_byte = 2 * ps_per_byte(hardware.hbm.copy_bandwidth_gb_s)
@@ -33,9 +33,8 @@ class TwoBufferCache(KvCache):
         self._copy_ps_per_byte = max(engine_ps_per_byte, self._pool_ps_per_byte[-1])
         self._copy_in_place_ps_per_byte = max(engine_ps_per_byte, 2 * self._pool_ps_per_byte[-1])
         self._balances = config.balance_banks
-        streams = any(program.layout.mode("kv_decode", bank) == "streaming" for bank in program.pools[-1])
-        self._phantom_rate = config.phantom_write_rate * (streams and config.align_bytes < SAFE_ALIGN_BYTES)
-        self._is_checked = config.read_back or self._phantom_rate > 0
+        self._phantoms = PhantomWrites(program, counters, random)
+        self._is_checked = config.read_back or self._phantoms.rate > 0
         self._migrates = config.migration and hardware.car.enabled
 
     @property
@@ -43,18 +42,18 @@ class TwoBufferCache(KvCache):
         return self.allocator.peak_bytes
 
     def used_bytes(self, step: int) -> float:
-        return self.allocator.used_bytes
+        return self.allocator.total_bytes
 
     def can_ever_hold(self, request: Request) -> bool:
         if 0 < self._config.max_seq_len < request.prompt_tokens:
             return False
-        return self._prefill_bytes(request) <= self._room_for_prompt(request.output_tokens)
+        return self._prefill_bytes[request.prompt_tokens] <= self._room_for_prompt[request.output_tokens]
 
     def _room_beside(self, output_tokens: int) -> float:
         """What is left for a prompt during the last resize, which needs the old buffer and the new one at once."""
         old_tokens, tokens = 0, 1
         while self._decodes and tokens < output_tokens - 1:
-            old_tokens, tokens = tokens, self._grown(tokens)[0]
+            old_tokens, tokens = tokens, self._grown[tokens][0]
         free = list(self.allocator.capacities)
         for size in (tokens, old_tokens):
             free[max(self._decode_pools, key=free.__getitem__)] -= self._buffer_bytes(size)
@@ -72,11 +71,11 @@ class TwoBufferCache(KvCache):
 
     def admit(self, request: Request, step: int) -> bool:
         # After a preemption, the tokens that are computed again go back to a decode buffer.
-        tokens = 1
+        tokens, size_bytes = 1, self._first_bytes
         while tokens <= request.context_tokens - request.prompt_tokens and tokens < request.output_tokens - 1:
-            tokens = self._grown(tokens)[0]
-        prefill = self.allocator.allocate(0, self._prefill_bytes(request))
-        decode = prefill and self._new_decode_buffer(request, self._buffer_bytes(tokens), step, 0.0)
+            tokens, size_bytes = self._grown[tokens]
+        prefill = self.allocator.allocate(0, self._prefill_bytes[request.prompt_tokens])
+        decode = prefill and self._new_decode_buffer(request, size_bytes, step, 0.0)
         if prefill and not decode:
             self.allocator.free(prefill)
         if decode:
@@ -86,7 +85,7 @@ class TwoBufferCache(KvCache):
     def start_decoding(self, request: Request) -> int:
         assert request.decode_buffer
         self.attended.add(request, request.decode_buffer[0], request.first_step)
-        return self._next_due(request, request.first_step)
+        return self._next_due(request, request.first_step) if self._is_windowed else self._next_resize(request)
 
     def tend(self, request: Request, step: int, last_step_ps: float) -> int | None:
         old = request.decode_buffer
@@ -95,36 +94,36 @@ class TwoBufferCache(KvCache):
         if self._is_windowed:
             self.attended.remove(request, source)
             self.attended.add(request, source, step)
-            if step < self._next_due(request, step, windows=False):
+            if step < self._next_resize(request):
                 return self._next_due(request, step)
-        tokens, size_bytes = self._grown(request.buffer_tokens)
+        tokens, size_bytes = self._grown[request.buffer_tokens]
         if size_bytes > old_bytes:
             new = self._new_decode_buffer(request, size_bytes, step, last_step_ps)
             if new is None:
                 return None
             request.decode_buffer = new
             self.retired.append(old)
-            copies, target = self.copies or self._new_copies(), new[0]
-            copies.count += 1
-            copies.pool_bytes[source] += old_bytes
-            copies.pool_bytes[target] += old_bytes
+            copied, target = self.copied, new[0]
+            copied[1 + source] += old_bytes
+            copied[1 + target] += old_bytes
+            copied[0] += 1.0
             if target == source:
-                copies.time_ps += old_bytes * self._copy_in_place_ps_per_byte
+                self.copy_ps += old_bytes * self._copy_in_place_ps_per_byte
             else:
-                copies.time_ps += old_bytes * self._copy_ps_per_byte
+                self.copy_ps += old_bytes * self._copy_ps_per_byte
                 self.attended.move(request, source, target)
         request.buffer_tokens = tokens
-        return self._next_due(request, step)
+        return self._next_due(request, step) if self._is_windowed else self._next_resize(request)
 
     def release(self, request: Request, step: int, finished: bool) -> None:
-        assert request.prefill_buffer and request.decode_buffer
-        if request.terms:
-            self.attended.remove(request, request.decode_buffer[0])
-        self.allocator.free(request.prefill_buffer)
+        prefill, decode = request.prefill_buffer, request.decode_buffer
+        assert prefill and decode
+        self.attended.remove(request, decode[0])
+        self.allocator.free(prefill)
         if finished and not self._config.garbage_collection:
-            self._counters["kv_leaked_bytes"] += request.decode_buffer[2]
+            self._counters["kv_leaked_bytes"] += decode[2]
         else:
-            self.allocator.free(request.decode_buffer)
+            self.allocator.free(decode)
         request.prefill_buffer = request.decode_buffer = None
 
     def finish_copies(self) -> bool:
@@ -135,61 +134,60 @@ class TwoBufferCache(KvCache):
         self.retired.clear()
         return True
 
-    def _prefill_bytes(self, request: Request) -> int:
-        return self._buffer_bytes(max(request.prompt_tokens, self._config.max_seq_len))
+    def _buffer_bytes(self, tokens: int) -> float:
+        return self.allocator.aligned(self.size_bytes(tokens))
 
-    def _next_size(self, tokens: int) -> tuple[int, int]:
-        tokens = math.ceil(tokens * self._config.growth_factor)
+    def _prefill_size(self, prompt_tokens: int) -> float:
+        return self._buffer_bytes(max(prompt_tokens, self._config.max_seq_len))
+
+    def _next_size(self, tokens: int) -> tuple[int, float]:
+        tokens = ceil(tokens * self._config.growth_factor)
         return tokens, self._buffer_bytes(tokens)
 
-    def _next_due(self, request: Request, step: int, windows: bool = True) -> int:
-        overflows = request.first_step + request.buffer_tokens - (request.context_tokens - request.prompt_tokens)
-        due = overflows - self._lead_steps if overflows <= request.last_step else NEVER
-        return min(due, self.attended.next_crossing(request, step)) if self._is_windowed and windows else due
+    def _next_due(self, request: Request, step: int) -> int:
+        return min(self._next_resize(request), self.attended.next_crossing(request, step))
 
-    def _new_decode_buffer(self, request: Request, size_bytes: int, step: int, last_step_ps: float) -> Buffer | None:
-        # A bank's use is the bytes that each step reads from it.
-        chosen, least_bytes, now = 0, math.inf, float(step)
-        for pool in self._decode_pools:
-            read_bytes = 0.0
-            for size, bases, rates in self._totals:
-                read_bytes += size * (bases[pool] + rates[pool] * now)
-            if read_bytes < least_bytes:
-                chosen, least_bytes = pool, read_bytes
+    def _next_resize(self, request: Request) -> int:
+        overflows = request.first_step + request.buffer_tokens - (request.context_tokens - request.prompt_tokens)
+        return overflows - self._lead_steps if overflows <= request.last_step else NEVER
+
+    def _new_decode_buffer(self, request: Request, size_bytes: float, step: int, last_step_ps: float) -> Buffer | None:
+        # A bank's use is what each step reads from it.
+        chosen, least = 0, inf
+        if self._has_one_window:
+            bases, rates, now = self.attended.bases, self.attended.rates, 1.0 * step
+            for pool in self._decode_pools:
+                if (tokens := bases[pool] + rates[pool] * now) < least:
+                    chosen, least = pool, tokens
+        else:
+            chosen = min(self._decode_pools, key=partial(self._read_bytes, step))
         if not self._balances:
             chosen = self._first_unless_busy(chosen, step, last_step_ps)
         buffer = self.allocator.allocate(chosen, size_bytes)
         if buffer is None:
-            emptiest = max(self._decode_pools, key=self.allocator.free_bytes.__getitem__)
+            emptiest = max(self._decode_pools, key=self.allocator.free_bytes)
             buffer = self.allocator.allocate(emptiest, size_bytes)
         if self._is_checked and buffer:
-            self._check_for_phantom_write(request, buffer, step)
+            self._check(request, buffer, step)
         return buffer
+
+    def _read_bytes(self, step: int, pool: int) -> float:
+        tokens = self.attended.at(step)
+        return sum(size * in_pools[pool] for size, in_pools in zip(self._token_bytes, tokens, strict=True))
 
     def _first_unless_busy(self, least_used: int, step: int, last_step_ps: float) -> int:
         """Software that always names the first bank, and the CAR's migration behind its back."""
         first = self._decode_pools[0]
-        read_bytes = sum(size * (bases[first] + rates[first] * step) for size, bases, rates in self._totals)
-        is_busy = read_bytes * self._pool_ps_per_byte[first] > self._config.migrate_above * last_step_ps > 0
+        busy_ps = self._read_bytes(step, first) * self._pool_ps_per_byte[first]
+        is_busy = busy_ps > self._config.migrate_above * last_step_ps > 0
         if self._migrates and is_busy and least_used != first:
             self._counters["kv_migrations"] += 1
             return least_used
         return first
 
-    def _check_for_phantom_write(self, request: Request, buffer: Buffer, step: int) -> None:
-        pool, _, size_bytes = buffer
+    def _check(self, request: Request, buffer: Buffer, step: int) -> None:
+        self._phantoms.threaten(request, step)
         if self._config.read_back:
-            copies = self.copies or self._new_copies()
-            copies.pool_bytes[pool] += 2 * size_bytes
-            copies.time_ps += 2 * size_bytes * self._pool_ps_per_byte[pool]
-        if self._random.random() < self._phantom_rate:
-            self._counters["phantom_writes"] += 1
-            if self._config.read_back:
-                self._counters["phantom_writes_caught"] += 1
-            else:
-                emitted = request.emitted + (step - request.first_step if request.terms else 0)
-                request.clean_tokens = min(request.clean_tokens, max(emitted, 1))
-
-    def _new_copies(self) -> Copies:
-        self.copies = Copies(len(self.capacities))
-        return self.copies
+            pool, _, size_bytes = buffer
+            self.copied[1 + pool] += 2 * size_bytes
+            self.copy_ps += 2 * size_bytes * self._pool_ps_per_byte[pool]

@@ -5,12 +5,14 @@ from typing import NamedTuple, Protocol
 
 from v7xsim.runtime.request import Request
 
+Planned = Sequence[tuple[Request, int]]  # admitted requests, and prompt tokens to compute for each
+
 
 class Batch(NamedTuple):
     """One step. The decoding requests all advance together or not at all, so a step costs O(1)."""
 
     decode: bool = True
-    chunks: Sequence[tuple[Request, int]] = ()  # admitted requests, and prompt tokens to compute for each
+    chunks: Planned = ()
 
 
 class Queue(Protocol):

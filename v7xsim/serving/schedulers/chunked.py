@@ -9,13 +9,13 @@ class Chunked:
     def plan(self, bench: Workbench) -> Batch:
         budget = bench.max_batch_tokens - len(bench.decoding)
         chunks = []
-        started = list(bench.prefilling)
-        while budget > 0:
-            if started:
-                request = started.pop(0)
-            elif not (bench.waiting and bench.admit(request := bench.waiting.first())):
-                break
-            tokens = min(request.prefill_left, budget)
-            chunks.append((request, tokens))
-            budget -= tokens
+        for request in bench.prefilling:
+            if budget > 0:
+                left = request.prefill_left
+                chunks.append((request, left if left < budget else budget))
+                budget -= left
+        while budget > 0 and bench.waiting and bench.admit(request := bench.waiting.first()):
+            left = request.prefill_left
+            chunks.append((request, left if left < budget else budget))
+            budget -= left
         return Batch(True, chunks)

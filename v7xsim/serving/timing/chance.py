@@ -6,8 +6,9 @@ from functools import cache
 from v7xsim.hardware.dispatch.car import hazard_ps
 from v7xsim.hardware.hbm import ecc
 from v7xsim.hardware.state import NodeState
+from v7xsim.metrics.cost import Cost, pairs
 from v7xsim.metrics.counters import new_counters
-from v7xsim.metrics.entries import Cost, Entries
+from v7xsim.metrics.entries import Entries
 from v7xsim.randomness import Random
 from v7xsim.runtime.program import Program
 from v7xsim.serving.timing.layer_tables import MAX_DEVIATIONS
@@ -26,7 +27,7 @@ class Chance:
         self._peak_bytes_per_ps = len(program.stage.chips) / ps_per_byte(hardware.hbm.peak_gb_s)
         self._candidates_per_ps = self._peak_bytes_per_ps * ecc.errors_per_byte(hardware.hbm)
         self._until_candidate = float(random.exponential())
-        self._descriptors_in = cache(lambda entry: entries.expand([entry], [1])["descriptors"])
+        self._descriptors_in = cache(lambda entry: entries.expand([(entry, 1)])["descriptors"])
         careless = hardware.car.enabled and not hardware.car.bank_isolation
         self._same_bank_chance = careless / len(hardware.hbm.regions.activations.banks)
         self.routes = program.router is not None
@@ -43,10 +44,13 @@ class Chance:
             return 0.0
         return min(max(float(self._random.standard_normal()), -MAX_DEVIATIONS), MAX_DEVIATIONS)
 
-    def add_delays(self, cost: Cost, steps: int = 1) -> None:
-        """A stretch of several steps has to lie within `quiet_ps`."""
-        self._until_candidate -= cost.time_ps * steps * self._candidates_per_ps * self._state.error_scale
-        if self._until_candidate < 0 and steps == 1:
+    def may_strike(self, time_ps: float) -> bool:
+        """Lets a step's time go by. If this says yes, the step needs `add_delays`."""
+        self._until_candidate -= time_ps * self._candidates_per_ps * self._state.error_scale
+        return self._until_candidate < 0.0 or self._same_bank_chance > 0.0
+
+    def add_delays(self, cost: Cost) -> None:
+        if self._until_candidate < 0:
             self._add_errors(cost)
         if self._same_bank_chance:
             self._add_conflicts(cost)
@@ -59,7 +63,7 @@ class Chance:
         random = self._random
         candidates = 1 + int(random.poisson(-self._until_candidate))
         self._until_candidate = float(random.exponential())
-        busy_share = self._entries.bank_bytes(*cost.whole()).sum() / (cost.time_ps * self._peak_bytes_per_ps)
+        busy_share = self._entries.bank_bytes(cost.whole()).sum() / (cost.time_ps * self._peak_bytes_per_ps)
         if errors := int(random.binomial(candidates, min(max(busy_share, 0), 1))):
             counters = new_counters()
             delay_ps = ecc.correct(self._hardware.hbm, errors, random, counters)
@@ -70,7 +74,7 @@ class Chance:
     def _add_conflicts(self, cost: Cost) -> None:
         """Retries hide behind the host's run-ahead, but for those of a step's first descriptor."""
         hardware, random, unit = self._hardware, self._random, self._entries.unit
-        descriptors = sum(self._descriptors_in(entry) * weight for entry, weight in zip(*cost.whole(), strict=True))
+        descriptors = sum(self._descriptors_in(entry) * weight for entry, weight in pairs(cost.whole()))
         pending = first_attempts = int(random.binomial(round(descriptors), self._same_bank_chance))
         if not hardware.car.validation:
             stall_ps = first_attempts * hazard_ps(hardware)

@@ -1,11 +1,12 @@
 """The probes of one kind of layer. Attention is what it adds to a layer without it."""
 
-from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 from operator import mul
 
+from v7xsim.metrics.cost import Part, Place, term
 from v7xsim.metrics.counters import Counters, Key, add_into, family, new_counters, total
 from v7xsim.metrics.entries import Entries
+from v7xsim.runtime.kv.attended import AttendedTokens
 from v7xsim.runtime.program import Special
 from v7xsim.serving.timing.probe import Prober
 from v7xsim.serving.timing.table import Table
@@ -29,7 +30,8 @@ class LayerTables:
         self._special = special
         self._count = count
         program = prober.program
-        self.window_index = program.windows.index(kind.attention.window)
+        self._window_index = program.windows.index(kind.attention.window)
+        self._prefill_place = self._window_index * len(program.pools)
         self._window = kind.attention.window
         self._router = program.router if kind.mlp.experts else None
         self._banks = [bank for banks in reversed(program.pools) for bank in banks]
@@ -37,7 +39,6 @@ class LayerTables:
         self._bank_shares = [1 / len(banks) for banks in program.pools]
         self._has_one_pool = len(program.pools) == 1
         self._skew_scale = 0.0 if self._has_one_pool else SKEW_STEPS / (1 - self._even_share)
-        self._chunk_terms = lru_cache(maxsize=4096)(self._terms_of_chunk)
         self._measure = cache(self._measure_layer)
         self._measure_attention = cache(self._measure_around_attention)
 
@@ -55,7 +56,7 @@ class LayerTables:
         skew_top = SKEW_STEPS if len(program.pools) > 1 else 0
         self._stream = Table(self._probe_stream, entries, count, (0, 4096), skew_top, beside_ps)
         self._first_chunk = Table(self._probe_first_chunk, entries, count, FIRST_SIZES, 512, beside_ps)
-        self._chunk = Table(self._probe_chunk, entries, count, FIRST_SIZES, 512, beside_ps)
+        self._later_chunk = Table(self._probe_chunk, entries, count, FIRST_SIZES, 512, beside_ps)
         top = 2 * MAX_DEVIATIONS * STEPS_PER_DEVIATION
         self._routing = Table(self._probe_routing, entries, count, FIRST_SIZES, top, beside_ps)
 
@@ -67,58 +68,37 @@ class LayerTables:
         self._flops_per_pair = entries.add(
             {("flops", "attention"): shard.prefill_flops_per_pair(kind.attention) * layers}
         )
-        token_bytes = shard.kv_bytes(kind.attention) * layers
-        self._pool_reads = [
-            entries.add({("bank", bank, "kv_reads"): token_bytes / len(banks) for bank in banks})
-            for banks in program.pools
-        ]
 
-    def stream_ps(self, in_pools: Sequence[float]) -> float:
+    def stream(self, attended: AttendedTokens, step: float) -> tuple[Place, float]:
+        """Decode attention's stream of KV, without the count of the bytes that it reads."""
+        index = self._window_index
+        tokens = attended.total_bases[index] + attended.total_rates[index] * step
         if self._has_one_pool:
-            return self._stream.time_ps(in_pools[0])
-        return self._stream.time_ps(tokens := sum(in_pools), self._skew(in_pools, tokens))
+            return self._stream.place(tokens, 0.0)
+        place = self._prefill_place
+        prompt_tokens = attended.bases[place] + attended.rates[place] * step
+        # The prefill pool usually holds far more than half.
+        busiest = prompt_tokens * self._bank_shares[0]
+        if busiest < tokens - prompt_tokens:
+            busiest = max(map(mul, attended.at(step)[index], self._bank_shares))
+        skew = (busiest / tokens - self._even_share) * self._skew_scale
+        return self._stream.place(tokens, 0.0 if skew < 0.0 else _MOST_SKEW if skew > _MOST_SKEW else skew)
 
-    def charge_stream(self, entries: list[int], weights: list[float], in_pools: Sequence[float]) -> float:
-        entries += self._pool_reads
-        weights += in_pools
-        if self._has_one_pool:
-            return self._stream.charge(entries, weights, in_pools[0])
-        return self._stream.charge(entries, weights, tokens := sum(in_pools), self._skew(in_pools, tokens))
+    def chunk(self, new: int, past: int, after_attention: bool) -> Part:
+        window = self._window
+        if window and past >= window:
+            past = window - 1
+        terms, time_ps = (self._later_chunk if after_attention else self._first_chunk).at(1.0 * new, 1.0 * past)
+        return term(self._flops_per_pair, causal_pairs(new, past, window)) + terms, time_ps
 
-    def charge_chunks(
-        self, entries: list[int], weights: list[float], chunks: Sequence[tuple[int, int]], after_attention: bool
-    ) -> float:
-        time_ps = 0.0
-        for new, past in chunks:
-            chunk_entries, chunk_weights, chunk_ps = self._chunk_terms(new, past, after_attention)
-            entries += chunk_entries
-            weights += chunk_weights
-            time_ps += chunk_ps
-            after_attention = True
-        return time_ps
-
-    def _terms_of_chunk(self, new: int, past: int, after_attention: bool) -> tuple[list[int], list[float], float]:
-        past = min(past, self._window - 1) if self._window else past
-        entries, weights = [self._flops_per_pair], [causal_pairs(new, past, self._window)]
-        table = self._chunk if after_attention else self._first_chunk
-        return entries, weights, table.charge(entries, weights, float(new), float(past))
-
-    def charge_routing(self, entries: list[int], weights: list[float], tokens: int, deviations: float) -> float:
+    def routing(self, tokens: int, deviations: float) -> Part:
         if not self._router:
-            return 0.0
-        return self._routing.charge(entries, weights, tokens, (deviations + MAX_DEVIATIONS) * STEPS_PER_DEVIATION)
+            return b"", 0.0
+        return self._routing.at(tokens, (deviations + MAX_DEVIATIONS) * STEPS_PER_DEVIATION)
 
     def prefill_launch(self) -> Counters:
         """All the chunks of a step are one kernel, which costs this however empty it is."""
         return add_into(new_counters(), self._added(LayerInput(1, chunks=((0, 0),)), LayerInput(1)), self._count)
-
-    def _skew(self, in_pools: Sequence[float], tokens: float) -> float:
-        # The prefill pool comes first, and usually holds far more than half.
-        busiest = in_pools[0] * self._bank_shares[0]
-        if busiest < tokens - in_pools[0]:
-            busiest = max(map(mul, in_pools, self._bank_shares))
-        skew = (busiest / tokens - self._even_share) * self._skew_scale
-        return 0.0 if skew < 0.0 else _MOST_SKEW if skew > _MOST_SKEW else skew
 
     def _probe_stream(self, tokens: int, skew: int) -> Counters:
         others = self._even_share * (1 - skew / SKEW_STEPS)

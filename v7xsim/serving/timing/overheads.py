@@ -1,9 +1,10 @@
 """What a step pays outside its operators: host time, a change of batch size, and KV copies."""
 
 from v7xsim.hardware.dispatch.car import health_check_ps
-from v7xsim.metrics.entries import Cost, Entries
+from v7xsim.metrics.cost import Cost, term
+from v7xsim.metrics.entries import Entries
 from v7xsim.runtime.deployment import Instance
-from v7xsim.runtime.kv.cache import Copies
+from v7xsim.runtime.kv.cache import KvCache
 from v7xsim.units import NS, US, ps_per_byte
 
 # A background copy that is this small beside its step cannot delay it by more, so it is not examined.
@@ -11,10 +12,11 @@ _NEGLIGIBLE = 0.005
 
 
 class Overheads:
-    def __init__(self, instance: Instance, entries: Entries) -> None:
+    def __init__(self, instance: Instance, kv: KvCache, entries: Entries) -> None:
         program = instance.programs[0]
         hardware = program.scenario.hardware
         self._entries = entries
+        self._kv = kv
         self._pools = program.pools
         self._chips = len(instance.replica.chips)
         self._step_ps, self._sequence_ps = hardware.host.step_us * US, hardware.host.sequence_us * US
@@ -22,6 +24,7 @@ class Overheads:
         car = hardware.car
         self._reconfigure_ps = (car.reconfigure_ns if car.enabled else car.standard_reconfigure_ns) * NS
         self._reconfigure = entries.add({("time", "launch", "dispatch"): self._reconfigure_ps, "reconfigurations": 1})
+        self._reconfigured = term(self._reconfigure, 1)
         checks = car.enabled and car.health_check
         self._check_ps = health_check_ps(hardware) * checks
         resize = entries.add(
@@ -38,7 +41,7 @@ class Overheads:
             )
             for banks in program.pools
         ]
-        self._resize_entries = [resize, *copied]
+        self.copy_entries = [resize, *copied]  # for the amounts in `KvCache.copied`
         self._in_background = hardware.kv.resize_ahead
         self.harmless_copy_share = _NEGLIGIBLE * self._in_background
         self._has_host_time = bool(self._step_ps or self._sequence_ps)
@@ -48,31 +51,28 @@ class Overheads:
     def host_ps(self, sequences: int) -> float:
         return self._step_ps + self._sequence_ps * sequences
 
-    def add(self, cost: Cost, sequences: int, copies: Copies | None, steps: int = 1) -> float:
+    def add(self, cost: Cost, sequences: int, steps: float = 1.0) -> float:
         """Adds them to the cost of each of `steps` like steps. Returns the time that only the first pays."""
-        once_ps = 0.0
-        if copies:
-            if copies.time_ps > self.harmless_copy_share * cost.time_ps:
-                once_ps = self._copy_stall_ps(cost, copies)
+        once_ps, kv = 0.0, self._kv
+        if kv.copy_ps > 0.0:
+            if kv.copy_ps > self.harmless_copy_share * cost.time_ps:
+                once_ps = self._copy_stall_ps(cost)
                 cost.count(self._copy_stall, once_ps / steps)
-            once_ps += copies.count * self._check_ps
-            cost.entries += self._resize_entries
-            amounts = (copies.count, *copies.pool_bytes)
-            cost.weights += amounts if steps == 1 else [amount / steps for amount in amounts]
+            once_ps += kv.copied[0] * self._check_ps
         if sequences != self._batch_size:
             self._batch_size = sequences
             once_ps += self._reconfigure_ps
-            cost.entries.append(self._reconfigure)
-            cost.weights.append(1 / steps)
+            cost.terms += self._reconfigured if steps == 1.0 else term(self._reconfigure, 1 / steps)
         if self._has_host_time:
             cost.spend(self._host, self._step_ps + self._sequence_ps * sequences)
         return once_ps
 
-    def _copy_stall_ps(self, cost: Cost, copies: Copies) -> float:
+    def _copy_stall_ps(self, cost: Cost) -> float:
         """A background copy takes the time that the step leaves its banks; the pointer swap waits for the rest."""
+        kv = self._kv
         if not self._in_background:
-            return copies.time_ps
-        bank_bytes = self._entries.bank_bytes(*cost.whole())
-        involved = [bank for banks, size in zip(self._pools, copies.pool_bytes, strict=True) if size for bank in banks]
+            return kv.copy_ps
+        bank_bytes = self._entries.bank_bytes(cost.whole())
+        involved = [bank for banks, size in zip(self._pools, kv.copied[1:], strict=True) if size for bank in banks]
         busy_ps = float(bank_bytes[involved].max()) / self._chips * self._bank_ps_per_byte
-        return max(copies.time_ps - (cost.time_ps - busy_ps), 0.0)
+        return max(kv.copy_ps - (cost.time_ps - busy_ps), 0.0)

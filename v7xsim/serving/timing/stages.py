@@ -6,8 +6,8 @@ import simpy
 
 from v7xsim.hardware.fabric.network import LinkName
 from v7xsim.hardware.simulation import Process, Simulation
+from v7xsim.metrics.cost import Cost, negated, pairs, term
 from v7xsim.metrics.counters import new_counters
-from v7xsim.metrics.entries import Cost
 from v7xsim.randomness import stream
 from v7xsim.runtime.executor import Executor
 from v7xsim.runtime.plan import StepPlan
@@ -54,9 +54,10 @@ class StageServer:
         return alone_ps
 
     def _run_fast(self, plan: StepPlan, cost: Cost) -> Process:
-        own = self.timer.cost(*plan)
+        own = self.timer.cost_of(plan)
         alone_ps = own.time_ps
-        self.chance.add_delays(own)
+        if self.chance.may_strike(own.time_ps):
+            self.chance.add_delays(own)
         if self._node.links_are_shared:
             own.spend(self._entries.unit(("time", "link_wait", "collectives")), self._link_wait_ps(own))
         yield self._node.env.timeout(round(own.time_ps))
@@ -67,10 +68,10 @@ class StageServer:
         """Books the time for which the step's collectives hold each link. It cannot end before they do."""
         now_ps, free_ps = self._node.env.now, self._node.links.free_ps
         holds: dict[LinkName, float] = defaultdict(float)
-        for entry, weight in zip(*own.whole(), strict=True):
+        for entry, weight in pairs(own.whole()):
             for link, hold_ps in self._node.holds(entry):
                 holds[link] += hold_ps * weight
-        end_ps = now_ps
+        end_ps: float = now_ps
         for link, hold_ps in holds.items():
             free_ps[link] = max(free_ps[link], now_ps) + hold_ps
             end_ps = max(end_ps, free_ps[link])
@@ -83,15 +84,11 @@ class StageServer:
         start_ps = node.env.now
         yield from self._executor.run(self._program.layers(plan, sim.random))
         node.peak_queue_depth = max(node.peak_queue_depth, sim.peak_queue_depth)
-        entry, time_ps = self._entries.add(sim.counters), node.env.now - start_ps
-        if not plan.chunks:
-            cost.count(entry, 1)
-            cost.time_ps += time_ps
-            return time_ps
-        cost.add_prefill([entry], [1], time_ps)
-        if plan.decodes:
+        time_ps = node.env.now - start_ps
+        (cost.add_prefill if plan.chunks else cost.add)(term(self._entries.add(sim.counters), 1), time_ps)
+        if plan.chunks and plan.decodes:
             # Only to tell the two phases apart in the results: what the decodes alone would have cost.
-            alone = self.timer.cost(plan.decodes, plan.kv_tokens, (), plan.decodes, 0.0)
+            alone = self.timer.cost_of(StepPlan(plan.decodes, plan.kv_tokens, logit_rows=plan.decodes))
             cost.include(alone)
-            cost.add_prefill(alone.entries, [-weight for weight in alone.weights], -alone.time_ps)
+            cost.add_prefill(*negated((alone.terms, alone.time_ps)))
         return time_ps

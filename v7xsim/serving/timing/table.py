@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from v7xsim.metrics.cost import Part, Place, terms_at
 from v7xsim.metrics.counters import Counters, total
 from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.entries import Entries
@@ -18,12 +19,12 @@ class Cell:
     Inside it the value is a + b·x + c·y + d·x·y: for the counters as four entries, and for the time as four numbers.
     """
 
-    __slots__ = ("a", "b", "c", "d", "entries", "halves", "split_x", "split_y", "x0", "x1", "y0", "y1")
+    __slots__ = ("a", "b", "c", "d", "entry", "halves", "split_x", "split_y", "x0", "x1", "y0", "y1")
 
     def __init__(self, x0: float, x1: float, y0: float, y1: float) -> None:
         self.x0, self.x1, self.y0, self.y1 = float(x0), float(x1), float(y0), float(y1)
         self.a = self.b = self.c = self.d = 0.0
-        self.entries: tuple[int, ...] = ()
+        self.entry = 0.0  # the first of the four, once it is probed
         self.halves: tuple[Cell, Cell] | None = None
         self.split_x = self.split_y = float("inf")
 
@@ -53,20 +54,16 @@ class Table:
         self._roots: dict[tuple[int, int], Cell] = {}
         self._last = Cell(0, 0, 0, 0)
 
-    def time_ps(self, x: float, y: float = 0.0) -> float:
-        cell = self._last
-        if not (cell.x0 < x <= cell.x1 and (cell.y0 < y <= cell.y1 or y == cell.y0 == 0.0)):
-            cell = self._find(x, y)
-        return cell.a + cell.b * x + (cell.c + cell.d * x) * y
+    def at(self, x: float, y: float = 0.0) -> Part:
+        place, time_ps = self.place(x, y)
+        return terms_at(*place), time_ps
 
-    def charge(self, entries: list[int], weights: list[float], x: float, y: float = 0.0) -> float:
-        """Appends the counters at (x, y), and returns the time."""
+    def place(self, x: float, y: float) -> tuple[Place, float]:
+        """Where the counters are, and the time."""
         cell = self._last
-        if not (cell.x0 < x <= cell.x1 and (cell.y0 < y <= cell.y1 or y == cell.y0 == 0.0)):
+        if not (x > cell.x0 and x <= cell.x1 and y <= cell.y1 and (y > cell.y0 or y == cell.y0 == 0.0)):
             cell = self._find(x, y)
-        entries += cell.entries
-        weights += (1.0, x, y, x * y)
-        return cell.a + cell.b * x + (cell.c + cell.d * x) * y
+        return (cell.entry, x, y), cell.a + cell.b * x + (cell.c + cell.d * x) * y
 
     def _find(self, x: float, y: float) -> Cell:
         (x0, x1), y0, y1 = self._x_range, 0, self._y_top
@@ -75,7 +72,7 @@ class Table:
         while y > y1:
             y0, y1 = y1, y1 * GROWTH
         cell = self._roots.get((x0, y0)) or self._roots.setdefault((x0, y0), Cell(x0, x1, y0, y1))
-        while not cell.entries:
+        while not cell.entry:
             if cell.halves:
                 cell = cell.halves[x > cell.split_x or y > cell.split_y]
             else:
@@ -91,19 +88,20 @@ class Table:
         elif ym > y0 and not all(self._is_straight((x, y0), (x, ym), (x, y1)) for x in (x1, x0)):
             cell.halves, cell.split_y = (Cell(x0, x1, y0, ym), Cell(x0, x1, ym, y1)), ym
         else:
-            corners, times_ps = zip(*(self._at(x, y) for y in (y0, y1) for x in (x0, x1)), strict=True)
-            terms = np.kron(_line_through(y0, y1), _line_through(x0, x1)) * self._times
-            cell.entries = tuple(self._entries.blend(corners, term) for term in terms.tolist())
-            cell.a, cell.b, cell.c, cell.d = (terms @ times_ps).tolist()
+            corners, times_ps = zip(*(self._corner(x, y) for y in (y0, y1) for x in (x0, x1)), strict=True)
+            weights = np.kron(_line_through(y0, y1), _line_through(x0, x1)) * self._times
+            blends = [self._entries.blend(zip(corners, row, strict=True)) for row in weights.tolist()]
+            cell.entry = float(blends[0])
+            cell.a, cell.b, cell.c, cell.d = (weights @ times_ps).tolist()
 
     def _is_straight(self, first: tuple[int, int], middle: tuple[int, int], last: tuple[int, int]) -> bool:
-        first_ps, middle_ps, last_ps = (self._at(*point)[1] for point in (first, middle, last))
+        first_ps, middle_ps, last_ps = (self._corner(*point)[1] for point in (first, middle, last))
         along = (sum(middle) - sum(first)) / (sum(last) - sum(first))
         return abs(first_ps + along * (last_ps - first_ps) - middle_ps) <= TOLERANCE * (
             abs(middle_ps) + self._beside_ps
         )
 
-    def _at(self, x: int, y: int) -> tuple[int, float]:
+    def _corner(self, x: int, y: int) -> tuple[int, float]:
         if (x, y) not in self._probed:
             counters = self._probe(x, y)
             self._probed[x, y] = self._entries.add(counters), total(counters, "time")
