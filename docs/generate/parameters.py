@@ -24,7 +24,7 @@ v7xsim step --set hardware.hbm.bank_bandwidth_gb_s=256
 | Origin | Meaning |
 |---|---|
 | documented | The write-up states it. |
-| assumed | The write-up is silent. Studies vary it over the range given; a choice has none. |
+| assumed | The write-up gives no figure. Studies vary it over the range given; a choice has none. |
 | published, fitted | For real chips: a vendor's figure, or one fitted to named measurements. |
 | user | Your scenario or hardware file changed it. |
 

@@ -107,7 +107,9 @@ class Car(Section):
     conservative_mode: bool = documented(True, "", "A hook takes a safe offset when the chip is hot.")
     conservative_above_c: float = documented(90.0, "°C", "Where that hook acts.")
     conservative_offset_cycles: int = assumed(14, "cycles", (8, 32), "Twice the hot offset.")
-    drift_cycles_per_day: float = documented(1.0, "cycles/day", "Clock drift: it shows after 24 h.", ge=0)
+    drift_cycles_per_day: float = assumed(
+        1.0, "cycles/day", (0.5, 2), "Stalls show after 24 h, a round figure: one cycle in 12 to 48 h.", ge=0
+    )
     resync_min: float = documented(30.0, "min", "Interval of clock resynchronisation; 0 for never.", ge=0)
     reconfigure_ns: float = documented(38.0, "ns", "A change of batch size, with the CAR.", ge=0)
     standard_reconfigure_ns: float = assumed(

@@ -133,7 +133,9 @@ class Moe(Section):
     )
     layout: Literal["padded", "packed"] = documented("padded", "", "Padded to a power of two, or end to end.")
     wait_for_ack: bool = documented(True, "", "Wait for CAR_ACK_REMAP before loading.")
-    cpu_ns_per_expert: float = documented(312.5, "ns", "CPU routing: 10 µs at 32 experts.", ge=0)
+    cpu_ns_per_expert: float = assumed(
+        312.5, "ns", (156.25, 312.5), "Over 10 µs above 32 experts: at once, or by the next usual count, 64.", ge=0
+    )
     car_ns_per_expert: float = assumed(10.0, "ns", (1, 100), "Ten instructions on the CAR's core.", ge=0)
     ack_p9999_ns: float = documented(50.0, "ns", "99.99% of acks arrive within this time.")
     ack_timeout_ns: float = documented(200.0, "ns", "After this the update is sent again.")
