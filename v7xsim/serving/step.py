@@ -10,7 +10,7 @@ from v7xsim.errors import InputError
 from v7xsim.hardware.fabric.links import Links
 from v7xsim.hardware.simulation import Condition, Simulation
 from v7xsim.metrics.cost import pairs
-from v7xsim.metrics.counters import Counters, add_into, new_counters, total
+from v7xsim.metrics.counters import Counters, add_into, total
 from v7xsim.metrics.entries import Entries
 from v7xsim.metrics.record import StepRecord
 from v7xsim.metrics.recorder import Recorder
@@ -37,7 +37,7 @@ def time_step(
     if not (1 <= batch <= MAX_BATCH and 1 <= context <= MAX_TOKENS):
         raise InputError(f"batch must be from 1 to {MAX_BATCH:,}, and context from 1 to {MAX_TOKENS:,}.")
     deployment = Deployment(scenario)
-    instance = next(each for each in deployment.instances if each.replica.role in (phase, "both"))
+    instance = instance_for(deployment, phase)
     plan = instance.uniform_plan(phase, batch, context)
     parts = len(plan.chunks) * deployment.shape.layer_count * instance.replica.tensor
     if (recorder or scenario.fidelity == "event") and parts > MAX_EVENT_PROMPT_PARTS:
@@ -46,8 +46,12 @@ def time_step(
 
 
 def probe_step_ms(deployment: Deployment, phase: Phase, batch: int, context: int) -> float:
-    """A step's time from one probe of each kind of layer at exactly this size: the cheapest way to a lone figure."""
-    instance, time_ps = deployment.instances[0], 0.0
+    """For fits and searches, which time one step on each of many designs.
+
+    One probe of each kind of layer at exactly this size costs a fifth of the tables that `time_step` fills.
+    It leaves out the sends between pipeline stages. A test holds the two together.
+    """
+    instance, time_ps = instance_for(deployment, phase), 0.0
     plan = instance.uniform_plan(phase, batch, context)
     for program in instance.programs:
         prober = Prober(program, deployment.planner, deployment.idle_condition)
@@ -56,6 +60,19 @@ def probe_step_ms(deployment: Deployment, phase: Phase, batch: int, context: int
         time_ps += max(layers_ps + total(prober.lead(), "time"), prober.dispatch_ps(plan))
         time_ps += total(prober.measure(head, steady=False), "time") if head else 0
     return time_ps / MS
+
+
+def instance_for(deployment: Deployment, phase: Phase) -> Instance:
+    return next(each for each in deployment.instances if each.replica.role in (phase, "both"))
+
+
+def resource_bounds_ms(instance: Instance, plan: StepPlan) -> dict[str, float]:
+    """The least time that each resource needs, summed over the pipeline's stages."""
+    bounds_ms: dict[str, float] = {}
+    for program in instance.programs:
+        for resource, time_ms in step_bounds_ms(program, plan).items():
+            bounds_ms[resource] = bounds_ms.get(resource, 0.0) + time_ms
+    return bounds_ms
 
 
 def describe_step(
@@ -72,9 +89,7 @@ def describe_step(
     else:
         counters = _fast_counters(deployment, instance, condition, plan)
     time_ps = total(counters, "time")
-    bounds_ms = new_counters()
-    for program in instance.programs:
-        add_into(bounds_ms, dict(step_bounds_ms(program, plan).items()))
+    bounds_ms = resource_bounds_ms(instance, plan)
     active_ps = counters["CAR_COUNTER_TENSORCORE_ACTIVE_CYCLES"] * NS / hardware.tensorcore.clock_ghz
     phase = "mixed" if plan.chunks and plan.decodes else "prefill" if plan.chunks else "decode"
     return StepRecord(
@@ -84,7 +99,7 @@ def describe_step(
         chips_used=chips,
         time_ms=time_ps / MS,
         bound_ms=max(bounds_ms.values()),
-        bounds_ms={str(name): time_ms for name, time_ms in bounds_ms.items()},
+        bounds_ms=bounds_ms,
         flops=total(counters, "flops"),
         hbm_bytes=total(counters, "bytes"),
         mfu=total(counters, "flops") / (deployment.peak_flops_per_s * chips * time_ps / S),

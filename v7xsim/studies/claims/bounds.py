@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from v7xsim.config.scenario import Scenario
 from v7xsim.hardware.job import MXU_RATED_MHZ, REPACK_OPERATIONS, accumulators
-from v7xsim.metrics.counters import add_into, new_counters
-from v7xsim.runtime.bounds import step_bounds_ms
 from v7xsim.runtime.deployment import Deployment
+from v7xsim.serving.step import Phase, instance_for, resource_bounds_ms
 from v7xsim.studies.claims.measures import WINDOWS, fixed_lengths
 from v7xsim.studies.claims.wording import amount
 from v7xsim.units import GB
@@ -25,15 +24,13 @@ class Bound(NamedTuple):
 class _Step:
     """One sequence's step on one replica. Sums are for one chip of each pipeline stage."""
 
-    def __init__(self, scenario: Scenario, phase: str, context: int) -> None:
+    def __init__(self, scenario: Scenario, phase: Phase, context: int) -> None:
         self.deployment = Deployment(scenario)
-        self._instance = next(each for each in self.deployment.instances if each.replica.role in (phase, "both"))
+        self._instance = instance_for(self.deployment, phase)
         self._plan = self._instance.uniform_plan(phase, 1, context)
         self.tensor = self._instance.replica.tensor
-        self.bounds_ms = new_counters()
-        for program in self._instance.programs:
-            add_into(self.bounds_ms, dict(step_bounds_ms(program, self._plan).items()))
-        self.limit = str(max(self.bounds_ms, key=self.bounds_ms.__getitem__))
+        self.bounds_ms = resource_bounds_ms(self._instance, self._plan)
+        self.limit = max(self.bounds_ms, key=self.bounds_ms.__getitem__)
         self.least_ms = self.bounds_ms[self.limit]
         self.flops = self.sum(lambda work: work.flops)
 
