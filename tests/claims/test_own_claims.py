@@ -80,3 +80,9 @@ def test_text_stays_text_in_every_output(write, command, tmp_path):
     (finding,) = json.loads((tmp_path / "results/claims.json").read_text(encoding="utf-8"))["claims"]
     assert {"id", "verdict", "basis", "claimed", "simulated", "bound", "unit", "reason", "parts"} <= set(finding)
     assert "&lt;i&gt;" in v7xsim.claims("mine", files=file, working=False)._repr_html_()
+
+
+def test_a_figure_without_a_name_goes_by_its_metric(write):
+    finding = v7xsim.claims("mine", files=write())["mine"]
+    assert finding.reason == "tokens.output is 8, which meets 8."
+    assert finding.working.method == ["tokens.output of a run."]

@@ -1,6 +1,7 @@
 """The verdict on one claim. The first rule that applies gives it."""
 
 import math
+import re
 from typing import NamedTuple
 
 from v7xsim.config.loading import load_scenario
@@ -50,7 +51,7 @@ def judge(trial: Trial) -> Finding:
         simulated=parts[0].simulated,
         bound=parts[0].bound,
         unit=parts[0].unit,
-        reason=f"{reason[0].upper()}{reason[1:].rstrip('.')}.",
+        reason=_sentence(reason),
         note=claim.note,
         parts=parts,
         search=tried(ruling.search) if ruling.search else None,
@@ -96,7 +97,7 @@ def _by_bound(trial: Trial) -> _Ruling | None:
         if found := refutation(trial, figure):
             own = trial.bound(figure) or found.bound
             limit = "at least" if own.is_floor else "at most"
-            reason = f"{_name(figure)} is {limit} {amount(own.value, figure.unit)}, set by {own.cause}"
+            reason = f"{figure.title} is {limit} {amount(own.value, figure.unit)}, set by {own.cause}"
             if own.value != found.bound.value:
                 where = (
                     f"with {settings(found.point)}" if len(found.point) == 1 else "at the most favourable assumptions"
@@ -139,7 +140,7 @@ def _by_simulation(trial: Trial) -> _Ruling:
         if keys := list(dict.fromkeys(key for figure in trial.judged for key in figure.input)):
             return _Ruling("input", f"it follows from {' and '.join(keys)}, so it is no evidence for the design")
         value = amount(start.values[0], trial.claim.unit)
-        return _Ruling("holds", f"{_name(trial.claim)} is {value}, which meets {_claimed(trial.claim)}")
+        return _Ruling("holds", f"{trial.claim.title} is {value}, which meets {_claimed(trial.claim)}")
     best = nearest(trial.outcome, levers(trial, trial.claim.assumptions))
     index = next(index for index, miss in enumerate(start.misses if best.met else best.misses) if miss)
     figure = trial.judged[index]
@@ -147,7 +148,7 @@ def _by_simulation(trial: Trial) -> _Ruling:
     if best.values[index] is None:
         obstacle = trial.read(figure).obstacle or "the design has no such figure"
         return _Ruling("refuted", f"it cannot be measured anywhere in the search: {obstacle}", "search", about=figure)
-    opening = f"{_name(figure)} is {first}" if start.values[index] is not None else "it cannot run at the defaults"
+    opening = f"{figure.title} is {first}" if start.values[index] is not None else "it cannot run at the defaults"
     if best.met:
         reason = f"{opening}, and is {then} with {settings(best.point, _KEYS_IN_A_REASON)}"
         return _Ruling("conditional", reason, search=best, about=figure)
@@ -159,7 +160,7 @@ def _part(trial: Trial, figure: Figure, decides: bool) -> Part:
     value, bound, found = trial.read(figure).value, trial.bound(figure), refutation(trial, figure)
     is_tested = figure.is_judged and not trial.claim.untestable
     return Part(
-        name=_name(figure),
+        name=figure.title,
         claimed=figure.claimed,
         comparison=figure.comparison if figure.claimed is not None else None,
         simulated=value,
@@ -186,8 +187,10 @@ def _decisions(trial: Trial) -> list[Decision]:
     return [Decision(text=each.text, keys={key: values.get(key) for key in each.keys}) for each in decisions]
 
 
-def _name(figure: Figure) -> str:
-    return figure.name or figure.metric or "the figure"
+def _sentence(text: str) -> str:
+    """A key at its start, such as itl_ms.p99, keeps its case."""
+    opens_with_key = re.match(r"\w+[._]\w", text)
+    return f"{text[0] if opens_with_key else text[0].upper()}{text[1:].rstrip('.')}."
 
 
 def _claimed(figure: Figure) -> str:

@@ -52,6 +52,10 @@ class Figure(Section):
     judged: bool = True
 
     @property
+    def title(self) -> str:
+        return self.name or self.metric or "the figure"
+
+    @property
     def is_judged(self) -> bool:
         return self.judged and self.claimed is not None
 

@@ -48,7 +48,7 @@ def _method(trial: Trial, figure: Figure) -> str:
     what = f"{figure.metric} ÷ {figure.per}" if figure.per else figure.metric
     how = "a run" if figure.measure == "run" else str(inspect.getdoc(MEASURES[figure.measure])).rstrip(".")
     first, *second = (values_of(scenario) for scenario in trial.scenarios(figure))
-    text = f"{figure.name or figure.metric}: {what} of {how[0].lower()}{how[1:]}"
+    text = (f"{figure.name}: " if figure.name else "") + f"{what} of {how[0].lower()}{how[1:]}"
     if figure.measure not in REPLAYS:
         design = values_of(trial.design.scenario)
         if own := {key: value for key, value in first.items() if value != design.get(key) and "workload" not in key}:
@@ -65,7 +65,7 @@ def _arithmetic(trial: Trial) -> Iterator[str]:
     if trial.claim.cross_check:
         yield f"{cross_check_sum(trial)}."
     for figure in trial.figures:
-        name, unit, reading = figure.name or figure.metric, figure.unit, trial.read(figure)
+        name, unit, reading = figure.title, figure.unit, trial.read(figure)
         if len(reading.sides) == 2:
             formula = FORMULAS[figure.combine][0].format(*map(amount, reading.sides))
             yield f"{name} = {formula} = {amount(reading.value, unit)}."
