@@ -59,6 +59,14 @@ def test_comparisons_and_tolerances(changes, simulated, verdict, write):
         ({"claimed": "nan"}, "finite"),
         ({"tolerence": 0.1}, "Did you mean tolerance?"),
         ({"id": None}, "needs an id"),
+        ({"id": '"own"'}, "choose another"),
+        (
+            {
+                "scenario": '["small.toml", { workload.prompt_tokens = { kind = "uniform", min = 8, max = 16 } }]',
+                "bound": '"token_latency"',
+            },
+            "requests of one length",
+        ),
     ],
 )
 def test_a_mistake_is_named(changes, message, write, command):
@@ -86,3 +94,31 @@ def test_a_figure_without_a_name_goes_by_its_metric(write):
     finding = v7xsim.claims("mine", files=write())["mine"]
     assert finding.reason == "tokens.output is 8, which meets 8."
     assert finding.working.method == ["tokens.output of a run."]
+
+
+def test_own_stands_for_the_claims_of_the_files(write, command):
+    status, output, _ = command("own", "--file", write(), "--require", "own", "--json")
+    assert (status, [(each["id"], each["working"]) for each in json.loads(output)["claims"]]) == (0, [("mine", None)])
+    assert command("own", "--file", write(claimed=9), "--require", "own")[0] == 1
+
+
+def test_a_claim_deleted_from_the_file_differs_from_the_baseline(write, tmp_path):
+    file, baseline = write(), tmp_path / "base.json"
+    kept = file.read_text()
+    file.write_text(f"{kept}\n{kept.replace('mine', 'other')}")
+    v7xsim.claims("own,car-latency", files=file, record=baseline)
+    result = v7xsim.claims("own", files=write(), baseline=baseline)
+    assert [(failure.id, failure.kind) for failure in result.failures] == [("other", "baseline")]
+    assert result.baseline.not_checked == ["car-latency"]
+
+
+@pytest.mark.parametrize("name", ["own", "mine"])
+def test_a_forgotten_file_is_pointed_out(name, command):
+    status, _, errors = command(name)
+    assert status == 2 and "--file CLAIMS" in errors
+
+
+def test_a_file_of_another_kind_is_said_to_hold_no_claims(command, tmp_path):
+    (tmp_path / "chip.toml").write_text('format = 1\npreset = "v7x"')
+    status, _, errors = command("--file", "chip.toml")
+    assert status == 2 and "chip.toml holds no claims" in errors

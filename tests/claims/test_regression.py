@@ -80,10 +80,13 @@ def test_a_parameter_that_is_not_wired_in_fails_without_a_baseline(monkeypatch, 
 
 def test_halving_bank_bandwidth_fails_and_names_the_key(command, tmp_path):
     assert command(*QUICK, "--record", "base.json")[0] == 0
-    assert command(*QUICK, "--baseline", "base.json")[0] == 0
+    status, output, _ = command(*QUICK, "--baseline", "base.json")
+    assert status == 0 and "judged on v7x" in output and "Failed" not in output
     halved = ("--set", "hardware.hbm.bank_bandwidth_gb_s=64")
     status, output, _ = command(*QUICK, "--baseline", "base.json", *halved, "--junit", "out.xml")
     assert status == 1 and "The scenario changed" in output and "bank_bandwidth_gb_s" in output
+    assert "judged on a variant of v7x" in output and output.strip().endswith("--record in place of --baseline.")
+    assert "bank_bandwidth_gb_s was 128, and is 64." in (tmp_path / "out.xml").read_text(encoding="utf-8")
     cases = ElementTree.parse(tmp_path / "out.xml").iter("testcase")
     assert {case.get("name"): case.find("failure") is not None for case in cases} == {
         "decode-p99": True,
@@ -99,6 +102,41 @@ def test_values_may_move_by_a_thousandth(scale, status, command, tmp_path):
     path.write_text(json.dumps(baseline))
     found, output, _ = command("car-latency", "--brief", "--baseline", path)
     assert (found, "went from 0.0.1" in output) == (status, bool(status))
+
+
+def test_a_page_opens_with_its_failures(command, tmp_path):
+    command("car-latency", "--brief", "--require", "decode-p99", "--out", "results")
+    page = (tmp_path / "results/report.html").read_text(encoding="utf-8")
+    assert page.index("Required, but refuted") < page.index("2 claims: ")
+
+
+def test_checking_or_recording_fewer_claims_says_which_are_left_out(command):
+    command(*QUICK, "--record", "base.json")
+    status, output, _ = command("car-latency", "--brief", "--baseline", "base.json")
+    assert status == 0 and "In the baseline, but not checked: decode-p99." in output
+    assert "no longer holds decode-p99" in command("car-latency", "--brief", "--record", "base.json")[2]
+    assert command("car-latency", "--brief", "--record", "base.json")[2] == ""
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--baseline base.json --junit ./base.json",
+        "--record base.json --junit base.json",
+        "--hardware chip.toml --record chip.toml",
+        "--scenario design.toml --junit design.toml",
+        "--file mine.toml --record mine.toml",
+    ],
+)
+def test_an_output_never_replaces_another_file_of_the_check(words, command, tmp_path):
+    command("car-latency", "--brief", "--record", "base.json")
+    texts = {"chip": 'preset = "v7x"', "design": "seed = 1", "mine": '[[claim]]\nid = "car-latency"'}
+    for name, text in texts.items():
+        (tmp_path / f"{name}.toml").write_text(text)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    status, _, errors = command("car-latency", "--brief", *words.split())
+    assert status == 2 and "would overwrite" in errors
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_require_fails_unless_the_claim_is_met(command):

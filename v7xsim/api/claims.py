@@ -14,11 +14,12 @@ from v7xsim.files import replacing, staging
 from v7xsim.report.claims import claims_document, tally
 from v7xsim.report.claims_junit import junit_xml
 from v7xsim.report.document import Document
-from v7xsim.studies.claims.baseline import baseline_text, read_baseline
+from v7xsim.studies.claims.baseline import baseline_text, lost_by_recording, read_baseline
 from v7xsim.studies.claims.check import check_claims
-from v7xsim.studies.claims.design import open_design
+from v7xsim.studies.claims.design import PRESET, open_design
 from v7xsim.studies.claims.findings import ClaimsRecord, Finding
-from v7xsim.studies.claims.ledger import load_ledger
+from v7xsim.studies.claims.ledger import OWN, load_ledger
+from v7xsim.studies.claims.wording import listed
 from v7xsim.studies.counts import check_count
 from v7xsim.studies.processes import MAX_JOBS
 
@@ -61,9 +62,9 @@ def claims(
 ) -> Claims:
     """Judges claims on the design in `scenario` and `overrides`. Without ids: all, and the synthetic suite.
 
-    `files` add or revise claims. `working` adds break-even values and what it would take; by default it is on
-    when ids are given. `require` names claims that must be met, and `baseline` a recording to compare with:
-    see `passed` and `failures`. `record`, `junit` and `out` name what to save.
+    `files` add or revise claims, and the id "own" stands for those. `working` adds break-even values and what it
+    would take; by default it is on when claims are named one by one. `require` names claims that must be met, and
+    `baseline` a recording to compare with: see `passed` and `failures`. `record`, `junit` and `out` name what to save.
     """
     check_count("jobs", jobs, 1, MAX_JOBS)
     names = _names(ids)
@@ -71,8 +72,9 @@ def claims(
     ledger, design = load_ledger(paths), open_design(scenario, overrides or {})
     recorded = read_baseline(Path(baseline)) if baseline else None
     writers = [(Path(path), text) for path, text in ((record, baseline_text), (junit, junit_xml)) if path]
-    if len({path.resolve() for path, _ in writers}) < len(writers):
-        raise InputError("--record and --junit name the same file. Give each its own.")
+    inputs = [*paths, scenario, (overrides or {}).get(PRESET)]
+    _refuse_to_overwrite("--record", record, inputs)
+    _refuse_to_overwrite("--junit", junit, [*inputs, baseline, record])
     # The drafts are opened first, so that a path which cannot be written is refused before the work.
     with ExitStack() as stack:
         folder = stack.enter_context(staging(Path(out))) if out else None
@@ -81,13 +83,15 @@ def claims(
             ledger,
             design,
             names,
-            working=bool(names) if working is None else working,
+            working=(bool(names) and OWN not in names) if working is None else working,
             required=_names(require),
             baseline=recorded,
             jobs=jobs,
             on_progress=on_progress,
         )
         result = Claims.model_construct(**dict(checked))
+        if record and (lost := lost_by_recording(result, Path(record))):
+            result.warnings.append(f"The new {record} no longer holds {listed(lost)}, which this check left out.")
         for draft, text in drafts:
             draft.write_text(text(result), encoding="utf-8")
         if folder:
@@ -101,9 +105,13 @@ def _names(ids: str | Iterable[str]) -> list[str]:
     return [name.strip() for word in words for name in str(word).split(",") if name.strip()]
 
 
+def _refuse_to_overwrite(option: str, target: PathLike | None, others: Iterable[object]) -> None:
+    taken = {os.path.realpath(other) for other in others if isinstance(other, str | os.PathLike)}
+    if target and os.path.realpath(target) in taken:
+        raise InputError(f"{option} would overwrite {target}, which this check also uses. Give it a file of its own.")
+
+
 def _draft(stack: ExitStack, path: Path) -> Path:
-    if path.is_dir():
-        raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
     draft = stack.enter_context(replacing(path))
     draft.touch()
     draft.unlink()

@@ -16,7 +16,8 @@ _USEFUL_JOBS = 4  # beyond this, the slowest group of claims sets the time
 @commands.command()
 def claims(
     ids: Annotated[
-        list[str] | None, typer.Argument(metavar="[ID]...", help="Only these; 'suite' is the micro-kernels.")
+        list[str] | None,
+        typer.Argument(metavar="ID", help="Only these; 'own' is the claims of --file, and 'suite' the micro-kernels."),
     ] = None,
     scenario: Annotated[
         str | None, typer.Option("--scenario", metavar="SCENARIO", help="Your variant of the design.")
@@ -30,7 +31,7 @@ def claims(
     ] = None,
     working: Annotated[
         bool | None,
-        typer.Option("--working/--brief", help="With break-even values and what it would take. On when IDs are given."),
+        typer.Option("--working/--brief", help="With break-even values and what it would take. On for single IDs."),
     ] = None,
     require: Annotated[list[str] | None, typer.Option(metavar="ID,…", help="Fails unless these are met.")] = None,
     baseline: Annotated[Path | None, typer.Option(metavar="FILE", help="Fails if anything differs from it.")] = None,

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from v7xsim.config.hardware_files import load_hardware
 from v7xsim.report.document import Block, Document, Heading, Table, Text
-from v7xsim.studies.claims.check import describe
 from v7xsim.studies.claims.findings import ClaimsRecord, Comparison, Finding, KernelCheck, Part, Tried, Working
 from v7xsim.studies.claims.remedy import MOST_FACTOR
-from v7xsim.studies.claims.wording import amount, as_claimed, settings, spelled
+from v7xsim.studies.claims.wording import amount, as_claimed, before_and_after, listed, settings, spelled
 
 MEANINGS = {
     "holds": "the simulation meets it at the default assumptions",
@@ -39,20 +39,21 @@ def claims_document(record: ClaimsRecord, everything: bool = False, narrow: bool
         blocks.append(Text(f"The working of one claim, and what it would take: v7xsim claims {brief[0].id}", "quiet"))
     for finding in record.claims:
         if finding.working or everything:
-            blocks += [Heading(finding.id), *finding_blocks(finding)]
+            blocks += [Heading(finding.id), *_finding(finding)]
     if record.suite:
         blocks += _suite(record.suite, everything or not record.claims, everything)
-    if record.baseline:
-        blocks += _against_baseline(record, record.baseline, everything)
-    if failures := [failure for failure in record.failures if failure.kind != "baseline"]:
-        blocks += [Heading("Failed"), *(Text(f"{each.id}: {each.message}", "warning") for each in failures)]
-    return Document(f"Claims judged on {record.scenario.hardware.preset}", blocks)
+    # A page is read from its top, and a log from its end.
+    outcome = list(_outcome(record, everything))
+    blocks = [*outcome, Heading("Verdicts"), *blocks] if everything and outcome else [*blocks, *outcome]
+    hardware = record.scenario.hardware
+    variant = "a variant of " * (hardware != load_hardware(hardware.preset))
+    return Document(f"Claims judged on {variant}{hardware.preset}", blocks)
 
 
 def tally(findings: Sequence[Finding]) -> str:
-    counts = Counter(finding.verdict for finding in findings)
-    listed = ", ".join(f"{counts[verdict]} {verdict}" for verdict in MEANINGS if verdict in counts)  # type: ignore[index]
-    return f"{len(findings)} claim{'s' * (len(findings) != 1)}: {listed}."
+    counts: Counter[str] = Counter(finding.verdict for finding in findings)
+    shares = ", ".join(f"{counts[verdict]} {verdict}" for verdict in MEANINGS if verdict in counts)
+    return f"{len(findings)} claim{'s' * (len(findings) != 1)}: {shares}."
 
 
 def verdict_table(findings: Sequence[Finding]) -> Table:
@@ -60,7 +61,7 @@ def verdict_table(findings: Sequence[Finding]) -> Table:
     return Table(("claim", "claimed", "simulated", "bound", "verdict", "why"), rows, "lrrrll")
 
 
-def finding_blocks(finding: Finding) -> Iterator[Block]:
+def _finding(finding: Finding) -> Iterator[Block]:
     if finding.statement:
         yield Text(finding.statement + (f" (§{finding.section})" if finding.section else ""))
     yield Text(f"{finding.label}. {finding.reason}", "answer")
@@ -158,6 +159,17 @@ def suite_table(suite: Sequence[KernelCheck]) -> Table:
     return Table(("family", "kernels", "within bounds", "nearest to its bound"), rows)
 
 
+def _outcome(record: ClaimsRecord, everything: bool) -> Iterator[Block]:
+    if record.baseline:
+        yield from _against_baseline(record, record.baseline, everything)
+    if record.failures:
+        yield Heading("Failed")
+    yield from (Text(f"{each.id}: {each.message}", "warning") for each in record.failures if each.kind != "baseline")
+    if moved := list(dict.fromkeys(each.id for each in record.failures if each.kind == "baseline")):
+        yield Text(f"Not as in the baseline: {listed(moved)}.", "warning")
+        yield Text("If that is intended, run this check again with --record in place of --baseline.")
+
+
 def _against_baseline(record: ClaimsRecord, comparison: Comparison, everything: bool) -> Iterator[Block]:
     yield Heading("Against the baseline")
     if count := len(comparison.differences):
@@ -165,22 +177,21 @@ def _against_baseline(record: ClaimsRecord, comparison: Comparison, everything: 
     else:
         yield Text("Every verdict is the same, and every value within 0.1%.")
     if comparison.scenario_changes:
-        rows = [(each.figure, str(each.before or "–"), str(each.after or "–")) for each in comparison.scenario_changes]
+        rows = [(each.figure, *before_and_after(each)) for each in comparison.scenario_changes]
         yield Table(("scenario key", "was", "is"), rows)
     kernels = [each for each in comparison.differences if "/" in each.id]
     shown = [each for each in comparison.differences if "/" not in each.id]
     shown.sort(key=lambda each: each.figure != "verdict")
     shown += kernels if everything else kernels[:_MOST_KERNEL_ROWS]
     if shown:
-        yield Table(
-            ("check", "figure", "was", "is"), [(each.id, each.figure, *describe(each)) for each in shown], "llrr"
-        )
+        moved = [(each.id, each.figure, *before_and_after(each)) for each in shown]
+        yield Table(("check", "figure", "was", "is"), moved, "llrr")
     if len(shown) < count:
         yield Text(f"{count - len(shown)} more micro-kernels moved. --json and --out list them.", "quiet")
-    if new := comparison.not_in_baseline:
-        yield Text(
-            f"Not in the baseline, so not compared: {', '.join(new[:5])}{' and more' * (len(new) > 5)}.", "quiet"
-        )
+    if comparison.not_in_baseline:
+        yield Text(f"Not in the baseline, so not compared: {listed(comparison.not_in_baseline)}.", "quiet")
+    if comparison.not_checked:
+        yield Text(f"In the baseline, but not checked: {listed(comparison.not_checked)}.", "quiet")
 
 
 def _what_changed(record: ClaimsRecord, comparison: Comparison) -> str:

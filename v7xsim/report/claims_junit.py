@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 from v7xsim.report.terminal import printable
 from v7xsim.studies.claims.findings import ClaimsRecord
-from v7xsim.studies.claims.wording import amount
+from v7xsim.studies.claims.wording import amount, what_moved
 
 
 def junit_xml(record: ClaimsRecord) -> str:
@@ -14,6 +14,7 @@ def junit_xml(record: ClaimsRecord) -> str:
     }
     checked = outputs["claims"] | outputs["suite"]
     outputs["baseline"] = {failure.id: "" for failure in record.failures if failure.id not in checked}
+    causes = [printable(what_moved(each)) for each in record.baseline.scenario_changes] if record.baseline else []
     root = ElementTree.Element("testsuites", name="v7xsim claims")
     for group, cases in outputs.items():
         if not cases:
@@ -22,7 +23,7 @@ def junit_xml(record: ClaimsRecord) -> str:
         for name, output in cases.items():
             case = ElementTree.SubElement(suite, "testcase", classname=f"v7xsim.{group}", name=printable(name))
             if messages := [printable(failure.message) for failure in record.failures if failure.id == name]:
-                ElementTree.SubElement(case, "failure", message=messages[0]).text = "\n".join(messages)
+                ElementTree.SubElement(case, "failure", message=messages[0]).text = "\n".join(messages + causes)
             ElementTree.SubElement(case, "system-out").text = printable(output)
         suite.set("failures", str(len(suite.findall("testcase/failure"))))
     ElementTree.indent(root)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -33,6 +33,10 @@ class Baseline(Record):
     scenario: dict[str, Any]
     claims: dict[str, Entry]
     suite: dict[str, float | None]
+
+    @property
+    def ids(self) -> list[str]:
+        return [*self.claims, *self.suite]
 
 
 def baseline_text(record: ClaimsRecord) -> str:
@@ -67,8 +71,8 @@ def read_baseline(path: Path) -> Baseline:
         raise InputError(f"{path} is not a baseline of claims. {remedy}") from None
 
 
-def compare(record: ClaimsRecord, baseline: Baseline, is_whole: bool) -> Comparison:
-    """In a whole check, whatever the baseline holds and the check lacks is a difference too."""
+def compare(record: ClaimsRecord, baseline: Baseline, expected: Collection[str]) -> Comparison:
+    """`expected` are the recorded checks whose absence is a difference too."""
     differences = [
         difference
         for finding in record.claims
@@ -80,11 +84,10 @@ def compare(record: ClaimsRecord, baseline: Baseline, is_whole: bool) -> Compari
         for check in record.suite
         if check.id in baseline.suite and _has_moved(baseline.suite[check.id], check.value)
     ]
-    checked = [*(finding.id for finding in record.claims), *(check.id for check in record.suite)]
-    recorded = [*baseline.claims, *baseline.suite]
-    if is_whole:
-        gone = [name for name in recorded if name not in checked]
-        differences += [Difference(id=name, figure="check", before="recorded", after="missing") for name in gone]
+    absent = _left_out(baseline.ids, record.ids)
+    differences += [
+        Difference(id=name, figure="check", before="recorded", after="missing") for name in absent if name in expected
+    ]
     before, after = baseline.scenario, values_of(record.scenario)
     return Comparison(
         version=baseline.version,
@@ -94,8 +97,21 @@ def compare(record: ClaimsRecord, baseline: Baseline, is_whole: bool) -> Compari
             if before.get(key) != after.get(key)
         ],
         differences=differences,
-        not_in_baseline=[name for name in checked if name not in recorded],
+        not_in_baseline=_left_out(record.ids, baseline.ids),
+        not_checked=_left_out(absent, expected),
     )
+
+
+def lost_by_recording(record: ClaimsRecord, path: Path) -> list[str]:
+    """The checks that only the baseline now at `path` holds."""
+    try:
+        return _left_out(read_baseline(path).ids, record.ids)
+    except InputError:
+        return []
+
+
+def _left_out(ids: Iterable[str], others: Collection[str]) -> list[str]:
+    return [name for name in ids if name not in others]
 
 
 def _differences(finding: Finding, entry: Entry) -> Iterator[Difference]:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from v7xsim.errors import InputError
 from v7xsim.studies.claims.baseline import Baseline, compare
 from v7xsim.studies.claims.design import Design, is_under
-from v7xsim.studies.claims.findings import ClaimsRecord, Difference, Failure
-from v7xsim.studies.claims.ledger import SUITE, Ledger
+from v7xsim.studies.claims.findings import ClaimsRecord, Failure
+from v7xsim.studies.claims.ledger import OWN, SUITE, Ledger
 from v7xsim.studies.claims.levers import levers
 from v7xsim.studies.claims.measures import Lab
 from v7xsim.studies.claims.suite import run_suite
 from v7xsim.studies.claims.trial import Trial
-from v7xsim.studies.claims.wording import amount
+from v7xsim.studies.claims.wording import amount, what_moved
 from v7xsim.studies.claims.workers import blaming, findings_of
 from v7xsim.version import __version__
 
@@ -28,8 +28,9 @@ def check_claims(
     on_progress: Callable[[int, int], None] | None = None,
 ) -> ClaimsRecord:
     """Without ids, every claim and the synthetic suite."""
-    wanted = [*(ids or [*ledger.claims, SUITE]), *required]
-    claims = ledger.select([name for name in wanted if name != SUITE])
+    asked, required = ledger.select(ids or [*ledger.claims, SUITE]), ledger.select(required)
+    wanted = list(dict.fromkeys([*asked, *required]))
+    claims = [ledger.claims[name] for name in wanted if name != SUITE]
     if baseline and not any(name in baseline.claims or (name == SUITE and baseline.suite) for name in wanted):
         raise InputError("The baseline holds none of these claims. Make one with v7xsim claims --record FILE.")
     lab, trials = Lab(), []
@@ -39,7 +40,7 @@ def check_claims(
             if trial.is_users_own:
                 levers(trial, claim.assumptions)  # refuses an unknown one, even if no search comes to need it
     findings = {}
-    for finding in findings_of(trials, list(ids or ledger.claims) if working else [], jobs):
+    for finding in findings_of(trials, asked if working else [], jobs):
         findings[finding.id] = finding
         if on_progress:
             on_progress(len(findings), len(trials))
@@ -51,15 +52,11 @@ def check_claims(
         warnings=[*design.warnings, *_ignored_workload(design, trials)],
     )
     if baseline:
-        record = record.model_copy(update={"baseline": compare(record, baseline, is_whole=not ids)})
+        # A check of a whole group notices a member that was deleted.
+        deleted = [name for name in baseline.claims if name not in ledger.claims and OWN in ids]
+        comparison = compare(record, baseline, expected=deleted if ids else baseline.ids)
+        record = record.model_copy(update={"baseline": comparison})
     return record.model_copy(update={"failures": list(_failures(record, required))})
-
-
-def describe(difference: Difference) -> tuple[str, str]:
-    """The value before and after, with enough digits to tell them apart."""
-    values = (difference.before, difference.after)
-    before, after = (value if isinstance(value, str) else amount(value, difference.unit) for value in values)
-    return (before, after) if before != after else (f"{difference.before:.6g}", f"{difference.after:.6g}")
 
 
 def _ignored_workload(design: Design, trials: Sequence[Trial]) -> list[str]:
@@ -82,5 +79,4 @@ def _failures(record: ClaimsRecord, required: Sequence[str]) -> Iterator[Failure
             limit = f"at least {amount(check.least)}" if is_low else f"at most {amount(check.most)}"
             yield Failure(id=check.id, kind="bound", message=f"{amount(check.value, check.unit)}, but must be {limit}.")
     for difference in record.baseline.differences if record.baseline else ():
-        before, after = describe(difference)
-        yield Failure(id=difference.id, kind="baseline", message=f"{difference.figure} was {before}, and is {after}.")
+        yield Failure(id=difference.id, kind="baseline", message=what_moved(difference))

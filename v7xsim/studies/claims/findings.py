@@ -103,6 +103,7 @@ class Comparison(Record):
     scenario_changes: list[Difference]
     differences: list[Difference]
     not_in_baseline: list[str]
+    not_checked: list[str]  # recorded, but not asked for this time
 
 
 class Failure(Record):
@@ -120,3 +121,7 @@ class ClaimsRecord(Record):
     baseline: Comparison | None = None
     failures: list[Failure] = []  # noqa: RUF012 (pydantic copies defaults)
     warnings: list[str]
+
+    @property
+    def ids(self) -> list[str]:
+        return [*(finding.id for finding in self.claims), *(check.id for check in self.suite)]

@@ -20,6 +20,7 @@ BUNDLED_DIR = Path(__file__).parent / "bundled"
 TOLERANCE = 0.1
 EXACT_ABOVE = 0.9  # a share above this is met only as stated
 SUITE = "suite"  # stands for the synthetic suite in a list of ids
+OWN = "own"  # stands for every claim in the user's files
 
 Combine = Literal["ratio", "fall", "difference"]
 FORMULAS: dict[str, tuple[str, Callable[[float, float], float]]] = {
@@ -113,8 +114,8 @@ class Claim(Figure):
     @model_validator(mode="after")
     def _check_figures(self) -> Self:
         figures = self.figures
-        if self.id == SUITE:
-            raise ValueError(f"the id {SUITE!r} stands for the synthetic suite; choose another")
+        if self.id in (SUITE, OWN):
+            raise ValueError(f"the id {self.id!r} stands for a group of checks; choose another")
         if not self.is_judged:
             raise ValueError("a claim needs claimed, the figure to meet")
         if any(figure.claimed is not None and not figure.comparison for figure in figures):
@@ -158,11 +159,16 @@ class Ledger:
     decisions: dict[str, Decision]
     folders: dict[str, Path]  # of each claim that a user added or revised
 
-    def select(self, ids: Iterable[str]) -> list[Claim]:
+    def select(self, ids: Sequence[str]) -> list[str]:
+        """Each id once, with `OWN` spelled out."""
+        if OWN in ids and not self.folders:
+            raise InputError(f"{OWN!r} stands for the claims of your own files, and there are none. Add --file CLAIMS.")
+        known = [*self.claims, SUITE, OWN]
         for name in ids:
-            if name not in self.claims:
-                raise InputError(f"There is no claim {name!r}. {suggest(name, [*self.claims, SUITE])}")
-        return [self.claims[name] for name in dict.fromkeys(ids)]
+            if name not in known:
+                hint = "" if self.folders else " Your own claims need --file CLAIMS."
+                raise InputError(f"There is no claim {name!r}.{hint} {suggest(name, known)}")
+        return list(dict.fromkeys(each for name in ids for each in (self.folders if name == OWN else [name])))
 
     def expand(self, names: Iterable[str]) -> tuple[str, ...]:
         """Replaces each group of assumptions by its keys."""
@@ -191,6 +197,8 @@ def load_ledger(files: Sequence[Path] = ()) -> Ledger:
     tables: dict[str, Table] = {}
     for path in [*sorted(BUNDLED_DIR.glob("*.toml")), *files]:
         table = read_toml(path, "claims file")
+        if not any(table.get(key) for key in ClaimsFile.model_fields if key != "format"):
+            raise InputError(f"{path} holds no claims. Start each one with [[claim]].")
         try:
             _add(ledger, tables, validate(ClaimsFile, table), path)
         except InputError as error:
@@ -200,8 +208,6 @@ def load_ledger(files: Sequence[Path] = ()) -> Ledger:
 
 def _add(ledger: Ledger, tables: dict[str, Table], file: ClaimsFile, path: Path) -> None:
     ids: list[Any] = [table.get("id") for table in file.claim]
-    if not (ids or file.scenarios or file.assumptions or file.decisions):
-        raise InputError("The file holds no claims. Start each one with [[claim]].")
     ledger.scenarios.update({name: read_changes(table, path.parent) for name, table in file.scenarios.items()})
     for group, names in file.assumptions.items():
         ledger.assumptions[group] = ledger.expand(names)

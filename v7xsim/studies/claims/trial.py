@@ -73,8 +73,7 @@ class Trial:
         try:
             results = [self.lab.read(MEASURES[figure.measure], each) for each in self.scenarios(figure, point)]
         except InputError as error:
-            # Only what a user's own claim asks for can be a mistake. Elsewhere the design just cannot run it.
-            if not point and self.is_users_own and not isinstance(error, DoesNotFitError):
+            if self._is_a_mistake(error, point):
                 raise
             return Reading(None, obstacle=str(error))
         sides = tuple(_metric(figure, result) for result in results)
@@ -88,8 +87,14 @@ class Trial:
     def bound(self, figure: Figure, point: Point | None = None) -> Bound | None:
         try:
             return self.lab.read(BOUNDS[figure.bound], self.scenarios(figure, point)[0]) if figure.bound else None
-        except InputError:
+        except InputError as error:
+            if self._is_a_mistake(error, point):
+                raise
             return None
+
+    def _is_a_mistake(self, error: InputError, point: Point | None) -> bool:
+        """Only what a user's own claim asks for can be one. Elsewhere the design just cannot run it."""
+        return not point and self.is_users_own and not isinstance(error, DoesNotFitError)
 
     def _resolve(self, figure: Figure) -> list[list[Table]]:
         for key, name, known in (("measure", figure.measure, MEASURES), ("bound", figure.bound, BOUNDS)):

@@ -1,10 +1,13 @@
 """Figures and points of a search as words."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from v7xsim.studies.claims.findings import Difference
+
 _SIGNS = {"<": "under ", ">": "over "}
+_MOST_LISTED = 5
 
 
 def amount(value: float | None, unit: str = "") -> str:
@@ -21,6 +24,25 @@ def amount(value: float | None, unit: str = "") -> str:
 
 def as_claimed(value: float | None, comparison: str | None, unit: str) -> str:
     return (_SIGNS.get(comparison or "", "") if value is not None else "") + amount(value, unit)
+
+
+def before_and_after(difference: Difference) -> tuple[str, str]:
+    """With enough digits to tell them apart."""
+    values = (difference.before, difference.after)
+    before, after = (value if isinstance(value, str) else amount(value, difference.unit) for value in values)
+    if before == after and isinstance(difference.before, float):
+        return f"{difference.before:.6g}", f"{difference.after:.6g}"
+    return before, after
+
+
+def what_moved(difference: Difference) -> str:
+    before, after = before_and_after(difference)
+    return f"{difference.figure} was {before}, and is {after}."
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + f" and {more} more" * (more > 0)
 
 
 def spelled(value: Any) -> str:
