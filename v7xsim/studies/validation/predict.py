@@ -36,15 +36,12 @@ class Predictor:
         self.scenario = cache(self._scenario)
 
     def predict(self, rows: list[Measurement], values: dict[str, float], quick: bool = False) -> list[float]:
-        """For rows of one experiment. `quick` probes each step once, which is smooth enough to fit on."""
+        """For rows of one experiment. `quick` probes a lone step once, for the many trials of a fit."""
         row = rows[0]
         try:
             scenario = self.scenario(row.experiment)
             scenario = load_scenario(scenario, values) if values else scenario
             if row.kind == "requests":
-                figures = _static_batch(scenario, row) if quick and _is_one_batch(row) else {}
-                if all(each.metric in figures for each in rows):
-                    return [figures[str(each.metric)] for each in rows]
                 run = simulate(scenario)
                 return [_figure(run, str(each.metric)) for each in rows]
             if row.kind != "step":
@@ -109,21 +106,6 @@ def _figure(run: RunRecord, metric: str) -> float:
     if not (value := read_metric(run, metric)):
         raise InputError(f"the run gives no {metric}. {' '.join(run.requests.reasons)}".strip())
     return value
-
-
-def _static_batch(scenario: Scenario, row: Measurement) -> dict[str, float]:
-    """One prefill step, then decode steps whose mean is the one at the middle length."""
-    deployment, host, prompt = Deployment(scenario), scenario.hardware.host, row.prompt_tokens or 0
-    host_ms = (host.step_us + host.sequence_us * row.batch) / 1e3
-    first_ms = probe_step_ms(deployment, "prefill", row.batch, prompt) + host_ms
-    later_ms = probe_step_ms(deployment, "decode", row.batch, prompt + (row.output_tokens + 1) // 2) + host_ms
-    whole_ms = first_ms + later_ms * (row.output_tokens - 1)
-    return {
-        "ttft_ms.mean": first_ms,
-        "tpot_ms.mean": later_ms,
-        "e2e_ms.mean": whole_ms,
-        "throughput.output_tokens_per_s": row.batch * row.output_tokens / whole_ms * 1e3,
-    }
 
 
 def _operator_ms(scenario: Scenario, row: Measurement) -> float:
