@@ -107,6 +107,10 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
         (STEPS.replace(",128,", ",,"), "needs context"),
         (STEPS.replace("llama3.2-1b", "lama3.2-1b"), "Line 2: unknown model"),
         ("a,b\n1,2\n", "no header"),
+        ("phase,context,time_ms\ndecode,128,7\n", "names no model"),
+        ("phase,context,metric,value\ndecode,128,output_throughput,140\n", "only a row of requests has a metric"),
+        ("prompt_tokens,metric,value,unit\n128,output_throughput,140,s\n", "cannot be 's'"),
+        ("prompt_tokens,metric,value,unit\n128,ttft,140,tok/s\n", "cannot be 'tok/s'"),
     ],
 )
 def test_a_bad_row_is_named_and_nothing_is_written(tmp_path, text, message):
@@ -121,6 +125,45 @@ def test_a_mangled_file_gives_rows_or_a_clean_error(tmp_path_factory, start, len
     path = saved(tmp_path_factory.mktemp("mangled"), STEPS[:start] + insert + STEPS[start + length :])
     with contextlib.suppress(v7xsim.InputError):
         assert all(row.value > 0 for row in read_measurements(path))
+
+
+def test_a_parameter_that_no_row_depends_on_is_not_passed_off_as_fitted(tmp_path):
+    with pytest.raises(v7xsim.InputError, match=r"depends on collectives\.launch_us"):
+        v7xsim.calibrate(saved(tmp_path, STEPS), on("h100"), keys=["collectives.launch_us"])
+
+
+def test_software_set_for_the_whole_file_counts_like_that_of_a_row(tmp_path):
+    header, row = "model,phase,context,time_ms", "llama3.2-1b,decode,128,4"
+    keys, eager = ["host.eager_launch_us"], on("h100", **{"software.graph_capture": False})
+    whole = v7xsim.calibrate(saved(tmp_path, f"{header}\n{row}"), eager, keys=keys)
+    text = f"{header},settings\n{row},software.graph_capture=false"
+    assert whole.values == v7xsim.calibrate(saved(tmp_path, text), on("h100"), keys=keys).values
+    assert whole.fitted.worst_error < 0.02 and not whole.warnings
+
+
+def test_a_fit_to_seconds_in_a_column_of_milliseconds_warns(tmp_path):
+    fit = v7xsim.calibrate(saved(tmp_path, "m,n,k,time_ms\n1,4096,4096,2e-5"), on("h100"), keys=["hbm.efficiency"])
+    assert "Check their units" in fit.warnings[0]
+
+
+def test_whatever_has_no_effect_is_named(tmp_path):
+    path = saved(tmp_path, "model,phase,bs,context,dtype,time_ms\nllama3.2-1b,decode,8,128,w4a16,1.5")
+    columns, dtype, tensor = v7xsim.validate(on("h100", **{"parallel.tensor": 2}), measurements=path).warnings
+    assert "ignored: bs." in columns and "'w4a16' is unknown" in dtype and "parallel.tensor is ignored" in tensor
+
+
+def test_own_measurements_are_validated_on_any_hardware(tmp_path):
+    # One v7x bank streams these weights at 128 GB/s: 2.097 ms in BF16, half that in FP8, and refresh adds up to 12%.
+    text = "m,n,k,dtype,time_ms\n1,16384,8192,torch.bfloat16,2.097\n1,16384,8192,float8_e4m3fn,1.049"
+    result = v7xsim.validate(on("v7x"), measurements=saved(tmp_path, text))
+    assert [(0 < point.error < 0.13, point.fitted) for point in result.points] == [(True, False)] * 2
+    assert not result.warnings
+
+
+def test_validating_on_the_file_that_was_fitted_to_warns(tmp_path):
+    path = saved(tmp_path, "m,n,k,time_us\n1,4096,4096,20")
+    v7xsim.calibrate(path, on("h100"), keys=["hbm.efficiency"], out=tmp_path / "mine.toml")
+    assert "was fitted to measured.csv" in v7xsim.validate(on(tmp_path / "mine.toml"), measurements=path).warnings[0]
 
 
 def test_the_v7x_has_nothing_to_be_validated_against():

@@ -11,7 +11,6 @@ from v7xsim.report.validation import calibration_document, validation_document
 from v7xsim.studies.validation import compare, fit
 from v7xsim.studies.validation.compare import Progress, Validation
 from v7xsim.studies.validation.fit import Calibration
-from v7xsim.studies.validation.measurements import read_measurements
 
 
 class ValidationResult(Reported, Validation):
@@ -24,9 +23,14 @@ class CalibrationResult(Reported, Calibration):
         return calibration_document(self)
 
 
-def validate(scenario: ScenarioLike = None, *, on_progress: Progress = None) -> ValidationResult:
-    """Simulates the bundled measurements: of every real chip, or of this scenario's."""
-    found = compare.validate(None if scenario is None else as_scenario(scenario), on_progress)
+def validate(
+    scenario: ScenarioLike = None, *, measurements: PathLike | None = None, on_progress: Progress = None
+) -> ValidationResult:
+    """Simulates a CSV file of measurements, or else the bundled ones: of every real chip, or of this scenario's."""
+    if measurements is not None:
+        found = compare.validate_own(as_scenario(scenario), Path(measurements), on_progress)
+    else:
+        found = compare.validate(None if scenario is None else as_scenario(scenario), on_progress)
     return ValidationResult.model_construct(**dict(found))
 
 
@@ -40,8 +44,7 @@ def calibrate(
     on_progress: Progress = None,
 ) -> CalibrationResult:
     """Fits the scenario's hardware to a CSV file of measurements. `out` names the hardware file to write."""
-    path = Path(measurements)
-    arguments = as_scenario(scenario), read_measurements(path), path.name, keys, hold_back, on_progress
+    arguments = as_scenario(scenario), Path(measurements), keys, hold_back, on_progress
     if out is None:
         return CalibrationResult.model_construct(**dict(fit.calibrate(*arguments)))
     with replacing(Path(out)) as draft:

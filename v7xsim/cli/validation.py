@@ -14,7 +14,9 @@ commands = typer.Typer()
 
 @commands.command()
 def validate(
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="Your own measurements, as CSV.")] = None,
     hardware: options.HardwareOption = None,
+    model: options.ModelOption = None,
     every_point: Annotated[bool, typer.Option("--all", help="Lists every point, not only the worst.")] = False,
     settings: options.SetOption = None,
     seed: options.SeedOption = None,
@@ -25,12 +27,14 @@ def validate(
     from v7xsim.api import validation
     from v7xsim.report.validation import validation_document
 
-    if settings and not hardware:
-        raise InputError("--set changes one chip. Name it with --hardware.")
-    scenario = scenario_from(None, hardware, None, seed, settings, plugins)
+    if (settings or file) and not hardware:
+        raise InputError(f"{file or '--set'} is about one chip. Name it with --hardware.")
+    if model and not file:
+        raise InputError("--model is for the rows of your own file. The bundled ones name their models.")
+    scenario = scenario_from(None, hardware, model, seed, settings, plugins)
     with progress("points") as report:
-        result = validation.validate(scenario if hardware else None, on_progress=report)
-    emit(as_json, result, lambda: validation_document(result, every_point))
+        result = validation.validate(scenario if hardware else None, measurements=file, on_progress=report)
+    emit(as_json, result, lambda: validation_document(result, every_point), result.warnings)
 
 
 @commands.command()
@@ -57,4 +61,4 @@ def calibrate(
     keys = [key.strip() for key in fit.split(",") if key.strip()]
     with progress("trials") as report:
         result = validation.calibrate(file, scenario, keys=keys, hold_back=hold_back, out=target, on_progress=report)
-    emit(as_json, result, lambda: calibration_document(result, str(target)))
+    emit(as_json, result, lambda: calibration_document(result, str(target)), result.warnings)

@@ -75,6 +75,5 @@ def _role(fitted: bool) -> str:
 def _errors(label: str, errors: Errors) -> str:
     if not errors.points:
         return f"{label}: no rows, so the fit is unchecked."
-    return (
-        f"{label}: {errors.points} rows, mean error {percent(errors.mean_error)}, worst {percent(errors.worst_error)}."
-    )
+    rows = f"{errors.points} row{'s' * (errors.points > 1)}"
+    return f"{label}: {rows}, mean error {percent(errors.mean_error)}, worst {percent(errors.worst_error)}."

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
-from v7xsim.errors import InputError, suggest
+from v7xsim.errors import InputError
 from v7xsim.metrics.record import Record
-from v7xsim.studies.validation.measurements import Measurement, read_measurements
+from v7xsim.studies.validation.measurements import Measurement, read_measurements, unread
 from v7xsim.studies.validation.predict import Predictor
 
 POINTS_DIR = Path(__file__).parent / "points"
@@ -51,6 +51,7 @@ class Group(Errors):
 class Validation(Record):
     groups: list[Group]
     points: list[Point]
+    warnings: list[str]
 
 
 def validated_presets() -> list[str]:
@@ -60,18 +61,47 @@ def validated_presets() -> list[str]:
 def validate(base: Scenario | None = None, on_progress: Progress = None) -> Validation:
     """Against the bundled points: of every real chip, or of the one that `base` has or builds on."""
     scenarios = [base] if base else [load_scenario(None, {"hardware.preset": name}) for name in validated_presets()]
-    files = []
+    cases = []
     for scenario in scenarios:
         if (name := scenario.hardware.preset) not in validated_presets():
-            raise InputError(f"No measurements of {name} exist. {suggest('', validated_presets())}")
-        files.append(read_measurements(POINTS_DIR / f"{name}.csv"))
+            others = f"Those of {', '.join(validated_presets())} are."
+            raise InputError(f"No measurements of {name} are bundled. {others} Or give a file of your own.")
+        cases.append((scenario, read_measurements(POINTS_DIR / f"{name}.csv")))
+    return _validation(cases, [], on_progress)
+
+
+def validate_own(base: Scenario, path: Path, on_progress: Progress = None) -> Validation:
+    """Against a user's file. A row counts as held back unless it says otherwise."""
+    rows, warnings = read_own(path, base)
+    if any(source.note == fitted_to(path) for source in base.hardware.origins.values()):
+        warnings.append(f"This hardware was fitted to {path.name}, so rows shown as held back may not have been.")
+    rows = [row.model_copy(update={"held_back": row.held_back or "yes"}) for row in rows]
+    return _validation([(base, rows)], warnings, on_progress)
+
+
+def read_own(path: Path, base: Scenario) -> tuple[list[Measurement], list[str]]:
+    """The rows of a user's file, and warnings of whatever will have no effect."""
+    rows = read_measurements(path)
+    warnings = list(unread(path, rows))
+    if base.parallel.tensor not in ("auto", 1):
+        warnings.append("parallel.tensor is ignored: a row runs on the chips in its tensor column, or else on one.")
+    return rows, warnings
+
+
+def fitted_to(path: Path) -> str:
+    return f"Fitted to {path.name}."
+
+
+def _validation(
+    cases: list[tuple[Scenario, list[Measurement]]], warnings: list[str], on_progress: Progress
+) -> Validation:
     points: list[Point] = []
-    for scenario, rows in zip(scenarios, files, strict=True):
+    for scenario, rows in cases:
         for point in compare(scenario, rows):
             points.append(point)
             if on_progress:
-                on_progress(len(points), sum(map(len, files)))
-    return Validation(groups=groups_of(points), points=points)
+                on_progress(len(points), sum(len(rows) for _, rows in cases))
+    return Validation(groups=_groups(points), points=points, warnings=warnings)
 
 
 def compare(scenario: Scenario, rows: list[Measurement]) -> Iterator[Point]:
@@ -103,7 +133,7 @@ def experiments(rows: Iterable[Measurement]) -> list[list[Measurement]]:
     return list(together.values())
 
 
-def groups_of(points: list[Point]) -> list[Group]:
+def _groups(points: list[Point]) -> list[Group]:
     together = defaultdict(list)
     for point in points:
         together[point.hardware, point.group, point.fitted].append(point)

@@ -17,7 +17,7 @@ from v7xsim.config.tables import assign, flattened
 from v7xsim.errors import InputError, suggest
 from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.record import Record
-from v7xsim.studies.validation.compare import Errors, Point, Progress, compare, experiments
+from v7xsim.studies.validation.compare import Errors, Point, Progress, compare, experiments, fitted_to, read_own
 from v7xsim.studies.validation.measurements import Measurement
 from v7xsim.studies.validation.predict import Predictor
 from v7xsim.version import FORMAT
@@ -58,6 +58,8 @@ _PULL = 0.01
 # Errors beyond this count in proportion, not squared, so that one odd row cannot steer the fit.
 _OUTLIER = 0.03
 _MOST_ROUNDS = 12
+# Single kernels, the roughest of the bundled rows, stay under this mean error.
+_POOR_FIT = 0.25
 
 
 class Calibration(Record):
@@ -68,12 +70,12 @@ class Calibration(Record):
     held_back: Errors
     points: list[Point]
     hardware_toml: str
+    warnings: list[str]
 
 
 def calibrate(
     base: Scenario,
-    rows: list[Measurement],
-    source: str,
+    path: Path,
     keys: Sequence[str] = (),
     hold_back: float = 0.25,
     on_progress: Progress = None,
@@ -85,28 +87,34 @@ def calibrate(
     for key in keys:
         if key not in KNOBS:
             raise InputError(f"{key!r} cannot be fitted. {suggest(key, KNOBS)}")
+    rows, warnings = read_own(path, base)
     rows = _with_held_back(rows, hold_back)
     training = experiments(row for row in rows if row.held_back != "yes")
     if not training:
         raise InputError("Every row is held back, so nothing is left to fit on.")
-    shown = frozenset().union(*(_shows(together[0]) for together in training))
-    now = dict(flattened(base.hardware.model_dump()))
-    start = {
-        key: float(now[key])
-        for key in keys or [key for key, knob in KNOBS.items() if knob.by_default and knob.shown_by & shown]
-    }
-    values = _least_squares(base, training, start, on_progress)
+    with tempfile.TemporaryDirectory() as scratch:
+        predictor = Predictor(base, Path(scratch))
+        traits = [_traits(together[0], predictor.scenario(together[0])) for together in training]
+        now = dict(flattened(base.hardware.model_dump()))
+        start = {key: float(now[key]) for key in _keys_to_fit(keys, frozenset().union(*traits))}
+        values = _least_squares(predictor, training, traits, start, on_progress)
     fitted = load_scenario(base, {f"hardware.{key}": value for key, value in values.items()})
     points = list(compare(fitted, rows))
     held_back = Errors.of(point for point in points if not point.fitted)
+    errors = Errors.of(point for point in points if point.fitted)
+    if (errors.mean_error or 0) > _POOR_FIT:
+        warnings.append(
+            f"The fit misses its own rows by over {_POOR_FIT:.0%}. Check their units, models and chips, and --hardware."
+        )
     return Calibration(
         preset=base.hardware.preset,
         start=start,
         values=values,
-        fitted=Errors.of(point for point in points if point.fitted),
+        fitted=errors,
         held_back=held_back,
         points=points,
-        hardware_toml=_hardware_toml(fitted, list(values), source, held_back),
+        hardware_toml=_hardware_toml(fitted, list(values), path, held_back),
+        warnings=warnings,
     )
 
 
@@ -121,60 +129,68 @@ def _with_held_back(rows: list[Measurement], share: float) -> list[Measurement]:
     ]
 
 
-def _shows(row: Measurement) -> frozenset[str]:
+def _traits(row: Measurement, scenario: Scenario) -> frozenset[str]:
+    """What an experiment exercises, in the words of `Knob.shown_by`."""
     traits = {
         row.kind: True,
         "model": row.kind in ("step", "requests"),
-        "links": (row.tensor or 1) > 1,
-        "eager": "graph_capture=false" in row.settings,
+        "links": scenario.parallel.tensor != 1 or scenario.parallel.pipeline > 1,
+        "eager": not scenario.software.graph_capture,
     }
     return frozenset(trait for trait, applies in traits.items() if applies)
 
 
+def _bears_on(key: str, traits: frozenset[str]) -> bool:
+    """A model on several chips feels what only a lone all-reduce shows clearly."""
+    return bool(KNOBS[key].shown_by & (traits | {"all_reduce"} if "links" in traits else traits))
+
+
+def _keys_to_fit(asked: list[str], traits: frozenset[str]) -> list[str]:
+    for key in asked:
+        if not _bears_on(key, traits):
+            raise InputError(f"None of the rows to fit on depends on {key}. Add such rows, or leave it out of --fit.")
+    return asked or [key for key, knob in KNOBS.items() if knob.by_default and knob.shown_by & traits]
+
+
 def _least_squares(
-    base: Scenario, training: list[list[Measurement]], start: dict[str, float], on_progress: Progress
+    predictor: Predictor,
+    training: list[list[Measurement]],
+    traits: list[frozenset[str]],
+    start: dict[str, float],
+    on_progress: Progress,
 ) -> dict[str, float]:
     from scipy.optimize import least_squares
 
     low, high, scale = np.array([KNOBS[key][:3] for key in start]).T
     origin = np.clip(list(start.values()), low, high)
     calls, most_calls = 0, _MOST_ROUNDS * (len(start) + 1)
-    with tempfile.TemporaryDirectory() as scratch:
-        predictor = Predictor(base, Path(scratch))
 
-        @cache
-        def errors(index: int, values: tuple[tuple[str, float], ...]) -> list[float]:
-            rows = training[index]
-            predicted = predictor.predict(rows, dict(values), quick=True)
-            return [math.log(value / row.value) for row, value in zip(rows, predicted, strict=True)]
+    @cache
+    def misses(index: int, values: tuple[tuple[str, float], ...]) -> list[float]:
+        rows = training[index]
+        pairs = zip(rows, predictor.predict(rows, dict(values), quick=True), strict=True)
+        return [_softened(math.log(value / row.value)) * math.sqrt(row.weight) for row, value in pairs]
 
-        def residuals(moves: Floats) -> Floats:
-            nonlocal calls
-            values = dict(zip(start, (origin + (moves - 1) * scale).clip(low, high).tolist(), strict=True))
-            found = []
-            for index, rows in enumerate(training):
-                # An experiment is run again only when a parameter that bears on it has moved.
-                traits = _shows(rows[0]) | ({"all_reduce"} if (rows[0].tensor or 1) > 1 else set())
-                bearing = tuple(
-                    (f"hardware.{key}", value) for key, value in values.items() if KNOBS[key].shown_by & traits
-                )
-                found += [
-                    _softened(error) * math.sqrt(row.weight)
-                    for row, error in zip(rows, errors(index, bearing), strict=True)
-                ]
-            calls += 1
-            if on_progress:
-                on_progress(min(calls, most_calls), most_calls)
-            return np.array([*found, *(_PULL * (moves - 1))])
+    def residuals(moves: Floats) -> Floats:
+        nonlocal calls
+        values = dict(zip(start, (origin + (moves - 1) * scale).clip(low, high).tolist(), strict=True))
+        found = []
+        for index, shown in enumerate(traits):
+            # An experiment is run again only when a parameter that bears on it has moved.
+            found += misses(index, tuple((f"hardware.{key}", values[key]) for key in values if _bears_on(key, shown)))
+        calls += 1
+        if on_progress:
+            on_progress(min(calls, most_calls), most_calls)
+        return np.array([*found, *(_PULL * (moves - 1))])
 
-        def jacobian(moves: Floats) -> Floats:
-            here = residuals(moves)
-            steps = np.diag(np.where(origin + (moves - 0.95) * scale > high, -0.05, 0.05))
-            return np.array([(residuals(moves + step) - here) / step.sum() for step in steps]).T
+    def jacobian(moves: Floats) -> Floats:
+        here = residuals(moves)
+        steps = np.diag(np.where(origin + (moves - 0.95) * scale > high, -0.05, 0.05))
+        return np.array([(residuals(moves + step) - here) / step.sum() for step in steps]).T
 
-        # Moves are counted in scales, from 1, which gives the solver's first step a sensible length.
-        bounds = 1 + (low - origin) / scale, 1 + (high - origin) / scale
-        best = least_squares(residuals, np.ones(len(start)), jacobian, bounds, ftol=0.005, max_nfev=_MOST_ROUNDS)
+    # Moves are counted in scales, from 1, which gives the solver's first step a sensible length.
+    bounds = 1 + (low - origin) / scale, 1 + (high - origin) / scale
+    best = least_squares(residuals, np.ones(len(start)), jacobian, bounds, ftol=0.005, max_nfev=_MOST_ROUNDS)
     fitted = (origin + (best.x - 1) * scale).clip(low, high).round(4)
     return {key: float(f"{value:.3g}") for key, value in zip(start, fitted, strict=True)}
 
@@ -183,18 +199,20 @@ def _softened(error: float) -> float:
     return math.copysign(_OUTLIER * math.sqrt(2 * (math.hypot(1, error / _OUTLIER) - 1)), error)
 
 
-def _hardware_toml(fitted: Scenario, keys: list[str], source: str, held_back: Errors) -> str:
+def _hardware_toml(fitted: Scenario, keys: list[str], path: Path, held_back: Errors) -> str:
     """All that differs from the preset, so that the file also keeps what the user had set."""
     hardware = fitted.hardware
     checked = "no rows were held back."
     if held_back.mean_error is not None:
-        checked = f"mean error {held_back.mean_error:.1%} on {held_back.points} held-back rows."
+        checked = (
+            f"mean error {held_back.mean_error:.1%} on {held_back.points} held-back row{'s' * (held_back.points > 1)}."
+        )
     table: dict[str, Any] = {"format": FORMAT, "preset": hardware.preset}
     preset = dict(flattened(load_hardware(hardware.preset).model_dump(mode="json")))
     for key, value in flattened(hardware.model_dump(mode="json", exclude={"origins"})):
         if key in keys or value != preset.get(key):
             assign(table, key, value)
-    table["validation"] = f"Calibrated on {source}: {checked}"
+    table["validation"] = f"Calibrated on {path.name}: {checked}"
     origins = {key: source.model_dump() for key, source in hardware.origins.items()}
-    table["origins"] = origins | {key: {"origin": "fitted", "note": f"Fitted to {source}."} for key in keys}
+    table["origins"] = origins | {key: {"origin": "fitted", "note": fitted_to(path)} for key in keys}
     return tomli_w.dumps(table)

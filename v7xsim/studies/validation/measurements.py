@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from v7xsim.config.scenario import DTYPE_BYTES
 from v7xsim.config.section import Section
 from v7xsim.config.validation import validate
 from v7xsim.config.workload import MAX_TOKENS
@@ -41,7 +42,9 @@ _TIME_COLUMNS = {
     "unfused_graph_ms": (1.0, "software.fusion=none"),
     "unfused_eager_ms": (1.0, "software.fusion=none software.graph_capture=false"),
 }
-_UNITS = {"": 1.0, "ms": 1.0, "s": 1e3, "us": 1e-3, "µs": 1e-3, "tok/s": 1.0, "tokens/s": 1.0, "req/s": 1.0}
+_TIME_UNITS_MS = {"ms": 1.0, "s": 1e3, "us": 1e-3, "µs": 1e-3}
+_RATE_UNITS = {"tok/s": 1.0, "tokens/s": 1.0, "req/s": 1.0}
+_DTYPES = {name: name for name in DTYPE_BYTES} | {"float16": "bf16", "16-bit": "bf16", "float8": "fp8"}
 _METRICS = {
     "output_throughput": "throughput.output_tokens_per_s",
     "e2e_latency": "e2e_ms.mean",
@@ -97,6 +100,11 @@ class Measurement(Section):
         return "attention" if self.heads and not (self.layers or self.model) else "step"
 
     @property
+    def weight_dtype(self) -> str | None:
+        """The one that the cell mentions, as in torch.bfloat16."""
+        return next((dtype for word, dtype in _DTYPES.items() if word in (self.dtype or "").lower()), None)
+
+    @property
     def experiment(self) -> "Measurement":
         """What was run, without what was read from it."""
         return self.model_copy(update={"line": 0, "value": 1.0, "metric": None, "weight": 1.0, "held_back": None})
@@ -106,6 +114,8 @@ class Measurement(Section):
         shape = ("hidden", "heads", "ffn", "vocab") if self.layers else ()
         if missing := [name for name in _NEEDS[self.kind] + shape if getattr(self, name) is None]:
             raise ValueError(f"a row of {self.kind.replace('_', '-')} needs {' and '.join(missing)}")
+        if self.metric and self.kind != "requests":
+            raise ValueError("only a row of requests has a metric. Add prompt_tokens, or give a time and no metric")
         return self
 
 
@@ -121,6 +131,15 @@ def read_measurements(path: Path) -> list[Measurement]:
     if not found:
         raise InputError(f"{path} has no rows below its header.")
     return found
+
+
+def unread(path: Path, rows: list[Measurement]) -> Iterator[str]:
+    """Warnings of what the file says in vain. A misspelt column would otherwise fall back to its default unseen."""
+    known = {*Measurement.model_fields, *_TIME_COLUMNS, "unit", "notes"}
+    if columns := dict.fromkeys(name for _, cells, _ in _rows(path) for name in cells if name and name not in known):
+        yield f"These columns of {path} are ignored: {', '.join(columns)}. docs/validation.md lists the known ones."
+    for dtype in dict.fromkeys(row.dtype for row in rows if row.dtype and not row.weight_dtype):
+        yield f"The dtype {dtype!r} is unknown, so its rows keep the model's own. {suggest(dtype, DTYPE_BYTES)}"
 
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str], str]]:
@@ -160,9 +179,11 @@ def _measurements(line: int, cells: dict[str, str], delimiter: str) -> Iterator[
         if fields["metric"] not in _METRICS:
             raise InputError(f"unknown metric {fields['metric']!r}. {suggest(fields['metric'], _METRICS)}")
         fields["metric"] = _METRICS[fields["metric"]]
-    if (unit := cells.get("unit", "").lower()) not in _UNITS:
-        raise InputError(f"unknown unit {unit!r}. {suggest(unit, filter(None, _UNITS))}")
-    columns = {name: use for name, use in (_TIME_COLUMNS | {"value": (_UNITS[unit], "")}).items() if name in cells}
+    units = _TIME_UNITS_MS if "_ms" in fields.get("metric", "time_ms") else _RATE_UNITS
+    if (unit := cells.get("unit", "").lower()) and unit not in units:
+        raise InputError(f"the unit of this figure cannot be {unit!r}. Choose from: {', '.join(units)}.")
+    value_columns = _TIME_COLUMNS | {"value": (units.get(unit, 1.0), "")}
+    columns = {name: use for name, use in value_columns.items() if name in cells}
     if not columns:
         raise InputError("the row has no measured value. Fill it in, or remove the row.")
     for name, (scale, software) in columns.items():

@@ -2,15 +2,17 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from v7xsim.config import presets
 from v7xsim.config.loading import load_scenario
-from v7xsim.config.scenario import DTYPE_BYTES, Scenario
+from v7xsim.config.scenario import Scenario
 from v7xsim.config.tables import parse_assignment
-from v7xsim.errors import InputError, suggest
+from v7xsim.errors import DoesNotFitError, InputError, suggest
 from v7xsim.metrics.counters import total
 from v7xsim.metrics.record import RunRecord
 from v7xsim.runtime.deployment import Deployment
@@ -33,13 +35,17 @@ class Predictor:
         """`scratch` takes the configs of models that rows give by their shape."""
         self._base = base
         self._scratch = scratch
-        self.scenario = cache(self._scenario)
+        self._scenario = cache(self._compose)
+
+    def scenario(self, row: Measurement) -> Scenario:
+        with _blaming(row):
+            return self._scenario(row.experiment)
 
     def predict(self, rows: list[Measurement], values: dict[str, float], quick: bool = False) -> list[float]:
         """For rows of one experiment. `quick` probes a lone step once, for the many trials of a fit."""
         row = rows[0]
-        try:
-            scenario = self.scenario(row.experiment)
+        scenario = self.scenario(row)
+        with _blaming(row):
             scenario = load_scenario(scenario, values) if values else scenario
             if row.kind == "requests":
                 run = simulate(scenario)
@@ -50,13 +56,11 @@ class Predictor:
             if quick:
                 return [probe_step_ms(Deployment(scenario), row.phase, row.batch, row.context)] * len(rows)
             return [time_step(scenario, row.phase, row.batch, row.context).time_ms] * len(rows)
-        except InputError as error:
-            raise InputError(f"Line {row.line}: {error}") from None
 
-    def _scenario(self, row: Measurement) -> Scenario:
+    def _compose(self, row: Measurement) -> Scenario:
         changes: dict[str, Any] = {"parallel.tensor": row.tensor or 1, "fidelity": "fast"} | self._model(row)
-        if dtype := next((name for name in DTYPE_BYTES if name in (row.dtype or "").lower()), None):
-            changes["model.weight_dtype"] = dtype
+        if row.weight_dtype:
+            changes["model.weight_dtype"] = row.weight_dtype
         if row.kind == "requests":
             changes["workload"] = {
                 "kind": "closed",
@@ -87,6 +91,18 @@ class Predictor:
         path = self._scratch / f"{'-'.join(map(str, sizes.values()))}.json"
         path.write_text(json.dumps(_SMALL_MODEL | {key: size for key, size in sizes.items() if size}))
         return {"model.config": str(path)}
+
+
+@contextmanager
+def _blaming(row: Measurement) -> Iterator[None]:
+    try:
+        yield
+    except DoesNotFitError as error:
+        remedy = "A row sets these in its columns dtype and tensor"
+        remedy += "." if row.model or row.layers else "; and this one names no model, so add that column or --model."
+        raise InputError(f"Line {row.line}: {error} {remedy}") from None
+    except InputError as error:
+        raise InputError(f"Line {row.line}: {error}") from None
 
 
 def _preset_named(name: str) -> str:
