@@ -111,6 +111,13 @@ def test_no_claim_on_a_parameters_value_lacks_its_input():
     assert check("small-gemm-speedup").verdict == "input"
 
 
+@pytest.mark.parametrize("name", ["cpu-router", "moe-speedup"])
+def test_claims_on_routing_search_our_reading_of_its_cost(name):
+    trial, key = trial_of(name), "hardware.moe.cpu_ns_per_expert"
+    (lever,) = (each for each in levers(trial, trial.claim.assumptions) if each.name == key)
+    assert (lever.default, lever.settings) == (10_000 / 32, ({key: 10_000 / 64},))
+
+
 def test_a_parameter_set_worse_than_claimed_is_a_finding_and_no_failure():
     result = v7xsim.claims("srf-forwarding", overrides={"hardware.srf.forward_ns": 50}, working=False)
     assert (result.claims[0].label, result.passed) == ("refuted (search)", True)
@@ -144,6 +151,7 @@ def test_what_it_would_take_meets_the_claim_with_nothing_to_spare(tmp_path):
     def time_ms(changes):
         return v7xsim.step(v7xsim.load_scenario(None, changes), "decode", 1, 4024).time_ms
 
+    assert remedy.command.startswith(f'v7xsim claims quick --file "{file}" --set ')
     assert remedy.met and 9.5 < time_ms(remedy.settings) < 10.05
     for key in remedy.settings:
         assert time_ms({other: value for other, value in remedy.settings.items() if other != key}) > 9.95

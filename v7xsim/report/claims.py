@@ -36,7 +36,8 @@ def claims_document(record: ClaimsRecord, everything: bool = False, narrow: bool
         seen = {finding.verdict for finding in record.claims}
         blocks.append(Text(" ".join(f"{key}: {text}." for key, text in MEANINGS.items() if key in seen), "quiet"))
     if brief:
-        blocks.append(Text(f"The working of one claim, and what it would take: v7xsim claims {brief[0].id}", "quiet"))
+        hint = f"The working of one claim, and what it would take: v7xsim claims {brief[0].id}, with the same options."
+        blocks.append(Text(hint, "quiet"))
     for finding in record.claims:
         if finding.working or everything:
             blocks += [Heading(finding.id), *_finding(finding)]

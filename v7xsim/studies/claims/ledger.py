@@ -158,6 +158,7 @@ class Ledger:
     assumptions: dict[str, tuple[str, ...]]
     decisions: dict[str, Decision]
     folders: dict[str, Path]  # of each claim that a user added or revised
+    files: Sequence[Path]  # the user's
 
     def select(self, ids: Sequence[str]) -> list[str]:
         """Each id once, with `OWN` spelled out."""
@@ -193,7 +194,7 @@ class Ledger:
 
 def load_ledger(files: Sequence[Path] = ()) -> Ledger:
     """The bundled claims, then each file's. A claim with a known id is revised: keys that it leaves out stay."""
-    ledger = Ledger({}, {}, {}, {}, {})
+    ledger = Ledger({}, {}, {}, {}, {}, files)
     tables: dict[str, Table] = {}
     for path in [*sorted(BUNDLED_DIR.glob("*.toml")), *files]:
         table = read_toml(path, "claims file")

@@ -109,7 +109,8 @@ def _remedies(trial: Trial, found: list[Effect]) -> Iterator[Remedy]:
     readings: list[dict[str, str]] = [{}]
     if any(effect.lever.name == DTYPE and effect.ends[0].gap < trial.outcome({}).gap / 2 for effect in found):
         readings.append({DTYPE: DTYPES[0]})
+    rerun = f"v7xsim claims {trial.claim.id}" + "".join(f' --file "{path}"' for path in trial.ledger.files)
     for reading in readings:
         outcome = smallest_change(trial, reading)
-        command = f"v7xsim claims {trial.claim.id} {options_for(trial.design.side([], outcome.point))}".rstrip()
+        command = f"{rerun} {options_for(trial.design.side([], outcome.point))}".rstrip()
         yield Remedy(**dict(tried(outcome)), command=command)

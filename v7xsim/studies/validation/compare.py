@@ -64,8 +64,8 @@ def validate(base: Scenario | None = None, on_progress: Progress = None) -> Vali
     cases = []
     for scenario in scenarios:
         if (name := scenario.hardware.preset) not in validated_presets():
-            others = f"Those of {', '.join(validated_presets())} are."
-            raise InputError(f"No measurements of {name} are bundled. {others} Or give a file of your own.")
+            others = ", ".join(validated_presets())
+            raise InputError(f"No measurements of {name} are bundled, only of {others}. Give a file of your own.")
         cases.append((scenario, read_measurements(POINTS_DIR / f"{name}.csv")))
     return _validation(cases, [], on_progress)
 
