@@ -70,6 +70,17 @@ def test_the_runs_page_leads_with_the_answer_and_keeps_names_as_text(hostile, vi
     assert page.get_by_text(SCRIPT).count() >= 3
 
 
+def test_changed_hardware_shows_at_once_and_assumptions_on_a_click(hostile, visit):
+    page = visit(hostile[1])
+    changed, assumed = (
+        page.get_by_role("row", include_hidden=True).filter(has_text=key)
+        for key in ("car.bank_isolation", "car.hop_ns")
+    )
+    assert (changed.is_visible(), assumed.is_visible()) == (True, False)
+    page.get_by_text(re.compile(r"^Assumed hardware values \(\d+\)$")).click()
+    assert assumed.inner_text().split("\t")[:3] == ["car.hop_ns", "3 ns", "1–10"]
+
+
 def test_the_other_pages_work_offline(tmp_path, visit):
     quick = [*SMALL, "--set", "parallel.tensor=1", "--set", "workload.prompt_tokens=8"]
     quick += ["--set", "model.weight_dtype=int4", "--set", "workload.requests=1", "--set", "workload.output_tokens=1"]

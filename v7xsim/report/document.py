@@ -26,6 +26,7 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     align: str = ""  # an l or an r for each column; by default the first is left and the others right
+    folded_under: str = ""  # on a page, these words stand for a long table until they are clicked
 
     def is_right(self, column: int) -> bool:
         return self.align[column] == "r" if self.align else column > 0

@@ -15,6 +15,10 @@ from v7xsim.report.summary import run_summary
 from v7xsim.studies.diagnose import diagnose_run
 
 _LONGEST_VALUE = 60
+_TERMS = (
+    "TTFT is the time to a request's first token, ITL each gap between two of its tokens, and TPOT its mean gap. "
+    "P99 is the time that 99% of them stay within. MFU is the model's arithmetic as a share of the chips' peak."
+)
 _SECTIONS = {
     "latency": ("Latency", "The latency at each percentile. The axis is stretched towards the tail."),
     "load": ("Load over time", "Requests in the node, and the tokens that it put out."),
@@ -31,7 +35,12 @@ def run_page(run: RunRecord) -> Document:
     # The summary's answer joins the page's own.
     details = [block for block in summary.blocks if not (isinstance(block, Text) and block.tone == "answer")]
     blocks: list[Block] = [Text(_answer(run), "answer"), *findings_in_brief(diagnosis)]
-    blocks += [*(Text(warning, "warning") for warning in run.warnings), Heading("Summary"), *details]
+    blocks += [
+        *(Text(warning, "warning") for warning in run.warnings),
+        Heading("Summary"),
+        *details,
+        Text(_TERMS, "quiet"),
+    ]
     for kind, (heading, caption) in _SECTIONS.items():
         if kind != "health" or not diagnosis.healthy:
             blocks += [Heading(heading), Plot(kind, caption, partial(PLOTS[kind], run))]
@@ -92,8 +101,10 @@ def _assumptions(run: RunRecord) -> Iterator[Block]:
             for each in found
             if each.origin == origin
         ]
+        # What the user changed tells this run from others. The rest is the same in every report of the preset.
+        summary = "" if origin == "user" else f"{title} hardware values ({len(rows)})"
         if rows:
-            yield Table((f"{title} hardware", "value", "range", "why"), rows, "llll")
+            yield Table((f"{title} hardware", "value", "range", "why"), rows, "llll", folded_under=summary)
 
 
 def _spelled(value: object) -> str:
@@ -101,4 +112,4 @@ def _spelled(value: object) -> str:
         return ", ".join(f"{key} = {json.dumps(item, ensure_ascii=False)}" for key, item in value.items())
     if isinstance(value, list):
         return "; ".join(map(_spelled, value)) or "none"
-    return value if isinstance(value, str) else json.dumps(value)
+    return value if isinstance(value, str) else json.dumps(value).removesuffix(".0")
