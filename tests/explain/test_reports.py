@@ -10,9 +10,11 @@ from xml.etree import ElementTree
 import pytest
 from explain.small import SMALL, closed, command, scenario
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.text import Text
+from matplotlib.text import Text as Label
 
 import v7xsim
+from v7xsim.report.document import Document, Table, Text
+from v7xsim.report.html import fragment
 
 KINDS = ("latency", "load", "banks", "topology", "roofline", "tail", "health")
 SCRIPT, FORMULA, ODD = "<script>alert(1)</script>", "=1+1", "$x^$ \x1b[31m 交换机"
@@ -94,6 +96,15 @@ def test_the_other_pages_work_offline(tmp_path, visit):
         assert "llama3.2-1b on v7x" in visit(tmp_path / name).title()
 
 
+def test_a_notebook_keeps_columns_aligned_and_lines_of_code_apart(browser):
+    document = Document("", [Table(("name", "ms"), [("a", "1")]), Text("--set a=1\n--set b=2", "code")])
+    with browser.new_page() as page:
+        page.set_content("<style>td, th { text-align: right; }</style>" + fragment(document))
+        sides = page.locator("th, td").evaluate_all("cells => cells.map(cell => getComputedStyle(cell).textAlign)")
+        assert sides == ["left", "right"] * 2
+        assert page.inner_text(".code") == "--set a=1\n--set b=2"
+
+
 def test_names_stay_text_in_plots_the_terminal_the_csv_and_notebooks(hostile):
     result, folder = hostile
     pictures = re.findall(r'base64,([^"]+)"', (folder / "report.html").read_text(encoding="utf-8"))
@@ -136,8 +147,8 @@ def test_labels_fit_the_figure_and_do_not_collide(large, kind):
     figure = v7xsim.plot(large, kind)
     canvas, drawn = FigureCanvasAgg(figure), []
     with pytest.MonkeyPatch.context() as patch:
-        draw = Text.draw
-        patch.setattr(Text, "draw", lambda text, renderer: (drawn.append(text), draw(text, renderer)))
+        draw = Label.draw
+        patch.setattr(Label, "draw", lambda text, renderer: (drawn.append(text), draw(text, renderer)))
         canvas.draw()
     boxes = {text: text.get_window_extent() for text in drawn if text.get_visible() and text.get_text().strip()}
     assert boxes
