@@ -18,6 +18,8 @@ from v7xsim.report.html import fragment
 
 KINDS = ("latency", "load", "banks", "topology", "roofline", "tail", "health")
 SCRIPT, FORMULA, ODD = "<script>alert(1)</script>", "=1+1", "$x^$ \x1b[31m 交换机"
+QUICK = [*SMALL, "--set", "parallel.tensor=1", "--set", "workload.prompt_tokens=8"]
+QUICK += ["--set", "model.weight_dtype=int4", "--set", "workload.requests=1", "--set", "workload.output_tokens=1"]
 
 
 @pytest.fixture(scope="module")
@@ -84,16 +86,29 @@ def test_changed_hardware_shows_at_once_and_assumptions_on_a_click(hostile, visi
 
 
 def test_the_other_pages_work_offline(tmp_path, visit):
-    quick = [*SMALL, "--set", "parallel.tensor=1", "--set", "workload.prompt_tokens=8"]
-    quick += ["--set", "model.weight_dtype=int4", "--set", "workload.requests=1", "--set", "workload.output_tokens=1"]
     for name, files in {
         "diagnose": ["diagnosis.json"],
         "advise": ["advice.json"],
         "zoom": ["zoom.json", "trace.json"],
     }.items():
-        assert "llama3.2-1b on v7x" in command(name, *quick, "--out", tmp_path / name).stdout
+        assert "llama3.2-1b on v7x" in command(name, *QUICK, "--out", tmp_path / name).stdout
         assert {path.name for path in (tmp_path / name).iterdir()} == {"report.html", *files}
         assert "llama3.2-1b on v7x" in visit(tmp_path / name).title()
+
+
+def test_explaining_a_run_into_its_own_folder_keeps_its_report(tmp_path):
+    command("run", *QUICK, "--out", tmp_path)
+    report = (tmp_path / "report.html").read_bytes()
+    for name, page in {"diagnose": "diagnosis.html", "advise": "advice.html", "zoom": "zoom.html"}.items():
+        assert f"Saved: {tmp_path / page}" in command(name, tmp_path, "--out", tmp_path).stderr
+        assert "llama3.2-1b on v7x" in (tmp_path / page).read_text(encoding="utf-8")
+    assert (tmp_path / "report.html").read_bytes() == report
+
+
+def test_a_page_and_a_notebook_carry_the_warnings(tmp_path):
+    diagnosis = v7xsim.diagnose(scenario({"workload.prompt_tokens": 9_000_000}), out=tmp_path)
+    assert "No step was measured" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "No step was measured" in diagnosis._repr_html_()
 
 
 def test_a_notebook_keeps_columns_aligned_and_lines_of_code_apart(browser):

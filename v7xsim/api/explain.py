@@ -1,9 +1,10 @@
 """Why a run is as it is, and what to do about it."""
 
 import os
+from abc import abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from v7xsim.api.reporting import Reported, write_report
 from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario, load_result, simulate
@@ -29,31 +30,53 @@ if TYPE_CHECKING:
 
 
 class _Explanation(Reported):
+    _stem: ClassVar[str]  # of its files
+
+    @abstractmethod
+    def _body(self) -> Document: ...
+
+    def _document(self) -> Document:
+        """The terminal has standard error for warnings. Elsewhere they follow the answer."""
+        body = self._body()
+        answer, *rest = body.blocks
+        return Document(body.title, [answer, *(Text(each, "warning") for each in dict(self)["warnings"]), *rest])
+
     def __repr__(self) -> str:
-        document = self._document()
+        document = self._body()
         answer = next(block.text for block in document.blocks if isinstance(block, Text))
         return f"<{document.title}: {answer}>"
 
-    def _save(self, out: PathLike, name: str, recorder: Recorder | None = None) -> None:
+    def _save(self, out: PathLike, recorder: Recorder | None = None) -> None:
         with staging(Path(out)) as draft:
-            write_report(draft, name, self, self._document())
+            write_report(draft, f"{self._stem}.json", self, self._document(), page_path(self, out).name)
             if recorder:
                 write_chrome_trace(recorder, draft / "trace.json")
 
 
 class ZoomResult(_Explanation, Zoom):
-    def _document(self) -> Document:
+    _stem = "zoom"
+
+    def _body(self) -> Document:
         return zoom_document(self)
 
 
 class DiagnosisResult(_Explanation, Diagnosis):
-    def _document(self) -> Document:
+    _stem = "diagnosis"
+
+    def _body(self) -> Document:
         return diagnosis_document(self)
 
 
 class AdviceResult(_Explanation, Advice):
-    def _document(self) -> Document:
+    _stem = "advice"
+
+    def _body(self) -> Document:
         return advice_document(self)
+
+
+def page_path(result: _Explanation, out: PathLike) -> Path:
+    """Beside a saved run, `report.html` is the run's own."""
+    return Path(out, f"{result._stem}.html" if Path(out, "result.json").exists() else "report.html")
 
 
 def zoom(
@@ -68,7 +91,7 @@ def zoom(
     recorder = Recorder()
     result = ZoomResult(**dict(zoom_in(_scenario_of(scenario), step, recorder, on_progress)))
     if out is not None:
-        result._save(out, "zoom.json", recorder)
+        result._save(out, recorder)
     if chrome_trace is not None:
         write_chrome_trace(recorder, Path(chrome_trace))
     return result
@@ -83,7 +106,7 @@ def diagnose(
         run = simulate(run, on_progress=on_progress)
     result = DiagnosisResult(**dict(diagnose_run(run)))
     if out is not None:
-        result._save(out, "diagnosis.json")
+        result._save(out)
     return result
 
 
@@ -103,7 +126,7 @@ def advise(
     """
     result = AdviceResult(**dict(advise_on(_scenario_of(scenario), min_gain, fleet, upkeep, on_progress)))
     if out is not None:
-        result._save(out, "advice.json")
+        result._save(out)
     return result
 
 

@@ -30,8 +30,10 @@ class Reported(Displayed):
         return self.model_dump(mode="json")
 
 
-def write_report(folder: Path, json_name: str, record: Record, document: Document) -> None:
+def write_report(
+    folder: Path, json_name: str, record: Record, document: Document, page_name: str = "report.html"
+) -> None:
     from v7xsim.report.html import page
 
     (folder / json_name).write_text(record.model_dump_json(indent=1), encoding="utf-8")
-    (folder / "report.html").write_text(page(document), encoding="utf-8")
+    (folder / page_name).write_text(page(document), encoding="utf-8")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from v7xsim.cli import options
-from v7xsim.cli.options import emit, overrides_from, progress, scenario_from
+from v7xsim.cli.options import emit, overrides_from, progress, scenario_from, warn
 from v7xsim.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,6 +40,8 @@ def diagnose(
     with progress("requests") as report:
         diagnosis = explain.diagnose(source, out=out, on_progress=report)
     emit(as_json, diagnosis, lambda: diagnosis_document(diagnosis), diagnosis.warnings)
+    if out:
+        warn(str(explain.page_path(diagnosis, out)), "Saved")
 
 
 @commands.command()
@@ -68,6 +70,8 @@ def advise(
     with progress("what-ifs") as report:
         advice = explain.advise(source, min_gain=min_gain, fleet=mix, upkeep=upkeep, out=out, on_progress=report)
     emit(as_json, advice, lambda: advice_document(advice), advice.warnings)
+    if out:
+        warn(str(explain.page_path(advice, out)), "Saved")
 
 
 @commands.command()
@@ -97,6 +101,8 @@ def zoom(
         zoomed = explain.zoom(source, step, chrome_trace=chrome_trace, out=out, on_progress=report)
     saved = chrome_trace or Path(out or "", "trace.json")
     emit(as_json, zoomed, lambda: zoom_document(zoomed, saved), zoomed.warnings)
+    if out:
+        warn(str(explain.page_path(zoomed, out)), "Saved")
     if not zoomed.agrees:
         raise typer.Exit(1)
 
