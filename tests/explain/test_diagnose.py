@@ -103,3 +103,10 @@ def test_a_broken_result_is_bad_input(tmp_path, text):
     (tmp_path / "result.json").write_text(text, encoding="utf-8")
     with pytest.raises(v7xsim.InputError):
         v7xsim.diagnose(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["diagnose", "advise", "zoom"])
+@pytest.mark.parametrize("source", ["", "report.html", "requests.csv"])
+def test_what_is_neither_a_scenario_nor_a_run_is_told_so(tmp_path, name, source):
+    with pytest.raises(v7xsim.InputError, match="neither a scenario nor a saved run"):
+        command(name, tmp_path / source)

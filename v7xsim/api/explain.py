@@ -141,16 +141,23 @@ def plot(result: RunRecord | PathLike, kind: str = "latency") -> "Figure":
     return PLOTS[kind](result if isinstance(result, RunRecord) else load_result(result))
 
 
-def is_saved_result(source: PathLike) -> bool:
-    """A folder may share its name with a bundled scenario, so it counts only if it holds a result."""
+def saved_run(source: PathLike) -> RunRecord | None:
+    """None for what may be a scenario. A folder can share its name with a bundled one."""
     path = Path(source)
-    is_bundled = str(source) in presets.names(presets.SCENARIO_DIR)
-    return path.suffix.lower() == ".json" or (path.is_dir() and ((path / "result.json").exists() or not is_bundled))
+    if path.suffix.lower() == ".json" or os.path.exists(path / "result.json"):
+        return load_result(path)
+    is_other_folder = os.path.isdir(path) and str(source) not in presets.names(presets.SCENARIO_DIR)
+    if is_other_folder or path.suffix.lower() in (".html", ".csv"):
+        raise InputError(
+            f"{path} is neither a scenario nor a saved run. Name a TOML file or a folder from `v7xsim run --out`, "
+            "or give a trace with --trace."
+        )
+    return None
 
 
 def _opened(source: ScenarioLike | RunRecord) -> Scenario | RunRecord:
-    if isinstance(source, str | os.PathLike) and is_saved_result(source):
-        return load_result(source)
+    if isinstance(source, str | os.PathLike) and (run := saved_run(source)):
+        return run
     return source if isinstance(source, RunRecord) else as_scenario(source)
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from v7xsim.cli import options
-from v7xsim.cli.options import emit, overrides_from, progress, scenario_from, warn
+from v7xsim.cli.options import emit, overrides_from, progress, warn
 from v7xsim.errors import InputError
 
 if TYPE_CHECKING:
@@ -117,14 +117,13 @@ def _source(
     trace: Path | None,
 ) -> "Scenario | RunRecord":
     """A saved run as it is; with overrides, its scenario, so that a remedy can be tried on it."""
-    from v7xsim.api.explain import is_saved_result
-    from v7xsim.api.runs import load_result
+    from v7xsim.api.explain import saved_run
     from v7xsim.config.loading import load_scenario
 
-    if name is None or not is_saved_result(name):
-        return scenario_from(name, hardware, model, seed, settings, plugins, trace)
     options.load_plugins(plugins)
-    saved, overrides = load_result(name), overrides_from(hardware, model, seed, settings, trace)
+    saved, overrides = saved_run(name) if name else None, overrides_from(hardware, model, seed, settings, trace)
+    if saved is None:
+        return load_scenario(name, overrides)
     return load_scenario(saved.scenario, overrides) if overrides else saved
 
 
