@@ -79,12 +79,21 @@ def test_a_file_of_descriptors_is_played_and_its_text_stays_text():
         (["--temperature", "nan"], "temperature_c is nan"),
         (["packing", "--quiz"], "--quiz covers all lessons"),
         (["--out", "here"], "--out goes with --quiz"),
+        (["--svg", "slide.png"], "must end in .svg"),
     ],
 )
 def test_bad_input_is_refused_and_writes_nothing(arguments, message):
     with pytest.raises(v7xsim.InputError, match=message):
         teach(*arguments, "--html", "page.html")
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("words", [["teach", "--html"], ["teach", "--svg"], ["zoom", "--chrome-trace"]])
+def test_an_option_whose_file_was_left_out_does_not_overwrite_the_input(words):
+    Path("mine.toml").write_text(OWN)
+    with pytest.raises(v7xsim.InputError, match=r"mine\.toml: the name must end in"):
+        CliRunner().invoke(app, [*words, "mine.toml"], catch_exceptions=False)
+    assert Path("mine.toml").read_text() == OWN
 
 
 def test_a_quiz_repeats_for_its_seed_and_keeps_its_answers_apart():

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from v7xsim.api.reporting import Reported, write_report
+from v7xsim.api.reporting import Reported, file_of_kind, write_report
 from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario, load_result, simulate
 from v7xsim.config import presets
 from v7xsim.config.scenario import Scenario
@@ -88,12 +88,13 @@ def zoom(
     on_progress: OnProgress = None,
 ) -> ZoomResult:
     """Plays one step of a fast run again at event level: the one with this number, or else the P99 step."""
+    trace_path = None if chrome_trace is None else file_of_kind(chrome_trace, ".json")
     recorder = Recorder()
     result = ZoomResult(**dict(zoom_in(_scenario_of(scenario), step, recorder, on_progress)))
     if out is not None:
         result._save(out, recorder)
-    if chrome_trace is not None:
-        write_chrome_trace(recorder, Path(chrome_trace))
+    if trace_path:
+        write_chrome_trace(recorder, trace_path)
     return result
 
 

@@ -1,9 +1,11 @@
 """How a record shows itself in a notebook, and is saved beside its report."""
 
 from abc import abstractmethod
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from v7xsim.errors import InputError
 from v7xsim.metrics.record import Record
 from v7xsim.report.document import Document
 
@@ -37,3 +39,10 @@ def write_report(
 
     (folder / json_name).write_text(record.model_dump_json(indent=1), encoding="utf-8")
     (folder / page_name).write_text(page(document), encoding="utf-8")
+
+
+def file_of_kind(path: str | PathLike[str], *suffixes: str) -> Path:
+    """With its file left out, an option takes the next word, which may be the user's own scenario."""
+    if Path(path).suffix.lower() not in suffixes:
+        raise InputError(f"Cannot save to {path}: the name must end in {' or '.join(suffixes)}.")
+    return Path(path)

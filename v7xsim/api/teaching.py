@@ -5,6 +5,7 @@ from os import PathLike as OsPathLike
 from pathlib import Path
 from typing import Any, overload
 
+from v7xsim.api.reporting import file_of_kind
 from v7xsim.api.runs import PathLike, ScenarioLike
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
@@ -46,7 +47,7 @@ class Lesson(Sequence[Event]):
         return self._record.model_dump(mode="json")
 
     def save_svg(self, path: PathLike) -> None:
-        write_text(Path(path), self._repr_svg_())
+        write_text(file_of_kind(path, ".svg"), self._repr_svg_())
 
     def __repr__(self) -> str:
         return f"<Lesson: {self._record.title}. {self.result}>"

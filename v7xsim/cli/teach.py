@@ -26,8 +26,10 @@ def teach(
     dst_bank: Annotated[int | None, typer.Option(metavar="N", help="The bank that D0 writes.")] = None,
     batch: Annotated[int | None, typer.Option(metavar="N", help="Descriptors in a packet.")] = None,
     temperature: Annotated[float | None, typer.Option(metavar="CELSIUS", help="Of the chips.")] = None,
-    svg: Annotated[Path | None, typer.Option(metavar="FILE", help="Saves the diagram, for slides.")] = None,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Saves all lessons as one offline page.")] = None,
+    svg: Annotated[Path | None, typer.Option(metavar="FILE.svg", help="Saves the diagram, for slides.")] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Saves all lessons as one offline page.")
+    ] = None,
     quiz: Annotated[bool, typer.Option("--quiz", help="Saves the problem set of --seed, and its key.")] = False,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where --quiz saves them; here by default.")] = None,
     scenario: Annotated[str | None, typer.Option(metavar="NAME_OR_FILE", help="Supplies the hardware.")] = None,
@@ -43,6 +45,7 @@ def teach(
     Without LESSON, plays the first lesson and lists the others.
     """
     from v7xsim.api import teaching
+    from v7xsim.api.reporting import file_of_kind
     from v7xsim.files import write_text
     from v7xsim.report.document import Document, Text
     from v7xsim.report.teaching.text import contents, show_lesson
@@ -64,6 +67,7 @@ def teach(
         return
     if out:
         raise InputError("--out goes with --quiz. Save a lesson with --svg FILE or --html FILE.")
+    html = html and file_of_kind(html, ".html", ".htm")
 
     overrides = overrides_from(settings=settings)
     titles = {name: plan.title for name, plan in catalogue.plans(resolved.hardware).items()}
@@ -72,11 +76,11 @@ def teach(
     else:
         setup = teaching.lesson_setup(lesson or "1", resolved, overrides, chosen)
     record = play_with_alternatives(setup)
-    if html:
-        write_text(html, teaching.course_page(setup, overrides))
     if svg:
         teaching.Lesson(record).save_svg(svg)
         warn(str(svg), "Saved")
+    if html:
+        write_text(html, teaching.course_page(setup, overrides))
 
     if as_json or html:
         hint = Text("Open it in a browser. It needs no network.")
