@@ -56,6 +56,12 @@ def test_json_holds_the_events_and_follows_the_scenario_file():
     assert "in 11 ns" in events[1]["text"]
 
 
+def test_a_scenario_in_place_of_a_lesson_is_pointed_to_its_option():
+    Path("slow.toml").write_text("format = 1\nhardware.car.validate_ns = 11\n")
+    with pytest.raises(v7xsim.InputError, match="use --scenario"):
+        teach("slow.toml")
+
+
 def test_a_file_of_descriptors_is_played_and_its_text_stays_text():
     Path("mine.toml").write_text(OWN)
     assert "<b>[red]&" in teach("mine.toml", "--svg", "mine.svg")

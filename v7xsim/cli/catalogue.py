@@ -72,11 +72,18 @@ def init(
         for source in sorted(bundle.rglob("*")):
             if source.suffix in (".toml", ".ipynb", ".py", ".csv") and ".ipynb_checkpoints" not in source.parts:
                 target = folder / bundle.name / source.relative_to(bundle)
-                (kept if target.exists() else written).append(str(target))
-                if not target.exists():
-                    with replacing(target) as draft:
-                        shutil.copyfile(source, draft)
-    blocks = [Text(f"{len(kept)} were there already, and are left as they are.")] * bool(kept)
+                if target.exists():
+                    kept.append(str(target))
+                    continue
+                with replacing(target) as draft:
+                    shutil.copyfile(source, draft)
+                written.append(str(target))
+    blocks = [Text(f"{len(kept)} were there already, and are left as they are.")] if kept else []
+    next_steps = "v7xsim run scenarios/default.toml\npip install notebook\njupyter notebook notebooks"
+    blocks += [
+        Text("In that folder, run a scenario, or install Jupyter and open the notebooks:"),
+        Text(next_steps, "code"),
+    ]
     emit(
         as_json,
         {"written": written, "kept": kept},

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 SourceArgument = Annotated[
-    str | None, typer.Argument(metavar="[SCENARIO]", help="A TOML file, a bundled name, or a run saved with --out.")
+    str | None, typer.Argument(metavar="SCENARIO", help="A TOML file, a bundled name, or a run saved with --out.")
 ]
 
 

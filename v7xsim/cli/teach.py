@@ -19,7 +19,7 @@ commands = typer.Typer()
 @commands.command()
 def teach(
     lesson: Annotated[
-        str | None, typer.Argument(metavar="[LESSON]", help="A name, a number, or a TOML file of your descriptors.")
+        str | None, typer.Argument(metavar="LESSON", help="A name, a number, or a TOML file of your descriptors.")
     ] = None,
     pause: Annotated[bool, typer.Option("--pause", help="Waits for a key between events.")] = False,
     src_bank: Annotated[int | None, typer.Option(metavar="N", help="The bank that D0 reads.")] = None,

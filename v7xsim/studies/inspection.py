@@ -73,7 +73,7 @@ def describe_remap(scenario: Scenario) -> dict[str, Any]:
     """The remap table of the first chip."""
     layout = Deployment(scenario).instances[0].programs[0].expert_layout
     if layout is None:
-        raise InputError("This model has no experts, and so no remap entries. Try --model phi3-mini-moe.")
+        raise InputError("This model has no experts, and so no remap entries. Try: v7xsim inspect remap phi3-mini-moe")
     return {
         "expert_bytes": round(layout.size_bytes),
         "overlap": layout.overlap,

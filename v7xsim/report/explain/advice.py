@@ -62,7 +62,7 @@ def _remedies(advice: Advice) -> Iterator[Block]:
     caption = "Each remedy alone. Lower is better, except for throughput."
     yield Plot("remedies", caption, lambda: remedies_plot(advice))
     if worthy := [remedy.options for remedy in advice.remedies if remedy.worth_it]:
-        yield Text("To try those that are worth it:")
+        yield Text("To try one that is worth it, add its line:")
         yield Text("\n".join(worthy), "code")
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field
 
 from v7xsim.config.hardware import Hardware
+from v7xsim.config.scenario import Scenario
 from v7xsim.config.section import Section
 from v7xsim.config.validation import validate
 from v7xsim.errors import InputError, suggest
@@ -51,6 +52,8 @@ class _File(Section):
 def read_program(path: Path) -> tuple[list[Order], dict[str, Any]]:
     """A file's descriptors, and the settings that it gives."""
     table = read_toml(path, "descriptor file")
+    if "descriptors" not in table and table.keys() & (Scenario.model_fields.keys() - _File.model_fields.keys()):
+        raise InputError(f"{path} is a scenario, and has no descriptors. To teach on its node, use --scenario.")
     try:
         _refuse_unknown_keys(table, tuple(_File.model_fields), "")
         file = validate(_File, table)
