@@ -113,6 +113,7 @@ def test_a_quiz_repeats_for_its_seed_and_keeps_its_answers_apart():
     assert sheet.partition("## Problems")[2] != other.partition("## Problems")[2]
     answers = re.findall(r"\*\*(.+)\*\*", key)
     assert len(answers) == 6
+    assert re.findall(r"(?m)^\d\. .+", key) == re.findall(r"(?m)^\d\. .+", sheet)
     assert not any(answer in sheet + printed for answer in answers)
 
 

@@ -62,7 +62,7 @@ def teach(
     resolved = scenario_from(scenario, hardware, model, seed, settings, plugins)
     if quiz:
         if pause or any(value is not None for value in (lesson, svg, html, *chosen.values())):
-            raise InputError("--quiz covers all lessons and draws its own figures. Run it with only --seed and --out.")
+            raise InputError("--quiz covers all lessons and draws its own figures. It takes --seed, --out and --set.")
         _quiz(resolved, out or Path(), as_json)
         return
     if out:

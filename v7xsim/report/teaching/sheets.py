@@ -18,5 +18,6 @@ def problem_sheet(quiz: Quiz) -> str:
 def answer_key(quiz: Quiz) -> str:
     lines = [f"# Four-phase dispatch: answers to problem set {quiz.seed}\n"]
     for number, problem in enumerate(quiz.problems, 1):
-        lines += [f"{number}. **{problem.answer}**", *(f"   - {line}" for line in problem.working), ""]
+        lines += [f"{number}. {problem.question}\n", f"   **{problem.answer}**\n"]
+        lines += [*(f"   - {line}" for line in problem.working), ""]
     return "\n".join(lines)
