@@ -105,6 +105,13 @@ def test_play_stops_at_a_question_and_otherwise_runs_to_the_end(tab):
     tab.keyboard.press("q")
 
 
+def test_space_plays_the_lesson_just_picked_from_the_list(tab):
+    tab.focus("#lesson")
+    open_lesson(tab, "hot-chip")
+    tab.keyboard.press("Space")
+    assert "Step 1" in tab.inner_text("#when")
+
+
 @pytest.mark.parametrize(("width", "height"), [(1280, 720), (360, 740)])
 def test_a_short_phase_is_readable_and_nothing_sticks_out(tab, width, height):
     tab.set_viewport_size({"width": width, "height": height})

@@ -252,11 +252,11 @@ for (const [id, action] of Object.entries(actions)) $(`#${id}`).onclick = action
 $("#asking").onchange = drawQuestion;
 $("#lesson").append(...course.lessons.map((each, index) => new Option(`${index + 1}. ${each.title}`)));
 $("#lesson").onchange = (event) => openLesson(event.target.selectedIndex);
-// After a click, space should play. It presses a control only if the keyboard went there.
+// After a click, space should play. It presses a button only if the keyboard went there, and never opens the list.
 addEventListener("click", (event) => event.detail && event.target.closest("button, input")?.blur());
 addEventListener("keydown", (event) => {
   const action = keys[event.key.length === 1 ? event.key.toLowerCase() : event.key];
-  const pressesControl = event.key === " " && event.target.matches("button, input, select");
+  const pressesControl = event.key === " " && event.target.matches("button, input");
   if (!action || pressesControl || event.altKey || event.ctrlKey || event.metaKey) return;
   event.preventDefault();
   action();
