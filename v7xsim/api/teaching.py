@@ -15,12 +15,11 @@ from v7xsim.report.teaching.sheets import answer_key, problem_sheet
 from v7xsim.report.teaching.svg import sequence_svg
 from v7xsim.report.teaching.text import diagram
 from v7xsim.studies.lessons.catalogue import BATCH, DST_BANK, SRC_BANK, TEMPERATURE, own_plan, plans
-from v7xsim.studies.lessons.play import Setup, find_plan, play_with_alternatives, set_up
+from v7xsim.studies.lessons.play import play_with_alternatives
 from v7xsim.studies.lessons.program import parse_program, read_program
 from v7xsim.studies.lessons.quiz import Quiz, make_quiz
 from v7xsim.studies.lessons.record import Event, LessonRecord
-
-OWN = "yours"
+from v7xsim.studies.lessons.setup import Setup, find_plan, set_up
 
 
 class Lesson(Sequence[Event]):
@@ -103,7 +102,7 @@ def own_setup(descriptors: Sequence[Any] | PathLike, scenario: Scenario, chosen:
     is_file = isinstance(descriptors, str | OsPathLike)
     orders, settings = read_program(Path(str(descriptors))) if is_file else (parse_program(descriptors), {})
     settings |= {key: value for key, value in chosen.items() if value is not None}
-    return set_up(OWN, own_plan(orders), scenario, {}, settings)
+    return set_up("yours", own_plan(orders), scenario, {}, settings)
 
 
 def course_page(first: Setup, overrides: Mapping[str, Any]) -> str:

@@ -87,10 +87,7 @@ def teach(
         data = record.model_dump(mode="json") | {"lessons": list(titles)}
         emit(as_json, data, lambda: Document(f"Saved the lessons to {html}.", [hint]))
         return
-    if pause:
-        show_lesson(record, _next_key)
-    else:
-        show_lesson(record)
+    show_lesson(record, _next_key if pause else lambda: True)
     if lesson is None:
         show(contents(titles))
 

@@ -11,10 +11,11 @@ from v7xsim.report.html import templates
 from v7xsim.report.teaching.look import CAR, LANES, Stage, look, note, region, who
 from v7xsim.report.teaching.timeline import bars
 from v7xsim.studies.lessons.catalogue import WORDING
-from v7xsim.studies.lessons.play import Setup, play
+from v7xsim.studies.lessons.play import play
 from v7xsim.studies.lessons.program import BANKS
 from v7xsim.studies.lessons.questions import questions
 from v7xsim.studies.lessons.record import PHASES, Sent, Step, ns
+from v7xsim.studies.lessons.setup import Setup
 from v7xsim.version import __version__
 
 _PAIRS_DRAWN = 4

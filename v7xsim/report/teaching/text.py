@@ -19,7 +19,7 @@ _STYLES = {"plain": "", "good": "green", "bad": "red"}
 _ASCII = str.maketrans("│─►◄█✓✗–×", "|-><#+x-x")
 
 
-def show_lesson(lesson: LessonRecord, goes_on: Callable[[], bool] = lambda: True) -> None:
+def show_lesson(lesson: LessonRecord, goes_on: Callable[[], bool]) -> None:
     """`goes_on` is asked before each step but the first, and may wait for a key."""
     screen = terminal.console()
     signs = _ASCII if screen.options.ascii_only else {}
@@ -111,9 +111,8 @@ def _rows(step: Step, width: int) -> list[tuple[str, str]]:
             (blank, ""),
         ]
     beside = wrapped(step.text, width - _DIAGRAM_WIDTH - 1)
-    return [(drawing or blank, words or "") for drawing, words in itertools.zip_longest(drawings, beside)] + [
-        (blank, "")
-    ]
+    rows = [(drawing or blank, words or "") for drawing, words in itertools.zip_longest(drawings, beside)]
+    return [*rows, (blank, "")]
 
 
 def _lifelines() -> list[str]:

@@ -13,6 +13,7 @@ from v7xsim.studies.lessons.record import Value, spans
 SRC_BANK, DST_BANK, BATCH, TEMPERATURE, SILENT = "src_bank", "dst_bank", "batch", "temperature_c", "silent"
 
 RULE = "hardware.car.packing_rule"
+PACKING = "hardware.car.packing"
 BUDGET = "hardware.car.power_budget_w"
 TRACKING = "hardware.car.track_temperature"
 VALIDATION = "hardware.car.validation"

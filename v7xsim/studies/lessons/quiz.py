@@ -12,9 +12,10 @@ from v7xsim.metrics.record import Record
 from v7xsim.randomness import stream
 from v7xsim.studies.lessons import catalogue
 from v7xsim.studies.lessons.catalogue import own_plan
-from v7xsim.studies.lessons.play import Setup, play, teaching_hardware
+from v7xsim.studies.lessons.play import play
 from v7xsim.studies.lessons.program import BANKS, Order, buffer
 from v7xsim.studies.lessons.record import Buffer, LessonRecord, Step, Value, ns, spans
+from v7xsim.studies.lessons.setup import Setup, teaching_hardware
 
 # The protocol as the sheet describes it, whatever the scenario has switched off.
 _PROTOCOL = {
@@ -24,7 +25,7 @@ _PROTOCOL = {
     catalogue.RULE: "reorder",
     "hardware.car.conservative_mode": False,
     "hardware.car.queue_depth": None,
-    "hardware.car.packing": None,
+    catalogue.PACKING: None,
 }
 
 
