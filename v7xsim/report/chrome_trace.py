@@ -15,10 +15,10 @@ Event = dict[str, Any]
 
 
 def write_chrome_trace(recorder: Recorder, path: Path) -> None:
-    write_text(path, json.dumps({"traceEvents": list(trace_events(recorder)), "displayTimeUnit": "ns"}))
+    write_text(path, json.dumps({"traceEvents": list(_events(recorder)), "displayTimeUnit": "ns"}))
 
 
-def trace_events(recorder: Recorder) -> Iterator[Event]:
+def _events(recorder: Recorder) -> Iterator[Event]:
     """A track for each unit, bank and link, and an arrow through each descriptor's four phases."""
     processes: dict[str, int] = {}
     threads: dict[tuple[str, int], int] = {}
@@ -35,28 +35,16 @@ def trace_events(recorder: Recorder) -> Iterator[Event]:
             "tid": threads.setdefault((piece.track, lane), 1000 + len(threads)),
         }
         if is_new:
-            yield {
-                "ph": "M",
-                "name": "thread_name",
-                **place,
-                "args": {"name": f"{unit} ({lane + 1})" if lane else unit},
-            }
+            thread = f"{unit} ({lane + 1})" if lane else unit
+            yield {"ph": "M", "name": "thread_name", **place, "args": {"name": thread}}
         start_ns = piece.start_ps // 1000
         place["ts"] = start_ns / 1000
         # Viewers count in nanoseconds. Cutting both ends keeps neighbours from overlapping.
         duration_us = (piece.end_ps // 1000 - start_ns) / 1000
-        details = piece.detail | {"exact_us": (piece.end_ps - piece.start_ps) / US}
-        if len(descriptors) > 1:
-            details = {"exact_us": details["exact_us"]}
+        details = {} if len(descriptors) > 1 else piece.detail  # they are only those of a batch's first
+        args = details | {"exact_us": (piece.end_ps - piece.start_ps) / US, "descriptors": descriptors}
         name = piece.detail["opcode"] if piece.name == "execute" else piece.name
-        yield {
-            "ph": "X",
-            "name": name,
-            "cat": piece.name,
-            **place,
-            "dur": duration_us,
-            "args": details | {"descriptors": descriptors},
-        }
+        yield {"ph": "X", "name": name, "cat": piece.name, **place, "dur": duration_us, "args": args}
         if piece.name in _PHASES:
             for descriptor in descriptors:
                 under_way[descriptor].append(place)
@@ -65,14 +53,7 @@ def trace_events(recorder: Recorder) -> Iterator[Event]:
     for number, places in enumerate([*arrows, *under_way.values()], 1):
         for index, place in enumerate(places if len(places) > 1 else ()):
             kind = "s" if index == 0 else "f" if index == len(places) - 1 else "t"
-            yield {
-                "ph": kind,
-                "name": "descriptor",
-                "cat": "protocol",
-                "id": number,
-                "bp": "e",
-                **place,
-            }
+            yield {"ph": kind, "name": "descriptor", "cat": "protocol", "id": number, "bp": "e", **place}
 
 
 def _laid_out(recorder: Recorder) -> Iterator[tuple[Slice, list[int], int]]:

@@ -59,13 +59,8 @@ def facts_document(title: str, facts: Facts) -> Document:
         Table(("", ""), [(key, _value(value)) for key, value in facts.items() if key not in lists], "ll")
     ]
     for records in lists.values():
-        blocks.append(
-            Table(
-                list(records[0]),
-                [list(map(_value, each.values())) for each in records],
-                "l" * len(records[0]),
-            )
-        )
+        rows = [list(map(_value, each.values())) for each in records]
+        blocks.append(Table(list(records[0]), rows, "l" * len(records[0])))
     return Document(title, blocks)
 
 

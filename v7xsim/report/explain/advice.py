@@ -25,7 +25,7 @@ def advice_document(advice: Advice) -> Document:
     return Document(f"Advice for {advice.model} on {advice.hardware}", [*blocks, Text(yours, "quiet")])
 
 
-def remedies_plot(advice: Advice) -> "Figure":
+def _remedies_plot(advice: Advice) -> "Figure":
     from v7xsim.report.canvas import fixed_canvas
 
     names = [remedy.name for remedy in advice.remedies]
@@ -60,7 +60,7 @@ def _remedies(advice: Advice) -> Iterator[Block]:
     columns = ("remedy", *METRICS.values(), "step time", "worth it")
     yield Table(columns, [("baseline", *baseline, "", ""), *rows], "lrrrrrl")
     caption = "Each remedy alone. Lower is better, except for throughput."
-    yield Plot("remedies", caption, lambda: remedies_plot(advice))
+    yield Plot("remedies", caption, lambda: _remedies_plot(advice))
     if worthy := [remedy.options for remedy in advice.remedies if remedy.worth_it]:
         yield Text("To try one that is worth it, add its line:")
         yield Text("\n".join(worthy), "code")

@@ -32,10 +32,9 @@ def roofline(run: RunRecord) -> Figure:
     hbm, core = run.scenario.hardware.hbm, run.scenario.hardware.tensorcore
     intensities, rates = zip(*points.values(), strict=True)
     peak_tflops = core.peak_flops_per_s / 1e12
-    fast_tflops = peak_tflops * max(core.fp8_speedup, core.int8_speedup)
     # Only a run with 8-bit weights can pass the BF16 peak.
     if max(rates) > peak_tflops or core.speedup(run.scenario.model.weight_dtype) > 1:
-        peak_tflops = fast_tflops
+        peak_tflops *= max(core.fp8_speedup, core.int8_speedup)
     roofs_gb_s = {"all banks": hbm.peak_gb_s}
     if not hbm.pooled and hbm.bank_bandwidth_gb_s < hbm.peak_gb_s:
         roofs_gb_s["one bank"] = hbm.bank_bandwidth_gb_s

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.record import RunRecord
 from v7xsim.report.canvas import COLOURS, fixed_canvas
+from v7xsim.studies.diagnose.hbm import BANK_CONTENTS
 
 _TIME_UNITS_S = {"days": 86_400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3}
 _MOST_POINTS = 256
-_CONTENTS = {"weight_reads": "weights", "kv_reads": "KV", "activations": "activations"}
 
 
 class _Clock(NamedTuple):
@@ -91,4 +91,4 @@ def banks(run: RunRecord) -> Figure:
 
 
 def _contents(moved: dict[str, float]) -> str:
-    return ", ".join(name for cause, name in _CONTENTS.items() if cause in moved) or "unused"
+    return ", ".join(name for cause, name in BANK_CONTENTS.items() if cause in moved) or "unused"

@@ -74,7 +74,9 @@ def _bottleneck(operator: Operator, padding_share: float) -> BottleneckClass:
 
 
 def _padding_share(baseline: Baseline, phase: str) -> float:
-    for step in baseline.shapes.get(phase, [])[:1]:
-        padding = step.instance.programs[0].padding(step.plan.tokens)
-        return padding / (padding + step.plan.tokens)
-    return 0.0
+    """Of the rows of the phase's typical step."""
+    if phase not in baseline.shapes:
+        return 0.0
+    step = baseline.shapes[phase][0]
+    padding = step.instance.programs[0].padding(step.plan.tokens)
+    return padding / (padding + step.plan.tokens)

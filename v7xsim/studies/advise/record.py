@@ -9,13 +9,8 @@ Limit = Literal["operators", "queueing", "kv-capacity"]
 BottleneckClass = Literal["compute", "memory", "launch", "layout", "communication"]
 RemedyKind = Literal["kernel-tuning", "fusion", "graph-capture", "layout", "precision"]
 
-METRICS = {
-    "ttft_ms.p99": "TTFT P99",
-    "itl_ms.p99": "ITL P99",
-    "throughput.output_tokens_per_s": "throughput",
-    "memory.peak_gb": "peak memory",
-}
-THROUGHPUT, MEMORY = list(METRICS)[2:]
+THROUGHPUT, MEMORY = "throughput.output_tokens_per_s", "memory.peak_gb"
+METRICS = {"ttft_ms.p99": "TTFT P99", "itl_ms.p99": "ITL P99", THROUGHPUT: "throughput", MEMORY: "peak memory"}
 
 
 class Remedy(Record):

@@ -13,7 +13,7 @@ IDLE = 0.3
 IN_ORDER = 0.95
 _UNUSED_SIBLING = 0.1
 _DENSE_GEMMS = ("qkv", "attention_out", "mlp_up", "mlp_down", "logits")
-_CONTENTS = {"weight_reads": "weights", "kv_reads": "KV", "activations": "activations"}
+BANK_CONTENTS = {"weight_reads": "weights", "kv_reads": "KV", "activations": "activations"}
 
 _STRIPE: Remedy = ("Stripe the weights over all banks.", {"hardware.hbm.placement": "striped"})
 _POOL: Remedy = ("Interleave all data over all banks.", {"hardware.hbm.pooled": True})
@@ -70,7 +70,7 @@ def _capacity(readings: Readings) -> Iterator[Sign]:
 def _scattering(readings: Readings) -> Iterator[Sign]:
     """Holds the rate at which decode steps wait for dense weights against that of the banks that hold them."""
     holders = [bank for bank, moved in enumerate(readings.bank_bytes) if "weight_reads" in moved]
-    all_compete = all(_CONTENTS.keys() <= moved.keys() for moved in readings.bank_bytes)
+    all_compete = all(BANK_CONTENTS.keys() <= moved.keys() for moved in readings.bank_bytes)
     if readings.counters["routes"] and not all_compete:
         return  # the banks' counters do not tell dense weights from experts
     gemms = [each for each in readings.operators if each.phase == "decode" and each.name in _DENSE_GEMMS]
@@ -100,7 +100,7 @@ def _imbalance(readings: Readings) -> Iterator[Sign]:
     if others >= IDLE:
         return
     moved = readings.bank_bytes[bank]
-    content = max(_CONTENTS, key=lambda cause: moved.get(cause, 0.0))
+    content = max(BANK_CONTENTS, key=lambda cause: moved.get(cause, 0.0))
     evidence = (
         f"While steps run, bank {bank} is at {uses[bank]:.0%} of its peak and the median other bank at {others:.0%}."
     )
@@ -110,7 +110,7 @@ def _imbalance(readings: Readings) -> Iterator[Sign]:
         yield Sign("kv-imbalance", cause, f"{evidence} Nearly every resize went to it.", [balance, _POOL])
         return
     remedies = {"weight_reads": [_STRIPE, _POOL], "kv_reads": [_SMALLER_KV, _POOL], "activations": [_POOL]}[content]
-    cause = f"Bank {bank}, which holds {_CONTENTS[content]}, is saturated while other banks idle"
+    cause = f"Bank {bank}, which holds {BANK_CONTENTS[content]}, is saturated while other banks idle"
     yield Sign("saturated-bank", cause, evidence, remedies, is_limit=True)
 
 
