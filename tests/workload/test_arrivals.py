@@ -97,7 +97,7 @@ def test_a_huge_run_opens_lazily_and_one_past_the_limit_is_refused():
 
 def test_uniform_lengths_include_both_ends():
     opened = load(prompt_tokens={"kind": "uniform", "min": 3, "max": 6})
-    assert (opened.mean_prompt_tokens, set(column(opened, "prompt_tokens"))) == (4.5, {3, 4, 5, 6})
+    assert set(column(opened, "prompt_tokens")) == {3, 4, 5, 6}
 
 
 @pytest.mark.parametrize("centre", [{"median": 500}, {"mean": 500 * math.exp(0.32)}])
@@ -106,7 +106,7 @@ def test_lognormal_lengths(centre):
     lengths = column(opened, "output_tokens")
     assert np.median(lengths) == pytest.approx(500, rel=0.02)
     assert np.log(lengths).std() == pytest.approx(0.8, rel=0.02)
-    assert opened.mean_output_tokens == pytest.approx(500 * math.exp(0.32), rel=0.02)
+    assert lengths.mean() == pytest.approx(500 * math.exp(0.32), rel=0.02)
 
 
 def test_lognormal_lengths_are_held_within_their_bounds():
@@ -119,7 +119,6 @@ def test_lengths_sampled_from_one_file_stay_paired(trace):
     sampled = {"path": trace["path"]}
     opened = load(requests=5000, prompt_tokens=sampled, output_tokens=sampled)
     assert {arrival[1:3] for arrival in opened.arrivals} == {(10 * n, n) for n in range(1, 6)}
-    assert (opened.mean_prompt_tokens, opened.mean_output_tokens) == (30, 3)
 
 
 def test_a_sampled_file_names_the_keys_of_its_own_table(tmp_path):
@@ -188,7 +187,7 @@ def test_a_changed_trace_is_noticed(tmp_path, trace):
     path.write_text(path.read_text().replace(",50,", ",55,"))
     with pytest.raises(InputError, match=r"remove workload\.sha256"):
         load(**trace, sha256=digest)
-    assert load(**trace).mean_prompt_tokens == 31
+    assert column(load(**trace), "prompt_tokens").mean() == 31
 
 
 @pytest.mark.parametrize(

@@ -24,8 +24,6 @@ class Load:
     arrivals: Iterator[Arrival]  # in time order, the first at 0
     count: int | None  # None when only a duration bounds it
     expected_count: int
-    mean_prompt_tokens: float
-    mean_output_tokens: float
     rate_per_s: float | None = None  # None for a closed loop, and for a trace that arrives all at once
     concurrency: int | None = None  # a closed loop's: the caller times its arrivals, and ends its duration
     skipped: int = 0
@@ -67,8 +65,6 @@ def open_load(workload: Workload, seed: int, capacity_per_s: Callable[[], float]
         arrivals=islice(map(Arrival, times_ps, _endless(prompts), _endless(outputs)), count or MAX_REQUESTS),
         count=count,
         expected_count=expected_count,
-        mean_prompt_tokens=prompts.mean,
-        mean_output_tokens=outputs.mean,
         rate_per_s=rate_per_s,
         concurrency=concurrency,
         warnings=list(dict.fromkeys(prompts.warnings + outputs.warnings)),
@@ -113,8 +109,6 @@ def _trace_load(workload: Workload, seed: int, replay: Replay, rate_per_s: float
         arrivals=replay.arrivals(times_ps),
         count=count,
         expected_count=expected_count,
-        mean_prompt_tokens=float(replay.prompt_tokens.mean()),
-        mean_output_tokens=float(replay.output_tokens.mean()),
         rate_per_s=rate_per_s,
         skipped=replay.trace.skipped,
         sha256=replay.trace.sha256,

@@ -22,13 +22,10 @@ from v7xsim.workload.traces import ReadOptions, read_trace
 
 Tokens = NDArray[np.integer]
 
-_DRAWS_FOR_A_MEAN = 65_536
-
 
 @dataclass(frozen=True)
 class Lengths:
     draw: Callable[[int], Tokens]  # the next so many
-    mean: float
     warnings: tuple[str, ...] = ()
 
 
@@ -50,7 +47,7 @@ def _path(length: int | Distribution) -> str | None:
 
 def _lengths(length: int | Distribution, column: str, random: Random) -> Lengths:
     if isinstance(length, int):
-        return Lengths(lambda count: np.full(count, length), length)
+        return Lengths(lambda count: np.full(count, length))
     if length.path:
         options = ReadOptions(length.columns, decimal_mark=length.decimal_mark, lengths_only=True)
         try:
@@ -60,16 +57,10 @@ def _lengths(length: int | Distribution, column: str, random: Random) -> Lengths
             message = re.sub(r"workload\.(?=columns|decimal_mark)", f"workload.{column}.", str(error))
             raise InputError(message) from None
         rows: Tokens = getattr(trace, column)
-        return Lengths(lambda count: rows[random.integers(len(rows), size=count)], float(rows.mean()), trace.warnings)
+        return Lengths(lambda count: rows[random.integers(len(rows), size=count)], trace.warnings)
     least, most = length.min or 1, length.max or MAX_TOKENS
     if length.kind == "uniform":
-        return Lengths(lambda count: random.integers(least, most + 1, count), (least + most) / 2)
+        return Lengths(lambda count: random.integers(least, most + 1, count))
     sigma = length.sigma or 0.0
     mu = math.log(length.mean) - sigma**2 / 2 if length.mean else math.log(length.median or 1)
-
-    def lognormal(source: Random, count: int) -> Tokens:
-        return np.rint(source.lognormal(mu, sigma, count)).clip(least, most).astype(np.int64)
-
-    # Rounding and clipping move the mean, so it is sampled: from a stream of its own, to disturb no request.
-    mean = float(lognormal(stream(0, "mean length"), _DRAWS_FOR_A_MEAN).mean())
-    return Lengths(lambda count: lognormal(random, count), mean)
+    return Lengths(lambda count: np.rint(random.lognormal(mu, sigma, count)).clip(least, most).astype(np.int64))
