@@ -33,6 +33,8 @@ FILES = [
     ("plain", "arrival_s,prompt_tokens,output_tokens\n3,100,10\n4.25,2000,20\n"),
     ("plain", "Arrival (ms),prompt_tokens,output_tokens\n3,100,10\n1253,2000,20\n"),
     ("custom", "timeUs,input_tokens,completion_tokens\n0,100,10\n1250000,2000,20\n"),
+    ("custom", "id,created_at,tokens_in,tokens_out\na,2026-03-02T09:00:00,100,10\nb,2026-03-02T09:00:01.25,2000,20\n"),
+    ("plain", "start_time,arrival_s,prompt_tokens,output_tokens\n5,3,100,10\n9,4.25,2000,20\n"),
 ]  # fmt: skip
 
 

@@ -32,7 +32,10 @@ _FORMATS = (
     Format("plain", ("prompt_tokens", "output_tokens")),
 )
 
-_TIME_STEMS = ("arrival", "arrivaltime", "arrivedat", "timestamp", "time")
+_TIME_STEMS = (
+    *("arrival", "arrivaltime", "arrivedat", "timestamp", "time"),
+    *("receivedat", "createdat", "starttime", "datetime"),
+)
 _UNIT_WORDS: dict[str, TimeUnit] = {
     **dict.fromkeys(("s", "sec", "secs", "seconds"), "s"),
     **dict.fromkeys(("ms", "millis", "milliseconds"), "ms"),
@@ -45,11 +48,11 @@ _NAMES: dict[str, tuple[str, ...]] = {
     "time": tuple(stem + unit for stem in _TIME_STEMS for unit in (*_UNIT_WORDS, "", "utc")),
     "prompt_tokens": (
         *("prompttokens", "contexttokens", "requesttokens", "inputlength", "numprefilltokens", "inputtoks"),
-        *("inputtokens", "inputlen", "promptlen", "promptlength"),
+        *("inputtokens", "inputlen", "promptlen", "promptlength", "tokensin"),
     ),
     "output_tokens": (
         *("outputtokens", "generatedtokens", "responsetokens", "outputlength", "numdecodetokens"),
-        *("outputtoks", "completiontokens", "outputlen"),
+        *("outputtoks", "completiontokens", "outputlen", "tokensout"),
     ),
     "priority": ("priority",),
     "tenant": ("tenant", "tenantid"),
