@@ -1,6 +1,7 @@
 """Files as people save them: the same result, or a message that names the cause."""
 
 import gzip
+import re
 import tracemalloc
 
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from v7xsim.errors import InputError
-from v7xsim.workload.traces import ReadOptions, lines, read_trace, reader
+from v7xsim.workload.traces import ReadOptions, lines, read_trace, reader, table
 
 HEADER = "arrival_s,prompt_tokens,output_tokens\n"
 CLEAN = HEADER + "0,1024,20\n0.25,300,1200\n1.5,7,1\n"
@@ -222,3 +223,14 @@ def test_a_mangled_trace_gives_a_sound_result_or_a_clean_error(tmp_path_factory,
     if trace.times_ns is not None:
         assert trace.times_ns[0] == 0
         assert trace.times_ns.tolist() == sorted(trace.times_ns)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_only_a_slow_read_says_how_far_it_is(tmp_path, monkeypatch, caplog, pack):
+    read(tmp_path, pack(CLEAN.encode()))
+    assert not caplog.messages
+    monkeypatch.setattr(table, "_QUIET_S", 0)
+    rows = "".join(f"{row},{row * row % 9973 + 1},{row**3 % 997 + 1}\n" for row in range(80_000))
+    assert len(read(tmp_path, pack((HEADER + rows).encode()))) == 80_000
+    (message,) = caplog.messages
+    assert re.fullmatch(r"Read [1-9]\d?% of trace, about \d+ s left", message)
