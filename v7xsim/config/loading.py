@@ -2,13 +2,14 @@
 
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from v7xsim.config import presets
+from v7xsim.config.graphs import is_graph, topology_table
 from v7xsim.config.hardware_files import anchor_remap_table, hardware_table
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.tables import Table, assign, flattened, merged
@@ -89,38 +90,15 @@ def _anchor_paths(table: Table, folder: Path) -> None:
         anchor_remap_table(table["hardware"], folder)
 
 
-def _expanded(overrides: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    changes: list[tuple[str, Any]] = []
+def _expanded(overrides: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Tables of hardware become single keys, so that the values which they leave out stay."""
     for key, value in overrides.items():
-        if key == "hardware.topology" and hasattr(value, "edges"):
-            changes += flattened(_graph_table(value), f"{key}.")
-        elif isinstance(value, Mapping) and (key == "hardware" or key.startswith("hardware.")):
-            changes += flattened(value, f"{key}.")
-        else:
-            changes.append((key, copy.deepcopy(value)))
-    return changes
-
-
-def _graph_table(graph: Any) -> Table:
-    """Nodes named by text are switches. The others are chips, numbered in their sorted order."""
-    chips = {node: int(node) if isinstance(node, str) else node for node in graph.nodes if not _is_switch(node)}
-    if not chips:
-        raise InputError("hardware.topology: the graph has only switches. Name its chips by numbers, from 0.")
-    try:
-        numbers = {node: number for number, node in enumerate(sorted(chips, key=chips.__getitem__))}
-    except TypeError:
-        raise InputError("hardware.topology: the graph's chips cannot be sorted. Name them by numbers.") from None
-    # Every link is two-way, so the two arcs of a directed graph are one link.
-    links = [
-        {"a": numbers.get(a, a), "b": numbers.get(b, b)}
-        | {key: data[key] for key in ("bandwidth_gb_s", "latency_ns") if key in data}
-        for a, b, data in graph.to_undirected().edges(data=True)
-    ]
-    return {"kind": "custom", "chips": len(chips), "links": links}
-
-
-def _is_switch(node: Any) -> bool:
-    return isinstance(node, str) and not node.isdecimal()
+        is_hardware_table = isinstance(value, Mapping) and key.partition(".")[0] == "hardware"
+        for inner_key, inner in flattened(value, f"{key}.") if is_hardware_table else [(key, value)]:
+            if inner_key == "hardware.topology" and is_graph(inner):
+                yield from flattened(topology_table(inner), f"{inner_key}.")
+            else:
+                yield inner_key, copy.deepcopy(inner)
 
 
 def _apply(table: Table, key: str, value: Any, changes: Mapping[str, Any]) -> None:

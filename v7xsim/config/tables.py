@@ -26,25 +26,33 @@ def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def assign(table: Table, key: str, value: Any) -> None:
-    """Sets a dotted key, in which a number picks an entry of a list. None removes the key."""
-    *path, leaf = key.split(".")
-    node: Any = table
+    """Sets a dotted key. In a list, a number picks one entry, and a name goes to all. None removes the key."""
     try:
-        for part in path:
-            if isinstance(node, list):
-                node = node[int(part)]
-            else:
-                if not isinstance(node.get(part), dict | list):
-                    node[part] = {}
-                node = node[part]
-        if isinstance(node, list):
-            node[int(leaf)] = value
-        elif value is None:
-            node.pop(leaf, None)
-        else:
-            node[leaf] = value
-    except (IndexError, ValueError, AttributeError):
+        _assign(table, key.split("."), value)
+    except (IndexError, ValueError):
         raise InputError(f"{key} names no entry of its list. Count from 0, or set the whole list.") from None
+
+
+def _assign(node: Any, parts: list[str], value: Any) -> None:
+    part, *rest = parts
+    if isinstance(node, dict):
+        if rest:
+            if not isinstance(node.get(part), dict | list):
+                node[part] = {}
+            _assign(node[part], rest, value)
+        elif value is None:
+            node.pop(part, None)
+        else:
+            node[part] = value
+    elif not isinstance(node, list) or not node:
+        raise IndexError(part)
+    elif part.isidentifier():
+        for entry in node:
+            _assign(entry, parts, value)
+    elif rest:
+        _assign(node[int(part)], rest, value)
+    else:
+        node[int(part)] = value
 
 
 def parse_value(text: str) -> Any:
