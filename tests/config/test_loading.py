@@ -106,6 +106,10 @@ def test_a_changed_value_is_the_users_and_a_real_chip_has_nothing_documented():
             "Unknown key hardware.hbm.bank_bandwith_gb_s. Did you mean hardware.hbm.bank_bandwidth_gb_s?",
         ),
         ("hbm.placement=striped", "Did you mean hardware.hbm.placement?"),
+        ("hardware.topology.edges=[]", "Remove it, or see docs/scenarios.md"),
+        ("hardware.topology.links=[{a=0,b=1,bandwidth=3}]", "Did you mean hardware.topology.links.bandwidth_gb_s?"),
+        ("hardware.topology.links=[[0,1]]", "must be a table with the keys a, b, bandwidth_gb_s, latency_ns"),
+        ("workload.rate=2", "Did you mean workload.rate_"),
         ("tensor=2", "Did you mean parallel.tensor?"),
         ("hardware.preset=a10", "Did you mean a100?"),
         ("workload.rate_per_s=-1", "workload.rate_per_s is -1, but must be greater than"),
@@ -134,6 +138,7 @@ def test_a_bad_value_is_refused_with_its_key_and_the_remedy(setting, message):
     ("content", "message"),
     [
         (b"seed = \n", "line 1"),
+        (b'preset = "v7x"\ntopolgy.chips = 4', "Give it as --hardware"),
         (b"format = 2", "Upgrade v7xsim"),
         (b'hardware = "a100"', 'hardware.preset = "a100"'),
         ("seed = 1".encode("utf-16"), "Save it as UTF-8"),
@@ -144,6 +149,15 @@ def test_a_bad_file_is_refused(tmp_path, content, message):
     (tmp_path / "bad.toml").write_bytes(content)
     with pytest.raises(InputError, match=message):
         load_scenario(tmp_path / "bad.toml")
+
+
+def test_something_else_in_the_place_of_a_scenario_or_of_hardware_is_named_for_what_it_is(tmp_path):
+    with pytest.raises(InputError, match="--trace"):
+        load_scenario(written(tmp_path / "requests.csv", "prompt_tokens,output_tokens\n"))
+    with pytest.raises(InputError, match="not a dict"):
+        load_scenario({"seed": 1})
+    with pytest.raises(InputError, match="Give it as the scenario"):
+        load_scenario(None, hw(preset=written(tmp_path / "my.toml", "seed = 1\nhardware.hbm.banks = 4")))
 
 
 ODD_VALUES = ["-1", "0", "1e400", "nan", "true", '""', "~nobody/x", "[]", "[[1]]", "{}", "{a=1}", "2024-01-01", "1e30"]

@@ -101,6 +101,7 @@ def test_what_vary_takes(text, steps):
         (["--vary", "seed=1", "--vary", "seed=2"], "varied twice"),
         (["--vary", "seed=1..100:100", "--vary", f"{BANDWIDTH}=1..100:100"], "limit is 5,000"),
         (["--vary", "seed=1", "--metric", "itl_ms.p999"], "Did you mean itl_ms.p99"),
+        (["--vary", "seed=1", "--metric", "itl.p99"], "Did you mean itl_ms.p99"),
         (["--vary", "seed=1", "--metric", "itl_ms"], "not a number"),
         (["--vary", "seed=1", "--metric", "counters.preemption"], "Did you mean counters.preemptions"),
         (["--vary", "seed=1", "--seeds", "0"], "seeds is 0"),

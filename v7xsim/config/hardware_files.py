@@ -23,10 +23,9 @@ def hardware_table(name_or_file: Any, folder: Path) -> Table:
     path = folder / name
     if not os.path.isfile(path) and path.suffix != ".toml":
         raise InputError(f"Unknown hardware.preset {name!r}. {suggest(name, presets.names(presets.HARDWARE_DIR))}")
-    changes = read_toml(path, "hardware file")
-    changes.pop("format", None)
-    if list(changes) == ["hardware"] and isinstance(changes["hardware"], dict):  # as cut from a scenario
-        changes = changes["hardware"]
+    changes = _hardware_part(read_toml(path, "hardware file"))
+    if strangers := [key for key in changes if key in Scenario.model_fields and key not in ("hardware", "name")]:
+        raise InputError(f"{path} is no hardware file: it has the key {strangers[0]}. Give it as the scenario.")
     base = str(changes.setdefault("preset", "v7x"))
     if base not in presets.names(presets.HARDWARE_DIR):
         raise InputError(f"{path}: unknown preset {base!r}. {suggest(base, presets.names(presets.HARDWARE_DIR))}")
@@ -34,6 +33,12 @@ def hardware_table(name_or_file: Any, folder: Path) -> Table:
     table = merged(copy.deepcopy(_preset_table(base)), changes)
     anchor_remap_table(table, path.parent)
     return table
+
+
+def is_hardware_file(contents: Table) -> bool:
+    """Also if some of its keys are misspelt, so that the error is about them."""
+    keys = _hardware_part(contents).keys()
+    return keys.isdisjoint(Scenario.model_fields) and not keys.isdisjoint(Hardware.model_fields)
 
 
 def load_hardware(name_or_file: str | Path) -> Hardware:
@@ -49,6 +54,12 @@ def anchor_remap_table(hardware: Table, folder: Path) -> None:
 @cache
 def preset_file(name: str) -> Table:
     return read_toml(presets.HARDWARE_DIR / f"{name}.toml", "hardware preset")
+
+
+def _hardware_part(contents: Table) -> Table:
+    changes = {key: value for key, value in contents.items() if key != "format"}
+    is_cut_from_a_scenario = list(changes) == ["hardware"] and isinstance(changes["hardware"], dict)
+    return dict(changes["hardware"]) if is_cut_from_a_scenario else changes
 
 
 @cache

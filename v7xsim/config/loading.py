@@ -10,7 +10,7 @@ import tomli_w
 
 from v7xsim.config import presets
 from v7xsim.config.graphs import is_graph, topology_table
-from v7xsim.config.hardware_files import anchor_remap_table, hardware_table
+from v7xsim.config.hardware_files import anchor_remap_table, hardware_table, is_hardware_file
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.tables import Table, assign, flattened, merged
 from v7xsim.config.validation import validate
@@ -65,13 +65,22 @@ def input_files(scenario: Scenario) -> dict[str, Path]:
 
 
 def _read(source: str | os.PathLike[str]) -> Table:
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"A scenario is a Scenario, a file or a bundled name, not a {type(source).__name__}. "
+            "Make one from keys with load_scenario(overrides={…})."
+        )
     path = Path(source)
+    if path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".gz"):
+        raise InputError(f"{path} is no scenario. Give a trace as --trace {path}, or as workload.path.")
     bundled = presets.names(presets.SCENARIO_DIR)
     if str(source) in bundled and not path.is_file():
         path = presets.SCENARIO_DIR / f"{source}.toml"
     elif not os.path.exists(path) and path.suffix != ".toml":
         raise InputError(f"No scenario file or bundled scenario {str(source)!r}. {suggest(path.name, bundled)}")
     table = read_toml(path, "scenario")
+    if "hardware" not in table and is_hardware_file(table):
+        raise InputError(f"{path} has only keys of hardware. Give it as --hardware, or put them under [hardware].")
     table.setdefault("name", path.stem)
     _anchor_paths(table, path.parent)
     hardware = table.get("hardware", {})

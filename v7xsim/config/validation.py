@@ -1,6 +1,7 @@
 """Turns pydantic's errors into one short message that names the key and the remedy."""
 
 import difflib
+import re
 from collections.abc import Iterator
 from typing import Any, TypeVar, get_args
 
@@ -64,8 +65,14 @@ def _describe(model: type[BaseModel], error: ValidationError, prefix: str) -> st
     if first["type"] == "value_error":
         return f"{key}: {first['msg'].removeprefix('Value error, ')}.".removeprefix(": ")
     wanted = dict.fromkeys(_wanted(problem) for problem in problems if key_of(problem) == key)
+    inside = [name for table, _, name in (other.rpartition(".") for other in known) if table == _unnumbered(key)]
+    keys = f" with the keys {', '.join(inside)}" if first["type"] == "model_type" and 0 < len(inside) <= 6 else ""
     verb = "has the key" if first["loc"][-1:] == ("[key]",) else "is"
-    return f"{key} {verb} {first['input']!r:.60}, but must be {' or '.join(wanted)}."
+    return f"{key} {verb} {first['input']!r:.60}, but must be {' or '.join(wanted)}{keys}."
+
+
+def _unnumbered(key: str) -> str:
+    return re.sub(r"\[\d+\]", "", key)
 
 
 def _wanted(problem: Any) -> str:
@@ -77,11 +84,16 @@ def _nearest(key: str, value: Any, known: list[str]) -> str:
     while isinstance(value, dict) and len(value) == 1:
         ((name, value),) = value.items()
         key += f".{name}"
-    leaf = key.rpartition(".")[2]
+    key = _unnumbered(key)
+    table, _, leaf = key.rpartition(".")
+    # A long path in common makes any two keys alike, so as little of it as can be is compared.
+    shortened = {other.removeprefix("hardware."): other for other in known}
+    neighbours = {other.rpartition(".")[2]: other for other in known if other.rpartition(".")[0] == table}
     matches = (
-        difflib.get_close_matches(key, known, n=1, cutoff=0.9)
+        [shortened[name] for name in difflib.get_close_matches(key.removeprefix("hardware."), shortened, 1, 0.9)]
         or [other for other in known if other.endswith(f".{key}")]
         or [other for other in known if other.endswith(f".{leaf}")]
-        or difflib.get_close_matches(key, known, n=1)
+        or [other for name, other in neighbours.items() if leaf in name]
+        or [neighbours[name] for name in difflib.get_close_matches(leaf, neighbours, 1)]
     )
     return f"Did you mean {matches[0]}?" if matches else "Remove it, or see docs/scenarios.md for the keys."

@@ -1,5 +1,6 @@
 """Which figures a study reports, which way is better, and how sure a mean over seeds is."""
 
+import difflib
 import statistics
 from collections.abc import Iterable, Sequence
 from types import NoneType, UnionType
@@ -93,8 +94,11 @@ def _check(name: str) -> None:
     for depth, part in enumerate(parts):
         inside = _inside(kind, parts[depth - 1] if depth else "", part)
         if part not in inside:
-            choices = [".".join([*parts[:depth], key]) for key in (inside if depth else [*inside, *RATIOS])]
-            raise InputError(f"Unknown metric {name!r}. {suggest(name, choices) if choices else ''}".strip())
+            choices = [*inside, *RATIOS] if depth == 0 else list(inside)
+            for near in difflib.get_close_matches(part.lower(), choices, n=1):
+                meant = ".".join([*parts[:depth], near, *parts[depth + 1 :]])
+                raise InputError(f"Unknown metric {name!r}. Did you mean {meant}?")
+            raise InputError(f"Unknown metric {name!r}. {suggest(part, choices) if choices else ''}".strip())
         kind = inside[part]
         if get_origin(kind) in (Union, UnionType):
             kind = next(option for option in get_args(kind) if option is not NoneType)
