@@ -3,11 +3,12 @@ import json
 import re
 import shlex
 
+import networkx as nx
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import between, closed, model_file, poisson, tiny
+from support import between, closed, hw, model_file, poisson, tiny
 
 import v7xsim
 from v7xsim.config.presets import SCENARIO_DIR
@@ -136,6 +137,24 @@ def test_the_command_saves_a_table_plots_and_a_page(command, tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert re.search(r'</h1>\s*<p class="answer">The lowest ITL P99', page)
     assert "<b>" not in page and page.count('src="data:') == page.count("src=") == 3
+
+
+def test_graphs_that_read_alike_each_keep_their_point():
+    graphs = [nx.path_graph(4), nx.star_graph(3), nx.Graph(nx.cycle_graph(4), name="ring")]
+    for graph in graphs:
+        nx.set_edge_attributes(graph, 50, "bandwidth_gb_s")
+    sweep = v7xsim.sweep(tiny({"parallel.tensor": 4}), {"hardware.topology": graphs}, jobs=1)
+    assert [row["hardware.topology"] for row in sweep.rows()] == ["3 links #1", "3 links #2", "ring"]
+    heights = [bar.get_height() for bar in sweep.plot().axes[0].patches]
+    assert heights == [point.result.itl_ms.p99 for point in sweep.points]
+
+
+def test_lists_of_links_that_read_alike_each_keep_their_point():
+    scenario = tiny(hw(topology__kind="custom", topology__chips=2))
+    lists = [[{"a": 0, "b": 1, "bandwidth_gb_s": rate, "latency_ns": 100}] for rate in (1, 2)]
+    sweep = v7xsim.sweep(scenario, {"hardware.topology.links": lists}, jobs=1)
+    assert [point.values["hardware.topology.links"] for point in sweep.points] == lists
+    assert [tick.get_text() for tick in sweep.plot().axes[0].get_xticklabels()] == ["1 link #1", "1 link #2"]
 
 
 def test_a_sweep_in_which_nothing_runs_still_displays():

@@ -6,6 +6,7 @@ from v7xsim.metrics.record import RunRecord
 from v7xsim.report.document import Block, Document, Heading, Table, Text, number
 from v7xsim.report.whatif.wording import Row, amount, estimate_columns, metric_name, setup_of, value_text, with_margin
 from v7xsim.studies.whatif.compare import Change, ComparisonRecord, Design
+from v7xsim.studies.whatif.naming import told_apart
 
 _MOST_DIFFERENCES = 24
 _FACTS: dict[str, Callable[[RunRecord], str]] = {
@@ -41,7 +42,7 @@ def comparison_document(comparison: ComparisonRecord) -> Document:
         [name, *(read(design.result) if design.result else "–" for design in comparison.designs)]
         for name, read in _FACTS.items()
     ]
-    differing = [[key, *map(value_text, values)] for key, values in comparison.differences.items()]
+    differing = [[key, *told_apart(values, value_text)] for key, values in comparison.differences.items()]
     blocks += [Heading("What differs"), Table(["", *names], [*differing[:_MOST_DIFFERENCES], *facts])]
     if not differing:
         blocks.append(Text("The designs do not differ in any key.", "warning"))

@@ -1,6 +1,7 @@
 """A sweep as a report, and as tidy rows."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from v7xsim.report.document import Block, Document, Table, Text
 from v7xsim.report.whatif.wording import (
@@ -14,12 +15,14 @@ from v7xsim.report.whatif.wording import (
     with_margin,
 )
 from v7xsim.studies.whatif.metrics import PER_CHIP, direction
+from v7xsim.studies.whatif.naming import told_apart
 from v7xsim.studies.whatif.sweep import Point, SweepRecord
 
 _MOST_REASONS = 20
 
 
 def sweep_document(sweep: SweepRecord) -> Document:
+    sweep = with_short_values(sweep)
     names = short_keys(sweep.points[0].values)
     columns = [*names.values(), *(metric_name(metric, with_unit=True) for metric in sweep.metrics), ""]
     rows = [
@@ -60,6 +63,21 @@ def sweep_rows(sweep: SweepRecord) -> list[Row]:
         }
         rows.append(row | {"pareto": point.pareto, "error": point.error})
     return rows
+
+
+def with_short_values(sweep: SweepRecord) -> SweepRecord:
+    """Numbers stay. Other values become short texts, by which tables and plots can tell the points apart."""
+
+    def shortened(value: Any) -> Any:
+        return value if type(value) in (int, float) else value_text(value)
+
+    keys = list(sweep.points[0].values)
+    columns = [told_apart([point.values[key] for point in sweep.points], shortened) for key in keys]
+    points = [
+        point.model_copy(update={"values": dict(zip(keys, values, strict=True))})
+        for point, *values in zip(sweep.points, *columns, strict=True)
+    ]
+    return sweep.model_copy(update={"points": points})
 
 
 def _title(sweep: SweepRecord) -> str:

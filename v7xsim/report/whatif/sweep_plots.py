@@ -14,6 +14,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from v7xsim.report.canvas import COLOURS, canvas, label, say_empty
 from v7xsim.report.document import Plot
 from v7xsim.report.whatif.plots import BLUE, GREY, RED, clipped, name_axis, spread_out
+from v7xsim.report.whatif.sweep import with_short_values
 from v7xsim.report.whatif.wording import amount, metric_name, short_keys, value_text
 from v7xsim.studies.whatif.metrics import PER_CHIP, direction
 from v7xsim.studies.whatif.sweep import Point, SweepRecord
@@ -60,6 +61,7 @@ class _Grid:
 
 
 def sweep_plots(sweep: SweepRecord) -> list[Plot]:
+    sweep = with_short_values(sweep)
     grid, plots = _Grid.of(sweep), []
     for metric in sweep.metrics:
         if np.isnan(grid.table(metric)).all():

@@ -7,6 +7,7 @@ from typing import Any
 
 from v7xsim.metrics.record import RunRecord
 from v7xsim.report.document import Text, number, percent
+from v7xsim.studies.counts import counted
 from v7xsim.studies.whatif.metrics import Estimate
 
 Row = dict[str, Any]
@@ -53,6 +54,8 @@ def with_margin(metric: str, estimate: Estimate) -> str:
 def value_text(value: Any) -> str:
     if value is None:
         return "–"
+    if isinstance(value, list) and value and all(isinstance(each, dict) and "a" in each for each in value):
+        return counted(len(value), "link")
     text = value if isinstance(value, str) else f"{value:.10g}" if isinstance(value, float) else json.dumps(value)
     return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE // 2]}…{text[-_LONGEST_VALUE // 2 :]}"
 

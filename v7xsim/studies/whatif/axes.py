@@ -1,6 +1,5 @@
 """What `--vary` says: the axes of a sweep, and the ranges of a search."""
 
-import json
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -91,11 +90,6 @@ def read_range(scenario: Scenario, text: str, may_guess: bool = True) -> Range:
     # Both ends must be valid, and a scenario that holds one shows the key's type.
     ends = [load_scenario(scenario, {key: int(end) if end == int(end) else end}) for end in (low, high)]
     return Range(key, low, high, present, isinstance(_number_at(ends[0], key), int))
-
-
-def plain(value: Any) -> Any:
-    """As JSON can hold it. A graph or a path becomes its name."""
-    return json.loads(json.dumps(value, default=lambda other: getattr(other, "name", "") or str(other)))
 
 
 def split_outside_brackets(text: str, separator: str) -> list[str]:

@@ -13,7 +13,8 @@ from v7xsim.config.tables import flattened, parse_assignment
 from v7xsim.errors import InputError, suggest
 from v7xsim.files import read_toml
 from v7xsim.runtime.split import tensor_degrees
-from v7xsim.studies.whatif.axes import plain, split_outside_brackets
+from v7xsim.studies.whatif.axes import split_outside_brackets
+from v7xsim.studies.whatif.naming import plain
 from v7xsim.workload.models import load_model
 
 Source = Scenario | str | os.PathLike[str]

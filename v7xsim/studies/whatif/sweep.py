@@ -10,8 +10,9 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import DoesNotFitError, InputError
 from v7xsim.metrics.record import Record, RunRecord
-from v7xsim.studies.whatif.axes import Grid, plain, read_axes
+from v7xsim.studies.whatif.axes import Grid, read_axes
 from v7xsim.studies.whatif.metrics import MFU, P99, PER_CHIP, Estimate, checked_metrics, estimates, is_latency
+from v7xsim.studies.whatif.naming import plain, told_apart
 from v7xsim.studies.whatif.runner import Outcome, Runner, check_size, warnings_of
 from v7xsim.studies.whatif.variants import Variant, over_seeds, variant
 
@@ -63,8 +64,10 @@ def run_sweep(runner: Runner, scenario: Scenario, grid: Grid, seeds: int, metric
     if all(outcome.is_bad_input for outcome in outcomes):
         outcomes[0].required()
     measured = list(dict.fromkeys([*shown, latency, PER_CHIP]))
+    names = zip(*(told_apart([values[key] for values in settings], plain) for key in keys), strict=True)
     points = [
-        _point(values, outcomes[index * seeds : (index + 1) * seeds], measured) for index, values in enumerate(settings)
+        _point(dict(zip(keys, values, strict=True)), outcomes[index * seeds : (index + 1) * seeds], measured)
+        for index, values in enumerate(names)
     ]
     front = pareto_front([_trade_off(point, latency) for point in points])
     return SweepRecord(
@@ -103,10 +106,10 @@ def _refuse_values_that_never_work(lengths: list[int], variants: list[Variant]) 
 
 def _point(values: dict[str, Any], outcomes: list[Outcome], metrics: list[str]) -> Point:
     if errors := [outcome.error for outcome in outcomes if outcome.error]:
-        return Point(values=plain(values), error=str(errors[0]))
+        return Point(values=values, error=str(errors[0]))
     runs = [outcome.required() for outcome in outcomes]
     overloaded = any(run.overloaded for run in runs)
-    return Point(values=plain(values), result=runs[0], metrics=estimates(runs, metrics), overloaded=overloaded)
+    return Point(values=values, result=runs[0], metrics=estimates(runs, metrics), overloaded=overloaded)
 
 
 def _trade_off(point: Point, latency: str) -> tuple[float, float] | None:
