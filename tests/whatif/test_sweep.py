@@ -157,6 +157,12 @@ def test_lists_of_links_that_read_alike_each_keep_their_point():
     assert [tick.get_text() for tick in sweep.plot().axes[0].get_xticklabels()] == ["1 link #1", "1 link #2"]
 
 
+def test_an_axis_that_the_scenario_never_reads_is_pointed_out():
+    unread = "hardware.topology.link_bandwidth_gb_s"  # a ring-tree has no such links
+    warnings = v7xsim.sweep(tiny(), {unread: [1, 2], BANDWIDTH: [64, 128], "seed": [1]}, jobs=1).warnings
+    assert re.findall(r"Varying (\S+) changed no figure", " ".join(warnings)) == [unread]
+
+
 def test_a_sweep_in_which_nothing_runs_still_displays():
     sweep = v7xsim.sweep(tiny(), "parallel.tensor=3,5", jobs=1)
     assert "None of the 2 points can run" in repr(sweep)

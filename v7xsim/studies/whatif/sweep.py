@@ -2,15 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import DoesNotFitError, InputError
 from v7xsim.metrics.record import Record, RunRecord
-from v7xsim.studies.whatif.axes import Grid, read_axes
+from v7xsim.studies.whatif.axes import Axis, Grid, read_axes
 from v7xsim.studies.whatif.metrics import MFU, P99, PER_CHIP, Estimate, checked_metrics, estimates, is_latency
 from v7xsim.studies.whatif.naming import plain, told_apart
 from v7xsim.studies.whatif.runner import Outcome, Runner, check_size, warnings_of
@@ -76,7 +77,7 @@ def run_sweep(runner: Runner, scenario: Scenario, grid: Grid, seeds: int, metric
         metrics=shown,
         latency=latency,
         points=[point.model_copy(update={"pareto": index in front}) for index, point in enumerate(points)],
-        warnings=warnings_of(point.result for point in points),
+        warnings=[*_idle_axes(axes, points), *warnings_of(point.result for point in points)],
     )
 
 
@@ -102,6 +103,17 @@ def _refuse_values_that_never_work(lengths: list[int], variants: list[Variant]) 
     for place, error in errors.items():
         if not working.issuperset(enumerate(place)):
             raise error
+
+
+def _idle_axes(axes: list[Axis], points: list[Point]) -> Iterator[str]:
+    """Many keys are read only with some topology or policy, and a flat curve would pass for a finding."""
+    figures = [point.result and dict(point.result) | {"scenario": None} for point in points]
+    places = np.arange(len(points)).reshape([len(axis.steps) for axis in axes])
+    for number, axis in enumerate(axes):
+        lines = np.moveaxis(places, number, -1).reshape(-1, len(axis.steps))
+        is_idle = all(figures[place] == figures[line[0]] for line in lines for place in line[1:])
+        if is_idle and len(axis.steps) > 1 and any(figures):
+            yield f"Varying {' with '.join(axis.keys)} changed no figure of any run. Does this scenario use it?"
 
 
 def _point(values: dict[str, Any], outcomes: list[Outcome], metrics: list[str]) -> Point:
