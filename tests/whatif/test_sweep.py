@@ -163,6 +163,15 @@ def test_an_axis_that_the_scenario_never_reads_is_pointed_out():
     assert re.findall(r"Varying (\S+) changed no figure", " ".join(warnings)) == [unread]
 
 
+def test_names_stay_on_the_page_and_curves_that_coincide_differ_in_shape():
+    sweep = v7xsim.sweep(tiny(), {BANDWIDTH: [64, 128, 256], "name": ["a name of some length", "another"]}, jobs=1)
+    assert len({curve.lines[0].get_marker() for curve in sweep.plot().axes[0].containers}) == 2
+    figure = sweep.plot("pareto")
+    figure.draw_without_rendering()
+    ends = [name.get_window_extent().x1 for name in figure.axes[0].texts]
+    assert len(ends) == 3 and max(ends) < figure.bbox.x1
+
+
 def test_a_sweep_in_which_nothing_runs_still_displays():
     sweep = v7xsim.sweep(tiny(), "parallel.tensor=3,5", jobs=1)
     assert "None of the 2 points can run" in repr(sweep)

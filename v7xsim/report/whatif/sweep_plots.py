@@ -22,6 +22,7 @@ from v7xsim.studies.whatif.sweep import Point, SweepRecord
 _MOST_TICKS = 12
 _MOST_ROWS_NAMED = 30
 _MOST_NAMED = 12
+_MARKERS = "osD^v<>p"  # hollow and unlike, so that curves which coincide all show
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def _curves(grid: _Grid, metric: str) -> Figure:
     for index, name in enumerate(grid.rows):
         style: dict[str, Any] = {"yerr": margins[index] if margins.any() else None, "label": clipped(name)}
         if grid.positions:
-            axes.errorbar(grid.positions, means[index], fmt="o-", markersize=4, capsize=3, **style)
+            axes.errorbar(grid.positions, means[index], fmt=f"{_MARKERS[index]}-", mfc="none", capsize=3, **style)
         else:
             places = np.arange(len(grid.columns)) + (index - (len(grid.rows) - 1) / 2) * width
             axes.bar(places, means[index], width * 0.92, **style)
@@ -189,7 +190,8 @@ def _pareto(sweep: SweepRecord) -> Figure:
         room = (0.011 * len(text) + 0.02, 0.05)  # the name's width and height, as shares of the panel
         if len(named) < _MOST_NAMED and all((abs(spot - other) > room).any() for other in named):
             named.append(spot)
-            axes.annotate(text, (x, y), (7, -11), textcoords="offset points", size=8).set_in_layout(False)
+            side, shift = ("left", 7) if spot[0] + room[0] < 1 else ("right", -7)
+            axes.annotate(text, (x, y), (shift, -11), textcoords="offset points", ha=side, size=8).set_in_layout(False)
     name_axis(axes.xaxis, PER_CHIP)
     name_axis(axes.yaxis, sweep.latency)
     title = clipped(", ".join(short_keys(sweep.points[0].values).values()), 70)
