@@ -1,5 +1,6 @@
 import json
 
+import networkx as nx
 import pytest
 from support import STEP_WEIGHTS, between, closed, hw, model_file, poisson, tiny
 
@@ -74,8 +75,8 @@ def test_what_each_kind_of_design_builds_on(tmp_path):
 
     def seen(*designs, base=None):
         resolved = resolve_designs(designs, base, {"seed": 3})
-        assert {scenario.seed for _, scenario in resolved} == {3}
-        return [(name, each.model.preset, each.hardware.hbm.bank_bandwidth_gb_s) for name, each in resolved]
+        assert {scenario.seed for _, scenario, _ in resolved} == {3}
+        return [(name, each.model.preset, each.hardware.hbm.bank_bandwidth_gb_s) for name, each, _ in resolved]
 
     assert seen(tmp_path / "mine.toml", "v7x", tmp_path / "chip.toml", "parallel.data=2") == [
         ("mine", "llama3-8b", 300),
@@ -83,6 +84,10 @@ def test_what_each_kind_of_design_builds_on(tmp_path):
         ("chip", "llama3-8b", 200),
         ("data=2", "llama3-8b", 300),
     ]
+    (tmp_path / "cut.toml").write_text("[hardware]\nhbm.bank_bandwidth_gb_s = 400")
+    assert seen(tmp_path / "mine.toml", tmp_path / "cut.toml")[1] == ("cut", "llama3-8b", 400)
+    (tmp_path / "on-chip.toml").write_text('hardware.preset = "chip.toml"')
+    assert seen(tmp_path / "mine.toml", tmp_path / "on-chip.toml")[1] == ("on-chip", "llama3-70b", 200)
     assert seen("v7x", "mesh", base=tmp_path / "mine.toml")[1] == ("mesh", "llama3-8b", 300)
     assert seen("hardware.hbm.bank_bandwidth_gb_s=1", "parallel.data=2")[1] == ("data=2", "llama3-70b", 128)
 
@@ -92,6 +97,7 @@ def test_what_each_kind_of_design_builds_on(tmp_path):
     [
         (["v7x"], "from 2 to 16 designs"),
         (["v7x", "mash"], "Did you mean mesh"),
+        (["v7x", "torus"], "hardware.topology.kind=torus"),
         (["v7x", "workload.requests=5"], "same requests"),
         (["v7x", "hardware.hbm.placement=stripd"], "Did you mean striped"),
         (["v7x", "mesh", "--model", "llama3.1-405b"], "do not fit"),
@@ -101,6 +107,24 @@ def test_what_each_kind_of_design_builds_on(tmp_path):
 def test_bad_input(command, designs, message):
     status, output, errors = command("compare", *designs)
     assert (status, output) == (2, "") and message in errors
+
+
+def test_hardware_that_drops_the_first_designs_settings_is_pointed_out(tmp_path):
+    (chip := tmp_path / "chip.toml").write_text("hbm.bank_bandwidth_gb_s = 200")
+    mine = tiny(hw(hbm__placement="striped", hbm__bank_bandwidth_gb_s=300))
+    (warning,) = (each for each in v7xsim.compare(mine, chip, "v7x", seeds=1, jobs=1).warnings if "loses" in each)
+    assert "chip replaces all the hardware of default, and so loses its hardware.hbm.placement. " in warning
+    kept = v7xsim.compare("v7x", chip, scenario=tiny(hw(hbm__placement="striped")), seeds=1, jobs=1)
+    assert list(kept.differences) == ["hardware.hbm.bank_bandwidth_gb_s"] and "loses" not in str(kept.warnings)
+
+
+def test_a_graph_is_a_design():
+    graphs = {"line": nx.path_graph(4), "ring": nx.cycle_graph(4)}
+    for graph in graphs.values():
+        nx.set_edge_attributes(graph, 50, "bandwidth_gb_s")
+    comparison = v7xsim.compare(graphs, scenario=tiny(), seeds=1, jobs=1)
+    assert [design.result.fabric.bisection_bandwidth_gb_s for design in comparison.designs] == [50, 100]
+    assert "3 links" in comparison._repr_html_()
 
 
 def test_the_command(command, tmp_path):

@@ -40,15 +40,15 @@ def compare(
 ) -> Comparison:
     """Gives each design the first one's requests, and reports its changes with intervals over paired seeds.
 
-    A design is a scenario, hardware (a name or a file) or a dict of overrides. The last two apply to `scenario`,
-    or else to the first design. One dict alone maps names to designs. `overrides` apply to all.
+    A design is a scenario, hardware (a name or a file), a networkx graph or a dict of overrides. The last three
+    apply to `scenario`, or else to the first design. One dict alone maps names to designs. `overrides` apply to all.
     `best_split` gives each its own best parallel split, and may name the metric to judge by.
     Options: jobs, cluster, out, plot_format, on_progress.
     """
     group: Any = designs[0] if len(designs) == 1 and isinstance(designs[0], Mapping | list | tuple) else designs
     named = resolve_designs(list(group.values() if isinstance(group, Mapping) else group), scenario, overrides or {})
     if isinstance(group, Mapping):
-        named = [(str(name), design) for name, (_, design) in zip(group, named, strict=True)]
+        named = [design._replace(name=str(name)) for name, design in zip(group, named, strict=True)]
     split_metric = DEFAULT_SPLIT_METRIC if best_split is True else best_split or None
     return _study(Comparison, lambda runner: run_comparison(runner, named, seeds, metrics, split_metric), **options)
 

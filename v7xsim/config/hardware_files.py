@@ -37,8 +37,11 @@ def hardware_table(name_or_file: Any, folder: Path) -> Table:
 
 def is_hardware_file(contents: Table) -> bool:
     """Also if some of its keys are misspelt, so that the error is about them."""
-    keys = _hardware_part(contents).keys()
-    return keys.isdisjoint(Scenario.model_fields) and not keys.isdisjoint(Hardware.model_fields)
+    changes = _hardware_part(contents)
+    keys, builds_on_a_file = changes.keys(), str(changes.get("preset")).endswith(".toml")  # as only a scenario can
+    return (
+        not builds_on_a_file and keys.isdisjoint(Scenario.model_fields) and not keys.isdisjoint(Hardware.model_fields)
+    )
 
 
 def load_hardware(name_or_file: str | Path) -> Hardware:

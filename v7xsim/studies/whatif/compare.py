@@ -11,7 +11,7 @@ from v7xsim.config.scenario import Scenario
 from v7xsim.errors import DoesNotFitError, InputError
 from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.runtime.deployment import Deployment
-from v7xsim.studies.whatif.designs import differences, distinct_names, splits
+from v7xsim.studies.whatif.designs import NamedScenario, differences, distinct_names, splits
 from v7xsim.studies.whatif.metrics import (
     MFU,
     P99,
@@ -59,14 +59,14 @@ class ComparisonRecord(Record):
 
 def run_comparison(
     runner: Runner,
-    designs: Sequence[tuple[str, Scenario]],
+    designs: Sequence[NamedScenario],
     seeds: int,
     metrics: Iterable[str] | None,
     best_split: str | None,
 ) -> ComparisonRecord:
     shown = checked_metrics(metrics or DEFAULT_METRICS)
-    given = [scenario for _, scenario in designs]
-    names = distinct_names([name for name, _ in designs], given)
+    given = [design.scenario for design in designs]
+    names = distinct_names([design.name for design in designs], given)
     for scenario in given:
         if isinstance(error := variant(scenario, {}), InputError):
             raise error
@@ -87,7 +87,7 @@ def run_comparison(
         best_split=best_split,
         differences=differences(scenarios),
         designs=compared,
-        warnings=[*_cautions(names, given, groups, best_split), *warnings_of(each.result for each in compared)],
+        warnings=[*_cautions(names, designs, groups, best_split), *warnings_of(each.result for each in compared)],
     )
 
 
@@ -149,11 +149,18 @@ def _best_splits(runner: Runner, scenarios: list[Scenario], metric: str, seeds: 
 
 
 def _cautions(
-    names: list[str], given: list[Scenario], groups: list[list[Outcome]], best_split: str | None
+    names: list[str], designs: Sequence[NamedScenario], groups: list[list[Outcome]], best_split: str | None
 ) -> Iterator[str]:
-    for name, scenario, outcomes in zip(names, given, groups, strict=True):
+    first = designs[0].scenario
+    for name, (_, scenario, dropped_keys), outcomes in zip(names, designs, groups, strict=True):
         runs = [outcome.result for outcome in outcomes if outcome.result]
-        if (scenario.workload, scenario.seed) != (given[0].workload, given[0].seed):
+        if dropped_keys:
+            listed = ", ".join(dropped_keys[:3]) + f" and {len(dropped_keys) - 3} more" * (len(dropped_keys) > 3)
+            yield (
+                f"{name} replaces all the hardware of {names[0]}, and so loses its {listed}. "
+                f"To keep its settings, give it as --scenario, and {first.hardware.preset} as the first design."
+            )
+        if (scenario.workload, scenario.seed) != (first.workload, first.seed):
             yield f"{name} has a workload or a seed of its own. It was given those of {names[0]} instead."
         if best_split and scenario.scheduler.policy == "disaggregated":
             yield f"{name} is disaggregated, and keeps its own split."

@@ -3,11 +3,15 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast, get_args
 
 from v7xsim.config import presets
+from v7xsim.config.fabric import Topology
+from v7xsim.config.graphs import is_graph
 from v7xsim.config.hardware import Hardware
+from v7xsim.config.hardware_files import is_hardware_file
 from v7xsim.config.loading import load_scenario, scenario_table
+from v7xsim.config.parameters import parameters
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.tables import flattened, parse_assignment
 from v7xsim.errors import InputError, suggest
@@ -24,31 +28,40 @@ MAX_DESIGNS = 16
 _LABELS = ("name", "hardware.description", "hardware.validation", "hardware.origins")
 
 
+class NamedScenario(NamedTuple):
+    name: str
+    scenario: Scenario
+    dropped_keys: Sequence[str] = ()  # the first design's own settings, which this one's hardware replaced
+
+
 def resolve_designs(
     designs: Sequence[DesignLike], base: Source | None, overrides: Mapping[str, Any]
-) -> list[tuple[str, Scenario]]:
+) -> list[NamedScenario]:
     """Hardware and changes to keys apply to `base`, or else to a first design that is a scenario or hardware."""
     if not 2 <= len(designs) <= MAX_DESIGNS:
         raise InputError(f"compare takes from 2 to {MAX_DESIGNS} designs, as in: v7xsim compare v7x mesh")
-    resolved: list[tuple[str, Scenario]] = []
-    builds_on_first = False
-    for design in designs:
-        name, changes = _changes(design)
-        first = resolved[0][1] if resolved else None
-        if changes is None:
-            scenario = load_scenario(cast(Source, design), overrides)
-        elif not (first and builds_on_first):
-            scenario = load_scenario(base, {**overrides, **changes})
+    (first_name, first_changes), *others = map(_changes, designs)
+
+    def on_its_own(design: DesignLike, changes: dict[str, Any] | None) -> Scenario:
+        return load_scenario(cast(Source, design) if changes is None else base, {**overrides, **(changes or {})})
+
+    first = on_its_own(designs[0], first_changes)
+    builds_on_first = base is None and set(first_changes or ()) <= {"hardware.preset"}
+    resolved = [NamedScenario(first_name or first.name, first)]
+    for design, (name, changes) in zip(designs[1:], others, strict=True):
+        dropped_keys = []
+        if changes is None or not builds_on_first:
+            scenario = on_its_own(design, changes)
         elif "hardware.preset" in changes:
             # Other hardware means all of it: what the first design changed in its own does not carry over.
             scenario = load_scenario(first.model_copy(update={"hardware": Hardware()}), {**overrides, **changes})
+            if first_changes is None and changes["hardware.preset"] != first.hardware.preset:
+                dropped_keys = _dropped_keys(first, scenario)
         else:
             scenario = load_scenario(first, changes)
-        if first and changes and (scenario.workload, scenario.seed) != (first.workload, first.seed):
+        if changes and (scenario.workload, scenario.seed) != (first.workload, first.seed):
             raise InputError(f"compare gives all designs the same requests, and {name} changes them. Use sweep.")
-        if not first:
-            builds_on_first = base is None and set(changes or ()) <= {"hardware.preset"}
-        resolved.append((name or scenario.name, scenario))
+        resolved.append(NamedScenario(name or scenario.name, scenario, dropped_keys))
     return resolved
 
 
@@ -83,23 +96,31 @@ def splits(scenario: Scenario) -> Iterator[dict[str, Any]]:
                 yield {f"parallel.{name}": degree for name, degree in (degrees | {"expert": expert}).items()}
 
 
+def _dropped_keys(first: Scenario, other: Scenario) -> list[str]:
+    """Those that the first design sets, and the other leaves as its preset has them."""
+    own = [{each.key for each in parameters(design.hardware) if each.origin == "user"} for design in (first, other)]
+    return [key for key in differences([first, other]) if key in own[0] - own[1]]
+
+
 def _changes(design: DesignLike) -> tuple[str, dict[str, Any] | None]:
     """A design's name and its overrides. A whole scenario has neither."""
     if isinstance(design, Scenario):
         return "", None
+    if is_graph(design):
+        design = {"hardware.topology": design}
     if isinstance(design, Mapping):
         return _label(design), dict(design)
     text, path = str(design), Path(design)
     hardware, scenarios = presets.names(presets.HARDWARE_DIR), presets.names(presets.SCENARIO_DIR)
     if os.path.isfile(path):
-        keys = set(read_toml(path, "design")) - {"format"}
-        is_hardware = keys and keys <= set(Hardware.model_fields)
-        return path.stem, {"hardware.preset": text} if is_hardware else None
+        return path.stem, {"hardware.preset": text} if is_hardware_file(read_toml(path, "design")) else None
     if text in hardware:
         return text, {"hardware.preset": text}
     if "=" in text:
         changes = dict(map(parse_assignment, split_outside_brackets(text, ";")))
         return _label(changes), changes
+    if text in get_args(Topology.model_fields["kind"].annotation):
+        raise InputError(f"{text} is a topology. Give the design as hardware.topology.kind={text}.")
     if text not in scenarios and path.suffix != ".toml":
         raise InputError(f"No scenario, hardware or file is called {text!r}. {suggest(text, hardware + scenarios)}")
     return "", None
