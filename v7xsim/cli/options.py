@@ -1,6 +1,7 @@
 """The options and the output that commands share."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -42,8 +43,8 @@ def overrides_from(
     from v7xsim.config import presets
     from v7xsim.config.tables import parse_assignment
 
-    is_file = model is not None and model not in presets.names(presets.MODEL_DIR)
-    is_file = is_file and (Path(str(model)).exists() or str(model).endswith(".json"))
+    is_preset = model in presets.names(presets.MODEL_DIR)
+    is_file = model and not is_preset and (os.path.exists(model) or model.endswith(".json"))
     named = {
         "hardware.preset": hardware,
         "model.config" if is_file else "model.preset": model,
@@ -51,9 +52,8 @@ def overrides_from(
         "workload": {"kind": "trace", "path": str(trace)} if trace else None,
         "fidelity": fidelity,
     }
-    return {key: value for key, value in named.items() if value is not None} | dict(
-        map(parse_assignment, settings or [])
-    )
+    given = {key: value for key, value in named.items() if value is not None}
+    return given | dict(map(parse_assignment, settings or []))
 
 
 def load_plugins(plugins: list[Path] | None) -> None:

@@ -1,18 +1,21 @@
 """`compare`, `sweep`, `capacity`, `solve` and `sensitivity`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import dataclass
+from functools import wraps
+from inspect import Signature, signature
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from v7xsim.cli import options
-from v7xsim.cli.options import emit, overrides_from, progress, scenario_from
+from v7xsim.cli.options import emit, overrides_from, progress
 
 if TYPE_CHECKING:
     from v7xsim.api.studies import Options
+    from v7xsim.config.scenario import Scenario
 
 commands = typer.Typer()
 
@@ -27,8 +30,66 @@ Cluster = Annotated[str | None, typer.Option("--cluster", metavar="ADDRESS", hel
 PlotFormat = Annotated[str, typer.Option("--plot-format", metavar="png|svg|pdf", help="Of the plots under --out.")]
 
 
-@commands.command()
+@dataclass(frozen=True)
+class Shared:
+    """The options that every study takes."""
+
+    trace: options.TraceOption = None
+    hardware: options.HardwareOption = None
+    model: options.ModelOption = None
+    settings: options.SetOption = None
+    seed: options.SeedOption = None
+    plugins: options.PluginOption = None
+    jobs: Jobs = None
+    cluster: Cluster = None
+    out: options.OutOption = None
+    plot_format: PlotFormat = "png"
+    as_json: options.JsonOption = False
+
+    def overrides(self) -> dict[str, Any]:
+        return overrides_from(self.hardware, self.model, self.seed, self.settings, self.trace)
+
+    def scenario(self, source: str | None) -> "Scenario":
+        from v7xsim.config.loading import load_scenario
+
+        return load_scenario(source, self.overrides())
+
+    @contextmanager
+    def running(self) -> Iterator["Options"]:
+        # What a plugin prints must not spoil --json.
+        with redirect_stdout(sys.stderr), progress("runs") as report:
+
+            def on_progress(done: int, total: int) -> None:
+                # The first runs also pay for starting the workers. A bar corrects itself; a line in a log stays.
+                if done > _RUNS_BEFORE_A_FORECAST or sys.stderr.isatty():
+                    report(done, total)
+
+            options.load_plugins(self.plugins)
+            yield {
+                "jobs": self.jobs,
+                "cluster": self.cluster,
+                "out": self.out,
+                "plot_format": self.plot_format,
+                "on_progress": on_progress,
+            }
+
+
+def _study_command(function: Callable[..., None]) -> Callable[..., None]:
+    """Typer has no groups of options, so it is shown the fields of `Shared` after the command's own."""
+    _, *own = signature(function).parameters.values()
+    shared = signature(Shared).parameters
+
+    @wraps(function)
+    def command(**values: Any) -> None:
+        function(Shared(**{name: values.pop(name) for name in shared}), **values)
+
+    command.__signature__ = Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+    return commands.command()(command)
+
+
+@_study_command
 def compare(
+    shared: Shared,
     designs: Annotated[
         list[str], typer.Argument(metavar="A B...", help="Scenarios, hardware, or KEY=VALUE changes to the first.")
     ],
@@ -39,38 +100,27 @@ def compare(
     seeds: Seeds = 5,
     best_split: Annotated[bool, typer.Option("--best-split", help="Gives each its best parallel split.")] = False,
     split_by: Annotated[str | None, typer.Option(metavar="METRIC", help="The same, judged by this metric.")] = None,
-    trace: options.TraceOption = None,
-    hardware: options.HardwareOption = None,
-    model: options.ModelOption = None,
-    settings: options.SetOption = None,
-    seed: options.SeedOption = None,
-    plugins: options.PluginOption = None,
-    jobs: Jobs = None,
-    cluster: Cluster = None,
-    out: options.OutOption = None,
-    plot_format: PlotFormat = "png",
-    as_json: options.JsonOption = False,
 ) -> None:
     """Compare designs on the same requests, with intervals."""
     from v7xsim.api import studies
     from v7xsim.report.whatif.compare import comparison_document
 
-    with _running(jobs, cluster, out, plot_format) as shared:
-        options.load_plugins(plugins)
+    with shared.running() as running:
         found = studies.compare(
             designs,
             scenario=scenario,
-            overrides=overrides_from(hardware, model, seed, settings, trace),
+            overrides=shared.overrides(),
             seeds=seeds,
             metrics=metrics,
             best_split=split_by or best_split,
-            **shared,
+            **running,
         )
-    emit(as_json, found, lambda: comparison_document(found), found.warnings)
+    emit(shared.as_json, found, lambda: comparison_document(found), found.warnings)
 
 
-@commands.command()
+@_study_command
 def sweep(
+    shared: Shared,
     vary: Annotated[
         list[str],
         typer.Option(metavar="KEY=V1,V2", help='An axis. Also KEY=LOW..HIGH:COUNT, and "A=1,2;B=8,4" in step.'),
@@ -78,89 +128,56 @@ def sweep(
     scenario: options.ScenarioArgument = None,
     metrics: Metrics = None,
     seeds: Seeds = 1,
-    trace: options.TraceOption = None,
-    hardware: options.HardwareOption = None,
-    model: options.ModelOption = None,
-    settings: options.SetOption = None,
-    seed: options.SeedOption = None,
-    plugins: options.PluginOption = None,
-    jobs: Jobs = None,
-    cluster: Cluster = None,
-    out: options.OutOption = None,
-    plot_format: PlotFormat = "png",
-    as_json: options.JsonOption = False,
 ) -> None:
     """Run a grid of values, and find the Pareto front."""
     from v7xsim.api import studies
     from v7xsim.report.whatif.sweep import sweep_document
 
-    with _running(jobs, cluster, out, plot_format) as shared:
-        resolved = scenario_from(scenario, hardware, model, seed, settings, plugins, trace)
-        found = studies.sweep(resolved, vary, seeds=seeds, metrics=metrics, **shared)
-    emit(as_json, found, lambda: sweep_document(found), found.warnings)
+    with shared.running() as running:
+        found = studies.sweep(shared.scenario(scenario), vary, seeds=seeds, metrics=metrics, **running)
+    emit(shared.as_json, found, lambda: sweep_document(found), found.warnings)
 
 
-@commands.command()
+@_study_command
 def capacity(
+    shared: Shared,
     slo: Annotated[list[str], typer.Option(metavar="GOAL", help='A target, such as "itl_ms.p99<50".')],
     scenario: options.ScenarioArgument = None,
     seeds: Seeds = 3,
-    trace: options.TraceOption = None,
-    hardware: options.HardwareOption = None,
-    model: options.ModelOption = None,
-    settings: options.SetOption = None,
-    seed: options.SeedOption = None,
-    plugins: options.PluginOption = None,
-    jobs: Jobs = None,
-    cluster: Cluster = None,
-    out: options.OutOption = None,
-    plot_format: PlotFormat = "png",
-    as_json: options.JsonOption = False,
 ) -> None:
     """Find the highest request rate that meets latency targets."""
     from v7xsim.api import studies
     from v7xsim.report.whatif.search import capacity_document
 
-    with _running(jobs, cluster, out, plot_format) as shared:
-        resolved = scenario_from(scenario, hardware, model, seed, settings, plugins, trace)
-        found = studies.capacity(resolved, slo, seeds=seeds, **shared)
-    emit(as_json, found, lambda: capacity_document(found), found.warnings)
+    with shared.running() as running:
+        found = studies.capacity(shared.scenario(scenario), slo, seeds=seeds, **running)
+    emit(shared.as_json, found, lambda: capacity_document(found), found.warnings)
     if found.rate_per_s is None:
         raise typer.Exit(1)
 
 
-@commands.command()
+@_study_command
 def solve(
+    shared: Shared,
     vary: Annotated[str, typer.Option(metavar="KEY[=LOW..HIGH]", help="The parameter, and where to look.")],
     goal: Annotated[list[str], typer.Option("--goal", metavar="GOAL", help='Such as "itl_ms.p99<25".')],
     scenario: options.ScenarioArgument = None,
     seeds: Seeds = 3,
-    trace: options.TraceOption = None,
-    hardware: options.HardwareOption = None,
-    model: options.ModelOption = None,
-    settings: options.SetOption = None,
-    seed: options.SeedOption = None,
-    plugins: options.PluginOption = None,
-    jobs: Jobs = None,
-    cluster: Cluster = None,
-    out: options.OutOption = None,
-    plot_format: PlotFormat = "png",
-    as_json: options.JsonOption = False,
 ) -> None:
     """Find the value of a parameter at which a goal is just met."""
     from v7xsim.api import studies
     from v7xsim.report.whatif.search import solution_document
 
-    with _running(jobs, cluster, out, plot_format) as shared:
-        resolved = scenario_from(scenario, hardware, model, seed, settings, plugins, trace)
-        found = studies.solve(resolved, vary, goal, seeds=seeds, **shared)
-    emit(as_json, found, lambda: solution_document(found), found.warnings)
+    with shared.running() as running:
+        found = studies.solve(shared.scenario(scenario), vary, goal, seeds=seeds, **running)
+    emit(shared.as_json, found, lambda: solution_document(found), found.warnings)
     if found.value is None:
         raise typer.Exit(1)
 
 
-@commands.command()
+@_study_command
 def sensitivity(
+    shared: Shared,
     scenario: options.ScenarioArgument = None,
     metric: Annotated[str, typer.Option(metavar="NAME", help="The figure to rank by.")] = "itl_ms.p99",
     vary: Annotated[
@@ -168,36 +185,13 @@ def sensitivity(
     ] = None,
     samples: Annotated[int, typer.Option(metavar="N", help="Random settings of all parameters at once.")] = 40,
     seeds: Seeds = 3,
-    trace: options.TraceOption = None,
-    hardware: options.HardwareOption = None,
-    model: options.ModelOption = None,
-    settings: options.SetOption = None,
-    seed: options.SeedOption = None,
-    plugins: options.PluginOption = None,
-    jobs: Jobs = None,
-    cluster: Cluster = None,
-    out: options.OutOption = None,
-    plot_format: PlotFormat = "png",
-    as_json: options.JsonOption = False,
 ) -> None:
     """Rank the assumed parameters, and bound P99 and MFU."""
     from v7xsim.api import studies
     from v7xsim.report.whatif.sensitivity import sensitivity_document
 
-    with _running(jobs, cluster, out, plot_format) as shared:
-        resolved = scenario_from(scenario, hardware, model, seed, settings, plugins, trace)
-        found = studies.sensitivity(resolved, metric, vary=vary, samples=samples, seeds=seeds, **shared)
-    emit(as_json, found, lambda: sensitivity_document(found), found.warnings)
-
-
-@contextmanager
-def _running(jobs: int | None, cluster: str | None, out: Path | None, plot_format: str) -> Iterator["Options"]:
-    # What a plugin prints must not spoil --json.
-    with redirect_stdout(sys.stderr), progress("runs") as report:
-
-        def on_progress(done: int, total: int) -> None:
-            # The first runs also pay for starting the workers. A bar corrects itself; a line in a log stays.
-            if done > _RUNS_BEFORE_A_FORECAST or sys.stderr.isatty():
-                report(done, total)
-
-        yield {"jobs": jobs, "cluster": cluster, "out": out, "plot_format": plot_format, "on_progress": on_progress}
+    with shared.running() as running:
+        found = studies.sensitivity(
+            shared.scenario(scenario), metric, vary=vary, samples=samples, seeds=seeds, **running
+        )
+    emit(shared.as_json, found, lambda: sensitivity_document(found), found.warnings)
