@@ -1,5 +1,7 @@
 """Scenario and hardware files, overrides, origins, and the messages for bad input."""
 
+import shlex
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,6 +15,7 @@ from v7xsim.config.parameters import parameters
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.tables import parse_assignment
 from v7xsim.config.validation import all_keys
+from v7xsim.studies.settings import as_options
 
 
 def written(path, text):
@@ -158,6 +161,12 @@ def test_something_else_in_the_place_of_a_scenario_or_of_hardware_is_named_for_w
         load_scenario({"seed": 1})
     with pytest.raises(InputError, match="Give it as the scenario"):
         load_scenario(None, hw(preset=written(tmp_path / "my.toml", "seed = 1\nhardware.hbm.banks = 4")))
+
+
+def test_settings_written_as_options_survive_a_shell():
+    settings = {"seed": 1, "name": "my run", "workload.prompt_tokens": {"kind": "uniform", "min": 1, "max": 2}}
+    assert dict(map(parse_assignment, shlex.split(as_options(settings))[1::2])) == settings
+    assert as_options({"seed": 1, "hardware.hbm.placement": "a-b"}) == "--set seed=1 --set hardware.hbm.placement=a-b"
 
 
 ODD_VALUES = ["-1", "0", "1e400", "nan", "true", '""', "~nobody/x", "[]", "[[1]]", "{}", "{a=1}", "2024-01-01", "1e30"]

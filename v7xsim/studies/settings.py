@@ -1,13 +1,16 @@
 """Overrides written as options that a user can paste into any shell."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
 
 def as_options(settings: Mapping[str, Any]) -> str:
     options = (f"{key}={value if isinstance(value, str) else _toml(value)}" for key, value in settings.items())
-    return " ".join(f'--set "{option}"' if "[" in option else f"--set {option}" for option in options)
+    return " ".join(
+        f"--set {option}" if re.fullmatch(r"[\w.=+/-]+", option) else f'--set "{option}"' for option in options
+    )
 
 
 def _toml(value: Any) -> str:
