@@ -158,7 +158,7 @@ def _cautions(
             listed = ", ".join(dropped_keys[:3]) + f" and {len(dropped_keys) - 3} more" * (len(dropped_keys) > 3)
             yield (
                 f"{name} replaces all the hardware of {names[0]}, and so loses its {listed}. "
-                f"To keep its settings, give it as --scenario, and {first.hardware.preset} as the first design."
+                f"To keep them, move {names[0]} to --scenario, and put {first.hardware.preset} in its place."
             )
         if (scenario.workload, scenario.seed) != (first.workload, first.seed):
             yield f"{name} has a workload or a seed of its own. It was given those of {names[0]} instead."
