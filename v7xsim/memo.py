@@ -1,4 +1,4 @@
-"""A cache for the request loop, where indexing it costs a third of a call through `functools.lru_cache`."""
+"""A cache for the request loop, where indexing is quicker than a call through `functools.lru_cache`."""
 
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
@@ -8,7 +8,9 @@ Value = TypeVar("Value")
 
 
 class Memo(Generic[Key, Value]):
-    def __init__(self, compute: Callable[[Key], Value], limit: float = 16_384) -> None:
+    """Starts afresh whenever it holds `limit` values."""
+
+    def __init__(self, compute: Callable[[Key], Value], limit: float = 4096) -> None:
         self._compute = compute
         self._limit = limit
         self._known: dict[Key, Value] = {}

@@ -97,18 +97,19 @@ class StepLog:
         return Rows(*block.fields), decodes, parts[1::2]
 
     def _new_block(self) -> _Block:
-        ends = np.cumsum([len(Rows._fields), 1, len(self._no_streams) - 1, self._copy_count, len(self._bases)])
+        widths = [len(Rows._fields), 1, len(self._no_streams) - 1, self._copy_count, len(self._bases)]
         numbers = _floats(self._numbers).reshape(len(self._terms) // 2, -1).T.copy()
-        fields, step, places, copied, bases, rates = np.split(numbers, ends)
-        entry, x, y, counted = places[0::3].astype(np.int64), places[1::3], places[2::3], np.sign(places[0::3])
+        fields, step, places, copied, bases, rates = np.split(numbers, np.cumsum(widths))
+        entry, x, y = places[0::3].astype(np.int64), places[1::3], places[2::3]
+        has_stream = np.sign(places[0::3])
         terms = np.frombuffer(b"".join(self._terms), TERM)
         lengths = np.fromiter(map(len, self._terms), np.int64) // TERM.itemsize
         self._numbers, self._terms = [], []
         return _Block(
             fields,
-            np.concatenate([copied / Rows(*fields).steps, (bases + rates * step) * counted[0]]),
+            np.concatenate([copied / Rows(*fields).steps, (bases + rates * step) * has_stream[0]]),
             np.concatenate([entry, entry + 1, entry + 2, entry + 3]),
-            np.concatenate([counted, x, y, x * y]),
+            np.concatenate([has_stream, x, y, x * y]),
             lengths,
             terms["entry"],
             terms["weight"],
