@@ -12,7 +12,7 @@ from v7xsim.config.memory import Hbm
 from v7xsim.hardware.hbm import ecc
 from v7xsim.hardware.hbm.address import Address
 from v7xsim.hardware.hbm.bank import Bank, Refresh, refresh_window_ms
-from v7xsim.hardware.hbm.remap import RemapEntry, RemapTable, pack_table, read_table
+from v7xsim.hardware.hbm.remap import RemapEntry, RemapTable, read_table
 from v7xsim.hardware.hbm.stacks import Access, Prices, Stacks
 from v7xsim.metrics.counters import new_counters
 
@@ -143,8 +143,9 @@ def test_the_region_table_decides_which_addresses_are_legal():
 
 def test_a_remap_file_holds_256_little_endian_words(tmp_path):
     entry, path = RemapEntry(bank=5, base=0x1000, size_log2=24), tmp_path / "table.bin"
-    path.write_bytes(pack_table([entry]))
-    assert path.read_bytes() == (1 << 63 | 24 << 56 | 5 << 53 | 0x1000).to_bytes(8, "little") + bytes(255 * 8)
+    word = 1 << 63 | 24 << 56 | 5 << 53 | 0x1000
+    path.write_bytes(word.to_bytes(8, "little") + bytes(255 * 8))
+    assert entry.encode() == word
     assert read_table(path) == [entry] + [None] * 255
 
 

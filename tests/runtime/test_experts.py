@@ -24,7 +24,7 @@ from support import (
 
 from v7xsim import InputError
 from v7xsim.hardware.expert_switch import ExpertSwitch
-from v7xsim.hardware.hbm.remap import RemapEntry, pack_table
+from v7xsim.hardware.hbm.remap import RemapEntry
 from v7xsim.runtime.deployment import Deployment
 
 EXPERT_BYTES = 2 * MLP_WEIGHTS  # in one layer
@@ -111,7 +111,8 @@ def test_an_ack_that_times_out_is_counted_and_sent_again():
 
 
 def table_file(tmp_path, entries):
-    (tmp_path / "table.bin").write_bytes(pack_table(entries))
+    words = b"".join(entry.encode().to_bytes(8, "little") for entry in entries)
+    (tmp_path / "table.bin").write_bytes(words.ljust(256 * 8, b"\0"))
     return hw(hbm__remap_table=str(tmp_path / "table.bin"))
 
 

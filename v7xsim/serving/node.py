@@ -13,7 +13,6 @@ from v7xsim.hardware.state import NodeState
 from v7xsim.metrics.counters import family, new_counters
 from v7xsim.metrics.entries import SAMPLED
 from v7xsim.metrics.ledger import Ledger
-from v7xsim.metrics.recorder import Recorder
 from v7xsim.metrics.statistics import NODE_GAUGES, TIMELINE_COLUMNS, Books
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.program import Program
@@ -28,11 +27,10 @@ _READINGS_HELD = 512
 
 
 class Node:
-    def __init__(self, deployment: Deployment, recorder: Recorder | None = None) -> None:
+    def __init__(self, deployment: Deployment) -> None:
         self.deployment = deployment
         self.scenario = scenario = deployment.scenario
         self.planner = deployment.planner
-        self.recorder = recorder
         self.env = Clock()
         self.links = Links()
         self.links_are_shared = False
@@ -67,12 +65,11 @@ class Node:
 
     def link_simulation(self) -> Simulation:
         """For booking a transfer, which counts straight into the node's counters."""
-        hardware = self.scenario.hardware
-        return Simulation(self.env, hardware, self.condition, recorder=self.recorder, counters=self.counters)
+        return Simulation(self.env, self.scenario.hardware, self.condition, counters=self.counters)
 
     def tick(self) -> None:
         """Turns the work since the last tick into heat. Engines call it between steps, so idle time costs nothing."""
-        state, start_ps, now_ps = self.state, self._ticked_ps, int(self.env.now)
+        state, start_ps, now_ps = self.state, self._ticked_ps, self.env.now
         if now_ps > start_ps:
             for ledger in self.ledgers:
                 ledger.count()

@@ -80,7 +80,7 @@ class Outcomes:
             self.is_warm = True
             self.settle()
             node.settle()
-            node.books.statistics = Statistics(int(self._env.now), node.books.steps)
+            node.books.statistics = Statistics(self._env.now, node.books.steps)
             node.counters_when_warm = node.counters.copy()
 
     def settle(self) -> None:

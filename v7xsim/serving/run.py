@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from v7xsim.hardware.fabric.network import LinkName
-from v7xsim.metrics.recorder import Recorder
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.serving.engine import Engine
 from v7xsim.serving.faults import FaultProcess
@@ -25,14 +24,13 @@ class Hooks:
     on_request: Callable[[RequestRow], None] | None = None
     on_step: Callable[[ObservedStep], None] | None = None
     on_progress: Callable[[int, int], None] | None = None  # requests ended, and expected
-    recorder: Recorder | None = None  # at event resolution
 
 
 class Run:
     def __init__(self, deployment: Deployment, load: Load, hooks: Hooks) -> None:
         check_watches(deployment.scenario)
         self.load = load
-        self.node = node = Node(deployment, hooks.recorder)
+        self.node = node = Node(deployment)
         self.outcomes = Outcomes(node, hooks.on_request)
         self.faults = [FaultProcess(node, fault, index) for index, fault in enumerate(node.scenario.faults)]
         node.on_signal = self._tell_faults

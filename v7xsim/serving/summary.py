@@ -22,7 +22,7 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
     node, outcomes, deployment = run.node, run.outcomes, run.node.deployment
     scenario, hardware, chips = node.scenario, node.scenario.hardware, len(deployment.chips)
     # A warm-up that outlasts the run leaves nothing to measure.
-    statistics = node.books.statistics if outcomes.is_warm else Statistics(int(node.env.now), node.books.steps)
+    statistics = node.books.statistics if outcomes.is_warm else Statistics(node.env.now, node.books.steps)
     measured_s = (node.env.now - statistics.start_ps) / S
     by_phase = {phase: statistics.counters(node.books.entries, phase) for phase in PHASES}
     counters = new_counters()

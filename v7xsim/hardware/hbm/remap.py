@@ -1,7 +1,7 @@
 """Remap tables: 256 entries of 64 bits, [valid 1][log2 of size 7][bank 3][base 53], little-endian."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,10 +31,6 @@ class RemapEntry(NamedTuple):
 
     def window(self, expert: int) -> Address:
         return Address(REGION_IDS["experts"], self.bank, FIRST_WINDOW + (expert << self.size_log2))
-
-
-def pack_table(entries: Sequence[RemapEntry]) -> bytes:
-    return _FILE.pack(*(entry.encode() for entry in entries), *[0] * (ENTRIES - len(entries)))
 
 
 def read_table(path: Path) -> list[RemapEntry | None]:

@@ -31,7 +31,7 @@ class StageServer:
         node.condition_listeners.append(self._take_up_condition)
         self._executor: Executor | None = None
         if node.scenario.fidelity == "event":
-            sim = Simulation(node.env, node.scenario.hardware, node.condition, random, node.recorder)
+            sim = Simulation(node.env, node.scenario.hardware, node.condition, random)
             self._executor = Executor(sim, program, node.planner, node.links)
 
     def _take_up_condition(self) -> None:
