@@ -15,7 +15,8 @@ from v7xsim.runtime.deployment import Deployment
 from v7xsim.serving.outcomes import RequestRow
 from v7xsim.serving.pacing import ObservedStep
 from v7xsim.serving.run import Hooks
-from v7xsim.serving.simulate import simulate, sustainable_rate_per_s
+from v7xsim.serving.saturation import sustainable_rate_per_s
+from v7xsim.serving.simulate import simulate
 from v7xsim.serving.step import probe_step_ms
 from v7xsim.studies.claims import kernels
 from v7xsim.studies.claims.kernels import Figures

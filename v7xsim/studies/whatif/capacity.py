@@ -8,7 +8,7 @@ from v7xsim.config.scenario import Scenario
 from v7xsim.config.section import LARGEST, SMALLEST
 from v7xsim.errors import InputError
 from v7xsim.metrics.record import Record, RunRecord
-from v7xsim.serving.simulate import sustainable_rate_per_s
+from v7xsim.serving.saturation import sustainable_rate_per_s
 from v7xsim.studies.goals import Goal, break_even
 from v7xsim.studies.whatif.metrics import Estimate, direction, estimate
 from v7xsim.studies.whatif.runner import Runner, Trial

@@ -8,8 +8,8 @@ from v7xsim.config.scenario import Scenario
 from v7xsim.errors import InputError
 from v7xsim.hardware.fabric.links import Planner
 from v7xsim.runtime.layout import Layout
+from v7xsim.serving.saturation import sustainable_rate_per_s
 from v7xsim.serving.schedulers import SCHEDULERS
-from v7xsim.serving.simulate import sustainable_rate_per_s
 from v7xsim.studies.counts import check_count
 from v7xsim.workload.models import load_model
 
