@@ -10,7 +10,7 @@ import traceback
 import typer
 
 from v7xsim.cli import catalogue, claims, explain, runs, studies, teach, validation
-from v7xsim.cli.options import warn
+from v7xsim.cli.output import warn
 from v7xsim.errors import InputError
 from v7xsim.version import __version__
 

@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from v7xsim.cli import options
-from v7xsim.cli.options import emit, scenario_from
+from v7xsim.cli.options import scenario_from
+from v7xsim.cli.output import emit
 from v7xsim.errors import InputError
 
 commands = typer.Typer()

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from v7xsim.cli import options
-from v7xsim.cli.options import emit, overrides_from, progress, warn
+from v7xsim.cli.options import overrides_from
+from v7xsim.cli.output import emit, progress, warn
 from v7xsim.errors import InputError
 
 if TYPE_CHECKING:

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from v7xsim.cli import options
-from v7xsim.cli.options import emit, progress, scenario_from
+from v7xsim.cli.options import scenario_from
+from v7xsim.cli.output import emit, progress
 
 commands = typer.Typer()
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from v7xsim.cli import options
-from v7xsim.cli.options import emit, overrides_from, progress
+from v7xsim.cli.options import overrides_from
+from v7xsim.cli.output import emit, progress
 
 if TYPE_CHECKING:
     from v7xsim.api.studies import Options

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from v7xsim.cli import options
-from v7xsim.cli.options import emit, overrides_from, scenario_from, warn
+from v7xsim.cli.options import overrides_from, scenario_from
+from v7xsim.cli.output import emit, warn
 from v7xsim.errors import InputError
 
 if TYPE_CHECKING:

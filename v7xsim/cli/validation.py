@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from v7xsim.cli import options
-from v7xsim.cli.options import emit, progress, scenario_from
+from v7xsim.cli.options import scenario_from
+from v7xsim.cli.output import emit, progress
 from v7xsim.errors import InputError
 
 commands = typer.Typer()
@@ -14,7 +15,7 @@ commands = typer.Typer()
 
 @commands.command()
 def validate(
-    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="Your own measurements, as CSV.")] = None,
+    file: Annotated[Path | None, typer.Argument(metavar="FILE", help="Your own measurements, as CSV.")] = None,
     hardware: options.HardwareOption = None,
     model: options.ModelOption = None,
     every_point: Annotated[bool, typer.Option("--all", help="Lists every point, not only the worst.")] = False,

@@ -1,0 +1,67 @@
+"""What commands print: answers, warnings and progress."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from v7xsim.report.document import Document
+
+_QUIET_S = 2.0
+_LOG_EVERY_S = 30.0
+
+
+def emit(as_json: bool, data: Any, document: Callable[[], "Document"], warnings: Iterable[str] = ()) -> None:
+    """Prints a record, or plain data, as JSON; or else its document."""
+    for warning in warnings:
+        warn(warning)
+    if as_json:
+        plain = data.model_dump(mode="json") if hasattr(data, "model_dump") else data
+        print(json.dumps(plain, indent=1, allow_nan=False))
+    else:
+        from v7xsim.report.terminal import show
+
+        show(document())
+
+
+def warn(message: str, label: str = "Warning") -> None:
+    from v7xsim.report.terminal import printable
+
+    print(f"{label}: {printable(message)}", file=sys.stderr)
+
+
+@contextmanager
+def progress(what: str) -> Iterator[Callable[[int, int], None]]:
+    """Silent for quick work. Then a bar with the time left; in a log, a line now and then."""
+    first: tuple[float, int] | None = None  # the pace is taken from here, as starting up is slow
+    next_s = 0.0
+    bars: list[Any] = []
+    with ExitStack() as stack:
+
+        def report(done: int, total: int) -> None:
+            nonlocal first, next_s
+            if (now_s := time.monotonic()) < next_s:
+                return
+            if first is None:
+                first, next_s = (now_s, done), now_s + _QUIET_S
+                return
+            if done >= total and not bars:
+                return
+            if not sys.stderr.isatty():
+                next_s = now_s + _LOG_EVERY_S
+                left_s = (now_s - first[0]) * (total - done) / max(done - first[1], 1)
+                print(f"{done:,} of {total:,} {what}, about {left_s:,.0f} s left", file=sys.stderr)
+                return
+            next_s = now_s + 0.1
+            if not bars:
+                from rich.console import Console
+                from rich.progress import Progress
+
+                bars.append(stack.enter_context(Progress(console=Console(stderr=True), transient=True)))
+                bars[0].add_task(what)
+            bars[0].update(bars[0].task_ids[0], completed=done, total=total)
+
+        yield report
