@@ -217,3 +217,28 @@ def test_help_needs_none_of_the_heavy_libraries():
     imported = {line.rpartition("|")[2].strip() for line in reply.stderr.splitlines()}
     assert (reply.returncode, "typer" in imported) == (0, True)
     assert not imported & {"numpy", "scipy", "matplotlib", "pydantic", "simpy"}
+
+
+@pytest.mark.parametrize(
+    ("words", "page"),
+    [(["claims", "car-latency"], "claims.html"), (["sweep", "--vary", "seed=1,2", "--jobs", "1"], "sweep.html")],
+)
+def test_other_commands_spare_a_saved_run(v7xsim, tmp_path, words, page):
+    assert "report.html" in v7xsim("run", *small(), "--out", "kept").err
+    saved = {path: path.read_bytes() for path in (tmp_path / "kept").iterdir()}
+    assert v7xsim(*words, *(small() if words[0] == "sweep" else ()), "--out", "kept").status == 0
+    assert {path: path.read_bytes() for path in saved} == saved
+    assert (tmp_path / "kept" / page).exists()
+
+
+def test_a_chrome_trace_takes_any_name_but_that_of_another_kind_of_file(v7xsim, tmp_path):
+    (tmp_path / "mine.toml").write_text("seed = 1\n")
+    assert v7xsim("step", *small(), "--chrome-trace", "mine.toml").status == 2
+    assert (tmp_path / "mine.toml").read_text() == "seed = 1\n"
+    assert v7xsim("step", *small(), "--chrome-trace", "step.trace").status == 0
+    assert json.loads((tmp_path / "step.trace").read_text())["traceEvents"]
+
+
+def test_another_commands_json_is_not_taken_for_a_run(v7xsim, tmp_path):
+    (tmp_path / "step.json").write_text(v7xsim("step", *small(), "--json").out)
+    assert "step.json is not the result of a run" in v7xsim("diagnose", "step.json").err

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from v7xsim.api.reporting import Reported, write_report
+from v7xsim.api.reporting import Reported, sparing_a_run, write_report
 from v7xsim.api.runs import PathLike, ScenarioLike
 from v7xsim.config.loading import scenario_toml
 from v7xsim.errors import InputError, suggest
@@ -94,9 +94,10 @@ def claims(
             result.warnings.append(f"The new {record} no longer holds {listed(lost)}, which this check left out.")
         for draft, text in drafts:
             draft.write_text(text(result), encoding="utf-8")
-        if folder:
-            write_report(folder, "claims.json", result, claims_document(result, everything=True))
-            (folder / "scenario.toml").write_text(scenario_toml(result.scenario), encoding="utf-8")
+        if out and folder:
+            page_name, scenario_name = (sparing_a_run(out, name, "claims") for name in ("report.html", "scenario.toml"))
+            write_report(folder, "claims.json", result, claims_document(result, everything=True), page_name)
+            (folder / scenario_name).write_text(scenario_toml(result.scenario), encoding="utf-8")
     return result
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from v7xsim.api.reporting import Reported, file_of_kind, write_report
+from v7xsim.api.reporting import Reported, file_of_kind, sparing_a_run, write_report
 from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario, load_result, simulate
 from v7xsim.config import presets
 from v7xsim.config.scenario import Scenario
@@ -75,8 +75,7 @@ class AdviceResult(_Explanation, Advice):
 
 
 def page_path(result: _Explanation, out: PathLike) -> Path:
-    """Beside a saved run, `report.html` is the run's own."""
-    return Path(out, f"{result._stem}.html" if Path(out, "result.json").exists() else "report.html")
+    return Path(out, sparing_a_run(out, "report.html", result._stem))
 
 
 def zoom(

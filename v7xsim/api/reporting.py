@@ -9,6 +9,8 @@ from v7xsim.errors import InputError
 from v7xsim.metrics.record import Record
 from v7xsim.report.document import Document
 
+_SUFFIXES = {".csv", ".gz", ".html", ".ipynb", ".jpg", ".json", ".jsonl", ".pdf", ".png", ".py", ".svg", ".toml"}
+
 
 class Displayed(Record):
     """A notebook shows its document, and `print` its `repr`."""
@@ -32,17 +34,20 @@ class Reported(Displayed):
         return self.model_dump(mode="json")
 
 
-def write_report(
-    folder: Path, json_name: str, record: Record, document: Document, page_name: str = "report.html"
-) -> None:
+def write_report(folder: Path, json_name: str, record: Record, document: Document, page_name: str) -> None:
     from v7xsim.report.html import page
 
     (folder / json_name).write_text(record.model_dump_json(indent=1), encoding="utf-8")
     (folder / page_name).write_text(page(document), encoding="utf-8")
 
 
-def file_of_kind(path: str | PathLike[str], *suffixes: str) -> Path:
+def sparing_a_run(folder: str | PathLike[str], name: str, stem: str) -> str:
+    """In the folder of a saved run, `report.html` and `scenario.toml` are the run's, so others take their own stem."""
+    return stem + Path(name).suffix if Path(folder, "result.json").exists() else name
+
+
+def file_of_kind(path: str | PathLike[str], suffix: str) -> Path:
     """With its file left out, an option takes the next word, which may be the user's own scenario."""
-    if Path(path).suffix.lower() not in suffixes:
-        raise InputError(f"Cannot save to {path}: the name must end in {' or '.join(suffixes)}.")
+    if Path(path).suffix.lower() in _SUFFIXES - {suffix}:
+        raise InputError(f"Cannot save to {path}: the name must end in {suffix}.")
     return Path(path)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from v7xsim.api.reporting import Reported, write_report
+from v7xsim.api.reporting import Reported, file_of_kind, write_report
 from v7xsim.config.loading import load_scenario, scenario_toml
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.validation import validate
@@ -86,10 +86,11 @@ def step(
     chrome_trace: PathLike | None = None,
 ) -> StepRecord:
     """Times one model step. Asking for a Chrome trace runs it at event level."""
-    recorder = Recorder() if chrome_trace else None
+    trace_path = file_of_kind(chrome_trace, ".json") if chrome_trace else None
+    recorder = Recorder() if trace_path else None
     record = time_step(as_scenario(scenario), phase, batch, context, recorder)
-    if recorder and chrome_trace:
-        write_chrome_trace(recorder, Path(chrome_trace))
+    if recorder and trace_path:
+        write_chrome_trace(recorder, trace_path)
     return record
 
 
@@ -102,11 +103,14 @@ def load_result(path: PathLike) -> Result:
         raise InputError(f"Cannot read the result {file}: {error}.") from error
     if isinstance(data, dict):
         check_format(data, file)
-    return validate(Result, data)
+    try:
+        return validate(Result, data)
+    except InputError as error:
+        raise InputError(f"{file} is not the result of a run: {error}") from None
 
 
 def _save(result: Result, folder: Path) -> None:
     from v7xsim.report.run_page import run_page
 
     (folder / "scenario.toml").write_text(scenario_toml(result.scenario), encoding="utf-8")
-    write_report(folder, "result.json", result, run_page(result))
+    write_report(folder, "result.json", result, run_page(result), "report.html")

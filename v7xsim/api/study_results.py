@@ -5,7 +5,7 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
-from v7xsim.api.reporting import Reported, write_report
+from v7xsim.api.reporting import Reported, sparing_a_run, write_report
 from v7xsim.api.runs import PathLike, Result
 from v7xsim.config.loading import scenario_toml
 from v7xsim.errors import InputError, suggest
@@ -54,7 +54,8 @@ class Study(Reported):
         lead = len(_answers(document))
         blocks = [*document.blocks[:lead], first, *document.blocks[lead:], *rest]
         with staging(Path(folder)) as draft:
-            write_report(draft, f"{self.command}.json", self, Document(document.title, blocks))
+            page_name = sparing_a_run(folder, "report.html", self.command)
+            write_report(draft, f"{self.command}.json", self, Document(document.title, blocks), page_name)
             write_csv(draft / f"{self.command}.csv", [rows[0], *(map(_cell, row.values()) for row in rows)])
             for plot in (first, *rest):
                 (draft / f"{plot.name}.{plot_format}").write_bytes(plot.picture(plot_format, dpi=150))

@@ -7,7 +7,7 @@ import typer
 
 from v7xsim.cli import options
 from v7xsim.cli.options import scenario_from
-from v7xsim.cli.output import emit, progress
+from v7xsim.cli.output import emit, progress, warn
 
 commands = typer.Typer()
 
@@ -34,6 +34,8 @@ def run(
     with progress("requests") as report:
         result = simulate(resolved, verify=verify, out=out, on_progress=report)
     emit(as_json, result, lambda: run_summary(result), result.warnings)
+    if out:
+        warn(str(out / "report.html"), "Saved")
     if result.verification and not result.verification.agrees:
         raise typer.Exit(1)
 

@@ -68,7 +68,7 @@ def teach(
         return
     if out:
         raise InputError("--out goes with --quiz. Save a lesson with --svg FILE or --html FILE.")
-    html = html and file_of_kind(html, ".html", ".htm")
+    html = html and file_of_kind(html, ".html")
 
     overrides = overrides_from(settings=settings)
     titles = {name: plan.title for name, plan in catalogue.plans(resolved.hardware).items()}
