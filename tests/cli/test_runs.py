@@ -242,3 +242,10 @@ def test_a_chrome_trace_takes_any_name_but_that_of_another_kind_of_file(v7xsim, 
 def test_another_commands_json_is_not_taken_for_a_run(v7xsim, tmp_path):
     (tmp_path / "step.json").write_text(v7xsim("step", *small(), "--json").out)
     assert "step.json is not the result of a run" in v7xsim("diagnose", "step.json").err
+
+
+def test_inspecting_a_trace_gives_the_readers_warnings(v7xsim, tmp_path):
+    (tmp_path / "trace.csv").write_text("arrival_s,prompt_tokens,output_tokens\n0,5,5\n1,5,0\n")
+    reply = v7xsim("inspect", "trace", "trace.csv", "--json")
+    assert reply.json["skipped"] == 1
+    assert reply.err.startswith("Warning")

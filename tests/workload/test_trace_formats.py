@@ -9,7 +9,7 @@ from v7xsim.config.workload import Columns, Workload
 from v7xsim.errors import InputError
 from v7xsim.units import MS
 from v7xsim.workload.arrivals import open_load
-from v7xsim.workload.traces import describe_trace
+from v7xsim.workload.traces import describe_trace, read_trace
 
 # All hold the same two requests: (100, 10), and (2000, 20) 1.25 s later.
 FILES = [
@@ -53,7 +53,7 @@ def json_lines(*records):
 def test_a_format_is_recognised_by_its_columns(tmp_path, name, text, pack):
     path = tmp_path / "trace"
     path.write_bytes(pack(text.encode()))
-    assert describe_trace(path) == {
+    assert describe_trace(read_trace(path)) == {
         "format": name,
         "requests": 2,
         "skipped": 0,
@@ -69,13 +69,13 @@ def test_a_format_is_recognised_by_its_columns(tmp_path, name, text, pack):
 def test_lengths_alone_have_no_span(tmp_path):
     path = tmp_path / "trace.csv"
     path.write_text("num_prefill_tokens,num_decode_tokens,num_total_tokens,pd_ratio\n30,4,34,7.5\n")
-    assert describe_trace(path)["span_s"] is None
+    assert describe_trace(read_trace(path))["span_s"] is None
 
 
 def test_token_totals_pass_32_bits(tmp_path):
     path = tmp_path / "trace.csv"
     path.write_text("prompt_tokens,output_tokens\n" + "10000000,1\n" * 500)
-    assert describe_trace(path)["prompt_tokens"] == 5_000_000_000
+    assert describe_trace(read_trace(path))["prompt_tokens"] == 5_000_000_000
 
 
 def test_other_names_and_units_can_be_mapped(tmp_path):

@@ -49,12 +49,15 @@ def inspect(
         return
     if name is None:
         raise InputError(f"inspect {subject} needs a name or a file.")
+    warnings: list[str] = []
     if subject == Subject.trace:
-        facts = inspection.describe_trace_of(scenario_from(None, None, None, None, settings, None, Path(name)))
+        facts, warnings = inspection.describe_trace_of(
+            scenario_from(None, None, None, None, settings, None, Path(name))
+        )
     else:
         describe = inspection.describe_model if subject == Subject.model else inspection.describe_remap
         facts = describe(scenario_from(None, None, name, None, settings, None))
-    emit(as_json, facts, lambda: facts_document(name, facts))
+    emit(as_json, facts, lambda: facts_document(name, facts), warnings)
 
 
 @commands.command()

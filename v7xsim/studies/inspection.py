@@ -15,7 +15,7 @@ from v7xsim.hardware.fabric.topology import wires
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.split import tensor_degrees
 from v7xsim.workload.models import load_model
-from v7xsim.workload.traces import ReadOptions, describe_trace
+from v7xsim.workload.traces import ReadOptions, describe_trace, read_trace
 
 
 def catalogue() -> dict[str, dict[str, str]]:
@@ -65,8 +65,10 @@ def describe_model(scenario: Scenario) -> dict[str, Any]:
     }
 
 
-def describe_trace_of(scenario: Scenario) -> dict[str, Any]:
-    return describe_trace(Path(str(scenario.workload.path)), ReadOptions.of(scenario.workload))
+def describe_trace_of(scenario: Scenario) -> tuple[dict[str, Any], list[str]]:
+    """Its facts, and the reader's warnings."""
+    trace = read_trace(Path(str(scenario.workload.path)), ReadOptions.of(scenario.workload))
+    return describe_trace(trace), list(trace.warnings)
 
 
 def describe_remap(scenario: Scenario) -> dict[str, Any]:

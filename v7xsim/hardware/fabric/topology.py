@@ -80,6 +80,6 @@ def _custom(hardware: Hardware) -> list[Wire]:
             if isinstance(end, int) and not 0 <= end < topology.chips:
                 raise InputError(
                     f"hardware.topology.links[{index}] names chip {end}, but the chips are 0 to "
-                    f"{topology.chips - 1}. Raise hardware.topology.chips, or give a switch a name."
+                    f"{topology.chips - 1}. Number them from 0, raise hardware.topology.chips, or give a switch a name."
                 )
     return [Wire(link.a, link.b, link.bandwidth_gb_s, link.latency_ns) for link in topology.links]

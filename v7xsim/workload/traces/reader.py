@@ -27,8 +27,7 @@ from v7xsim.workload.traces.trace import CellError, LineError, ReadOptions, Trac
 Parser = Callable[[Sequence[Any]], NDArray[Any]]
 
 
-def describe_trace(path: Path, options: ReadOptions | None = None) -> dict[str, Any]:
-    trace = read_trace(path, options)
+def describe_trace(trace: Trace) -> dict[str, Any]:
     return {
         "format": trace.format,
         "requests": len(trace),
