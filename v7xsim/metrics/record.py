@@ -6,6 +6,9 @@ from pydantic import BaseModel, ConfigDict
 
 from v7xsim.config.scenario import Scenario
 
+# The write-up's performance triangle: HBM use and MFU above these, and the ITL P99 below.
+TRIANGLE_HBM, TRIANGLE_MFU, TRIANGLE_P99_MS = 0.92, 0.92, 8.3
+
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)

@@ -70,3 +70,7 @@ def percent(share: float | None) -> str:
     if share is None:
         return "–"
     return f"{share * 100:.2g}%" if 0.00001 <= abs(share) < 0.01 else f"{share:,.1%}"
+
+
+def cause_name(cause: str) -> str:
+    return cause.replace("_", " ").replace("kv", "KV").replace("ecc", "ECC")

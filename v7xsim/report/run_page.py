@@ -7,10 +7,10 @@ from functools import partial
 
 from v7xsim.config.parameters import parameters
 from v7xsim.metrics.record import RunRecord, Tail
-from v7xsim.report.document import Block, Document, Heading, Plot, Table, Text, number, percent
+from v7xsim.report.document import Block, Document, Heading, Plot, Table, Text, cause_name, number, percent
 from v7xsim.report.explain.diagnosis import findings_in_brief
 from v7xsim.report.plots import PLOTS
-from v7xsim.report.plots.latency import TAIL_TITLES, cause_name, notable_causes
+from v7xsim.report.plots.latency import TAIL_TITLES, notable_causes
 from v7xsim.report.summary import run_summary
 from v7xsim.studies.diagnose import diagnose_run
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from v7xsim.metrics.record import Latency, RunRecord, StepRecord
-from v7xsim.report.document import Block, Document, Heading, Table, Text, number, percent
+from v7xsim.metrics.record import TRIANGLE_HBM, TRIANGLE_MFU, TRIANGLE_P99_MS, Latency, RunRecord, StepRecord
+from v7xsim.report.document import Block, Document, Heading, Table, Text, cause_name, number, percent
 
-DOCUMENTED_P99_MS, DOCUMENTED_MFU = 8.3, 0.927
+DOCUMENTED_MFU = 0.927
 
 
 def run_title(run: RunRecord) -> str:
@@ -43,7 +43,7 @@ def run_summary(run: RunRecord) -> Document:
     if run.scenario.hardware.preset.startswith("v7x") and run.model == "llama3-70b":
         blocks.append(
             Text(
-                f"Documented: P99 {DOCUMENTED_P99_MS} ms, MFU {DOCUMENTED_MFU:.1%}. Simulated: "
+                f"Documented: P99 {TRIANGLE_P99_MS} ms, MFU {DOCUMENTED_MFU:.1%}. Simulated: "
                 f"{number(run.itl_ms.p99, 'ms')}, {percent(run.mfu)}. Why: v7xsim claims decode-p99"
             )
         )
@@ -59,12 +59,12 @@ def step_summary(step: StepRecord, what: str) -> Document:
             percent(each.share),
             number(each.flops / 1e9),
             number(each.hbm_bytes / 1e6),
-            max(each.causes_ms, key=each.causes_ms.__getitem__, default="").replace("_", " "),
+            cause_name(max(each.causes_ms, key=each.causes_ms.__getitem__, default="")),
         )
         for each in step.operators
     ]
     causes = [
-        (cause.replace("_", " "), number(time_ms), percent(time_ms / step.time_ms))
+        (cause_name(cause), number(time_ms), percent(time_ms / step.time_ms))
         for cause, time_ms in sorted(step.causes_ms.items(), key=lambda item: -item[1])
     ]
     return Document(
@@ -123,10 +123,9 @@ def _figures(run: RunRecord) -> Iterator[tuple[str, str]]:
     yield "HBM use", f"{percent(run.hbm_utilization)}; banks {banks}"
     if fabric.exposed_communication_s:
         exposed = fabric.exposed_communication_s / sum(run.time_s.values())
-        yield (
-            "Links",
-            f"{percent(exposed)} of step time; {number(fabric.cross_pair_bytes / 1e9, 'GB')} crossed between pairs",
-        )
+        crossed = f"; {number(fabric.cross_pair_bytes / 1e9, 'GB')} crossed between pairs"
+        where = crossed if fabric.kind == "ring-tree" else f", on a {fabric.kind} topology"
+        yield "Links", f"{percent(exposed)} of step time{where}"
     if run.memory.prefix_hit_rate is not None:
         yield "Prefix cache", f"{percent(run.memory.prefix_hit_rate)} of prompt tokens hit"
     yield (
@@ -135,11 +134,13 @@ def _figures(run: RunRecord) -> Iterator[tuple[str, str]]:
         f"peak {run.power.peak_temperature_c:.0f} °C",
     )
     if run.scenario.hardware.car.enabled and run.mfu is not None:
-        corners = {"hbm": "HBM > 92%", "mfu": "MFU > 92%", "p99": "P99 < 8.3 ms"}
-        yield (
-            "Triangle",
-            ", ".join(f"{text} {'yes' if run.triangle[key] else 'no'}" for key, text in corners.items()),
-        )
+        corners = {
+            "hbm": f"HBM > {TRIANGLE_HBM:.0%}",
+            "mfu": f"MFU > {TRIANGLE_MFU:.0%}",
+            "p99": f"P99 < {TRIANGLE_P99_MS} ms",
+        }
+        met = ", ".join(f"{text} {'yes' if run.triangle[key] else 'no'}" for key, text in corners.items())
+        yield "Triangle", f"the write-up's goals: {met}"
         yield (
             "Golden rule",
             "HBM is near its peak" if run.mfu_credible else "HBM is not near its peak: distrust a high MFU",

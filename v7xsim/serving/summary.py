@@ -4,7 +4,7 @@ from v7xsim.config.scenario import Scenario
 from v7xsim.hardware.fabric.cost import describe_fabric
 from v7xsim.metrics import record
 from v7xsim.metrics.counters import Counters, add_into, family, new_counters, sum_by, total
-from v7xsim.metrics.record import Latency, RunRecord, Verification
+from v7xsim.metrics.record import TRIANGLE_HBM, TRIANGLE_MFU, TRIANGLE_P99_MS, Latency, RunRecord, Verification
 from v7xsim.metrics.statistics import PHASES, Statistics
 from v7xsim.serving.breakdown import causes_ps, find_bottleneck, named_counters, operator_rows
 from v7xsim.serving.instruments import raised_alarms, read_samples
@@ -12,9 +12,7 @@ from v7xsim.serving.run import Run
 from v7xsim.units import GB, S
 from v7xsim.version import __version__
 
-# The design's performance triangle, and its rule for believing an MFU.
-TRIANGLE_HBM, TRIANGLE_MFU, TRIANGLE_P99_MS = 0.92, 0.92, 8.3
-CREDIBLE_HBM = 0.9
+CREDIBLE_HBM = 0.9  # the write-up's rule for believing an MFU
 SAMPLES_FOR_P99 = 100  # with fewer, the P99 is little more than the slowest sample
 
 

@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.record import Latency, RunRecord, Tail
 from v7xsim.report.canvas import COLOURS, fixed_canvas, say_empty
-from v7xsim.report.document import number
+from v7xsim.report.document import cause_name, number
 
 TAIL_TITLES = {"ttft": "Time to first token", "itl": "Gap between tokens (ITL)"}
 
@@ -89,7 +89,3 @@ def _draw_causes(axes: Axes, causes: Tail) -> None:
     axes.set(xlabel="latency (ms)", xlim=(0, 1.25 * causes.slowest.latency_ms or 1))
     axes.locator_params(axis="x", nbins=4)
     axes.grid(False, axis="y")
-
-
-def cause_name(cause: str) -> str:
-    return cause.replace("_", " ").replace("kv", "KV").replace("ecc", "ECC")
