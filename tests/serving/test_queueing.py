@@ -104,5 +104,19 @@ def test_stretches_of_decode_steps_give_what_single_steps_give(change, model, mo
         assert stretched.result.counters[name] == approx(single.result.counters[name]), name
 
 
+def test_the_size_of_the_ledgers_batches_changes_nothing(monkeypatch):
+    # Prompts take several steps, so with three rows a batch most first tokens span two batches.
+    scenario = poisson(40, 300, between(600, 2000), between(1, 60))
+    whole = run(scenario)
+    monkeypatch.setattr("v7xsim.serving.engine.ROWS_HELD", 3)
+    pieces = run(scenario)
+    assert pieces.counters == approx(whole.counters)
+    assert pieces.itl_ms.p99 == whole.itl_ms.p99
+    for name in ("ttft", "itl"):
+        assert pieces.tail[name].slowest.causes_ms == approx(whole.tail[name].slowest.causes_ms, abs=1e-6)
+    for name, values in whole.samples.series.items():
+        assert pieces.samples.series[name] == approx(values, abs=1e-5), name
+
+
 def test_watching_a_run_does_not_change_it():
     assert watch(MIXED).result == run(MIXED)
