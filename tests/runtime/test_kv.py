@@ -20,7 +20,7 @@ def test_allocations_never_overlap_or_exceed_a_bank(align_bytes, actions):
     for action in actions:
         if isinstance(action, int):
             if live:
-                allocator.free(live.pop(action % len(live)))
+                allocator.free([live.pop(action % len(live))])
             continue
         pool, wanted = action
         size = allocator.aligned(wanted)

@@ -86,10 +86,10 @@ class Entries:
     def sums(self, entries: NDArray[np.int64], weights: Floats, lengths: NDArray[np.int64]) -> Floats:
         """The columns of many weighted sums, whose terms lie end to end. Sums of one length are one product."""
         sums, starts = np.zeros((len(lengths), self.columns.shape[1])), np.cumsum(lengths) - lengths
-        for length in np.flatnonzero(np.bincount(lengths)):
+        for length in np.flatnonzero(np.bincount(lengths)[1:]) + 1:
             alike = np.flatnonzero(lengths == length)
             terms = starts[alike, None] + np.arange(length)
-            sums[alike] = self.row_sums(entries[terms], weights[terms])
+            sums[alike] = self.row_sums(entries.take(terms), weights.take(terms))
         return sums
 
     def row_sums(self, entries: NDArray[np.int64], weights: Floats) -> Floats:

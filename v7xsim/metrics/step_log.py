@@ -14,7 +14,7 @@ from v7xsim.metrics.entries import Entries
 class KvMeter(NamedTuple):
     """How the log counts the KV traffic that a step's terms leave out."""
 
-    copy_entries: list[int]  # for the amounts that come with each row as `copied`
+    copy_entries: list[int]  # for each row's `resizes` and `copied`
     layer_kinds: int  # each has a place in a cost's `streams`
     read_entries: list[int]
     read_bases: list[float]  # kept up to date by the KV cache: a step reads base + rate × its number
@@ -61,13 +61,13 @@ class StepLog:
         self._terms: list[Terms] = []
         self._blocks: list[_Block] = []
 
-    def write(self, row: tuple[float, ...], cost: Cost, copied: list[float]) -> None:
+    def write(self, row: tuple[float, ...], cost: Cost, resizes: float, copied: list[float]) -> None:
         self._terms += (cost.terms, cost.prefill_terms)
         numbers = self._numbers
         numbers += row
-        numbers += (cost.time_ps, cost.prefill_ps)
-        numbers += cost.streams or self._no_streams
+        numbers += (cost.time_ps, cost.prefill_ps, resizes)
         numbers += copied
+        numbers += cost.streams or self._no_streams
         numbers += self._bases
         numbers += self._rates
         self.rows += 1
@@ -97,9 +97,9 @@ class StepLog:
         return Rows(*block.fields), decodes, parts[1::2]
 
     def _new_block(self) -> _Block:
-        widths = [len(Rows._fields), 1, len(self._no_streams) - 1, self._copy_count, len(self._bases)]
+        widths = [len(Rows._fields), self._copy_count, 1, len(self._no_streams) - 1, len(self._bases)]
         numbers = _floats(self._numbers).reshape(len(self._terms) // 2, -1).T.copy()
-        fields, step, places, copied, bases, rates = np.split(numbers, np.cumsum(widths))
+        fields, copied, step, places, bases, rates = np.split(numbers, np.cumsum(widths))
         entry, x, y = places[0::3].astype(np.int64), places[1::3], places[2::3]
         has_stream = np.sign(places[0::3])
         terms = np.frombuffer(b"".join(self._terms), TERM)

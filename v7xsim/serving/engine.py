@@ -195,7 +195,7 @@ class Engine:
         queued_ps = bench.waiting.length * time_ps - self._not_yet_waiting_ps if bench.waiting.length else 0.0
         running = len(bench.decoding) + len(bench.prefilling)
         row = start_ps, time_ps, steps, slope_ps, decodes, tokens, queued_ps, running, in_step
-        log.write(row, cost, self.kv.copied)
+        log.write(row, cost, self.kv.resizes, self.kv.copied)
         if in_step != decodes:
             self._record_odd_gaps(decodes, start_ps)
         if self._observer:

@@ -3,7 +3,7 @@
 The CAR's page tables make offsets virtual, so a pool never fragments: it counts bytes, and takes offsets in turn.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from v7xsim.hardware.hbm.address import OFFSET_BITS
 
@@ -32,16 +32,16 @@ class Allocator:
         if (used_bytes := self.used_bytes[pool] + size_bytes) > self.capacities[pool]:
             return None
         self.used_bytes[pool] = used_bytes
-        self.total_bytes += size_bytes
-        if self.total_bytes > self.peak_bytes:
-            self.peak_bytes = self.total_bytes
+        self.total_bytes = total_bytes = self.total_bytes + size_bytes
+        if total_bytes > self.peak_bytes:
+            self.peak_bytes = total_bytes
         offset = self._next_offset
-        if offset + size_bytes > _OFFSETS:
-            offset = 0.0
-        self._next_offset = offset + size_bytes
+        self._next_offset = end = offset + size_bytes
+        if end > _OFFSETS:
+            offset, self._next_offset = 0.0, size_bytes
         return pool, offset, size_bytes
 
-    def free(self, buffer: Buffer) -> None:
-        pool, _, size_bytes = buffer
-        self.used_bytes[pool] -= size_bytes
-        self.total_bytes -= size_bytes
+    def free(self, buffers: Iterable[Buffer]) -> None:
+        for pool, _, size_bytes in buffers:
+            self.used_bytes[pool] -= size_bytes
+            self.total_bytes -= size_bytes

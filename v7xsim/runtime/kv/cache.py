@@ -26,9 +26,9 @@ class KvCache(ABC):
         # Each micro-batch of a pipeline has its own share of the memory.
         self.capacities: Sequence[float] = [size / len(by_stage) for size in instance.pool_capacities]
         self.attended = AttendedTokens(self._windows, len(self.capacities))
-        # The copies that the next step has to carry: their time; the resizes, and then the bytes in each pool.
-        self.copy_ps = 0.0
-        self.copied = [0.0] * (len(self.capacities) + 1)
+        # The copies that the next step has to carry.
+        self.resizes = self.copy_ps = 0.0
+        self.copied = [0.0] * len(self.capacities)  # bytes in each pool
         self._nothing_copied = self.copied.copy()
         self.retired: list[Buffer] = []  # old buffers, while they are being copied
         self.full_at_step = NEVER  # the first decode step that would not fit, where memory grows with each
@@ -66,7 +66,7 @@ class KvCache(ABC):
 
     def end_copies(self) -> None:
         """A step has carried them."""
-        self.copy_ps = 0.0
+        self.resizes = self.copy_ps = 0.0
         self.copied = self._nothing_copied.copy()
         self.finish_copies()
 

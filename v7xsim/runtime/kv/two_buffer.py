@@ -77,7 +77,7 @@ class TwoBufferCache(KvCache):
         prefill = self.allocator.allocate(0, self._prefill_bytes[request.prompt_tokens])
         decode = prefill and self._new_decode_buffer(request, size_bytes, step, 0.0)
         if prefill and not decode:
-            self.allocator.free(prefill)
+            self.allocator.free([prefill])
         if decode:
             request.prefill_buffer, request.decode_buffer, request.buffer_tokens = prefill, decode, tokens
         return bool(decode)
@@ -104,12 +104,13 @@ class TwoBufferCache(KvCache):
             request.decode_buffer = new
             self.retired.append(old)
             copied, target = self.copied, new[0]
-            copied[1 + source] += old_bytes
-            copied[1 + target] += old_bytes
-            copied[0] += 1.0
+            self.resizes += 1.0
             if target == source:
+                copied[source] += old_bytes + old_bytes
                 self.copy_ps += old_bytes * self._copy_in_place_ps_per_byte
             else:
+                copied[source] += old_bytes
+                copied[target] += old_bytes
                 self.copy_ps += old_bytes * self._copy_ps_per_byte
                 self.attended.move(request, source, target)
         request.buffer_tokens = tokens
@@ -119,19 +120,18 @@ class TwoBufferCache(KvCache):
         prefill, decode = request.prefill_buffer, request.decode_buffer
         assert prefill and decode
         self.attended.remove(request, decode[0])
-        self.allocator.free(prefill)
         if finished and not self._config.garbage_collection:
             self._counters["kv_leaked_bytes"] += decode[2]
+            self.allocator.free((prefill,))
         else:
-            self.allocator.free(decode)
+            self.allocator.free((prefill, decode))
         request.prefill_buffer = request.decode_buffer = None
 
     def finish_copies(self) -> bool:
         if not self.retired:
             return False
-        for buffer in self.retired:
-            self.allocator.free(buffer)
-        self.retired.clear()
+        self.allocator.free(self.retired)
+        self.retired = []
         return True
 
     def _buffer_bytes(self, tokens: int) -> float:
@@ -189,5 +189,5 @@ class TwoBufferCache(KvCache):
         self._phantoms.threaten(request, step)
         if self._config.read_back:
             pool, _, size_bytes = buffer
-            self.copied[1 + pool] += 2 * size_bytes
+            self.copied[pool] += 2 * size_bytes
             self.copy_ps += 2 * size_bytes * self._pool_ps_per_byte[pool]

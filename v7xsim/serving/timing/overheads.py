@@ -41,7 +41,7 @@ class Overheads:
             )
             for banks in program.pools
         ]
-        self.copy_entries = [resize, *copied]  # for the amounts in `KvCache.copied`
+        self.copy_entries = [resize, *copied]  # for the cache's `resizes` and `copied`
         self._in_background = hardware.kv.resize_ahead
         self.harmless_copy_share = _NEGLIGIBLE * self._in_background
         self._has_host_time = bool(self._step_ps or self._sequence_ps)
@@ -58,7 +58,7 @@ class Overheads:
             if kv.copy_ps > self.harmless_copy_share * cost.time_ps:
                 once_ps = self._copy_stall_ps(cost)
                 cost.count(self._copy_stall, once_ps / steps)
-            once_ps += kv.copied[0] * self._check_ps
+            once_ps += kv.resizes * self._check_ps
         if sequences != self._batch_size:
             self._batch_size = sequences
             once_ps += self._reconfigure_ps
@@ -73,6 +73,6 @@ class Overheads:
         if not self._in_background:
             return kv.copy_ps
         bank_bytes = self._entries.bank_bytes(cost.whole())
-        involved = [bank for banks, size in zip(self._pools, kv.copied[1:], strict=True) if size for bank in banks]
+        involved = [bank for banks, size in zip(self._pools, kv.copied, strict=True) if size for bank in banks]
         busy_ps = float(bank_bytes[involved].max()) / self._chips * self._bank_ps_per_byte
         return max(kv.copy_ps - (cost.time_ps - busy_ps), 0.0)
