@@ -85,7 +85,7 @@ class TwoBufferCache(KvCache):
     def start_decoding(self, request: Request) -> int:
         assert request.decode_buffer
         self.attended.add(request, request.decode_buffer[0], request.first_step)
-        return self._next_due(request, request.first_step) if self._is_windowed else self._next_resize(request)
+        return self._next_due(request, request.first_step)
 
     def tend(self, request: Request, step: int, last_step_ps: float) -> int | None:
         old = request.decode_buffer
@@ -105,12 +105,11 @@ class TwoBufferCache(KvCache):
             self.retired.append(old)
             copied, target = self.copied, new[0]
             self.resizes += 1.0
+            copied[source] += old_bytes
+            copied[target] += old_bytes
             if target == source:
-                copied[source] += old_bytes + old_bytes
                 self.copy_ps += old_bytes * self._copy_in_place_ps_per_byte
             else:
-                copied[source] += old_bytes
-                copied[target] += old_bytes
                 self.copy_ps += old_bytes * self._copy_ps_per_byte
                 self.attended.move(request, source, target)
         request.buffer_tokens = tokens
