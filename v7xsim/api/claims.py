@@ -19,8 +19,7 @@ from v7xsim.studies.claims.check import check_claims
 from v7xsim.studies.claims.design import PRESET, open_design
 from v7xsim.studies.claims.findings import ClaimsRecord, Finding
 from v7xsim.studies.claims.ledger import OWN, load_ledger
-from v7xsim.studies.claims.wording import listed
-from v7xsim.studies.counts import check_count
+from v7xsim.studies.counts import check_count, listed
 from v7xsim.studies.processes import MAX_JOBS
 
 

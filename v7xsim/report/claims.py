@@ -7,7 +7,8 @@ from v7xsim.config.hardware_files import load_hardware
 from v7xsim.report.document import Block, Document, Heading, Table, Text
 from v7xsim.studies.claims.findings import ClaimsRecord, Comparison, Finding, KernelCheck, Part, Tried, Working
 from v7xsim.studies.claims.remedy import MOST_FACTOR
-from v7xsim.studies.claims.wording import amount, as_claimed, before_and_after, listed, settings, spelled
+from v7xsim.studies.claims.wording import amount, as_claimed, before_and_after, settings, spelled
+from v7xsim.studies.counts import counted, listed
 
 MEANINGS = {
     "holds": "the simulation meets it at the default assumptions",
@@ -54,7 +55,7 @@ def claims_document(record: ClaimsRecord, everything: bool = False, narrow: bool
 def tally(findings: Sequence[Finding]) -> str:
     counts: Counter[str] = Counter(finding.verdict for finding in findings)
     shares = ", ".join(f"{counts[verdict]} {verdict}" for verdict in MEANINGS if verdict in counts)
-    return f"{len(findings)} claim{'s' * (len(findings) != 1)}: {shares}."
+    return f"{counted(len(findings), 'claim')}: {shares}."
 
 
 def verdict_table(findings: Sequence[Finding]) -> Table:
@@ -174,7 +175,7 @@ def _outcome(record: ClaimsRecord, everything: bool) -> Iterator[Block]:
 def _against_baseline(record: ClaimsRecord, comparison: Comparison, everything: bool) -> Iterator[Block]:
     yield Heading("Against the baseline")
     if count := len(comparison.differences):
-        yield Text(f"{count} difference{'s' * (count != 1)}. {_what_changed(record, comparison)}", "warning")
+        yield Text(f"{counted(count, 'difference')}. {_what_changed(record, comparison)}", "warning")
     else:
         yield Text("Every verdict is the same, and every value within 0.1%.")
     if comparison.scenario_changes:

@@ -8,12 +8,8 @@ from v7xsim.metrics.counters import CAUSES, COUNTERS, Counters, family, sum_by, 
 from v7xsim.metrics.record import Bottleneck, Operator
 from v7xsim.units import GB, MS, S
 
-_CONTENTS = {
-    "weight_reads": "weights",
-    "kv_reads": "KV",
-    "activations": "activations",
-    "kv_copies": "KV copies",
-}
+BANK_CONTENTS = {"weight_reads": "weights", "kv_reads": "KV", "activations": "activations"}
+_CONTENTS = BANK_CONTENTS | {"kv_copies": "KV copies"}
 _RESOURCE_OF_CAUSE = {
     "dispatch": "launching kernels",
     "host": "the host",

@@ -1,5 +1,7 @@
 """Counts of things: checked when a user gives one, and put into words."""
 
+from collections.abc import Sequence
+
 from v7xsim.errors import InputError
 
 
@@ -10,3 +12,8 @@ def check_count(name: str, count: int, least: int, most: int) -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + f" and {more} more" * (more > 0)

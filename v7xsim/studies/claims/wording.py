@@ -1,13 +1,12 @@
 """Figures and points of a search as words."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from v7xsim.studies.claims.findings import Difference
 
 _SIGNS = {"<": "under ", ">": "over "}
-_MOST_LISTED = 5
 
 
 def amount(value: float | None, unit: str = "") -> str:
@@ -38,11 +37,6 @@ def before_and_after(difference: Difference) -> tuple[str, str]:
 def what_moved(difference: Difference) -> str:
     before, after = before_and_after(difference)
     return f"{difference.figure} was {before}, and is {after}."
-
-
-def listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_LISTED
-    return ", ".join(names[:_MOST_LISTED]) + f" and {more} more" * (more > 0)
 
 
 def spelled(value: Any) -> str:

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
+from v7xsim.serving.breakdown import BANK_CONTENTS
 from v7xsim.studies.diagnose.readings import Readings, Remedy, Sign, ratio
 from v7xsim.units import GB
 
@@ -13,7 +14,6 @@ IDLE = 0.3
 IN_ORDER = 0.95
 _UNUSED_SIBLING = 0.1
 _DENSE_GEMMS = ("qkv", "attention_out", "mlp_up", "mlp_down", "logits")
-BANK_CONTENTS = {"weight_reads": "weights", "kv_reads": "KV", "activations": "activations"}
 
 _STRIPE: Remedy = ("Stripe the weights over all banks.", {"hardware.hbm.placement": "striped"})
 _POOL: Remedy = ("Interleave all data over all banks.", {"hardware.hbm.pooled": True})

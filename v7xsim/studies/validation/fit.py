@@ -17,6 +17,7 @@ from v7xsim.config.tables import assign, flattened
 from v7xsim.errors import InputError, suggest
 from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.record import Record
+from v7xsim.studies.counts import counted
 from v7xsim.studies.validation.compare import Errors, Point, Progress, compare, experiments, fitted_to, read_own
 from v7xsim.studies.validation.measurements import Measurement
 from v7xsim.studies.validation.predict import Predictor
@@ -204,9 +205,7 @@ def _hardware_toml(fitted: Scenario, keys: list[str], path: Path, held_back: Err
     hardware = fitted.hardware
     checked = "no rows were held back."
     if held_back.mean_error is not None:
-        checked = (
-            f"mean error {held_back.mean_error:.1%} on {held_back.points} held-back row{'s' * (held_back.points > 1)}."
-        )
+        checked = f"mean error {held_back.mean_error:.1%} on {counted(held_back.points, 'held-back row')}."
     table: dict[str, Any] = {"format": FORMAT, "preset": hardware.preset}
     preset = dict(flattened(load_hardware(hardware.preset).model_dump(mode="json")))
     for key, value in flattened(hardware.model_dump(mode="json", exclude={"origins"})):

@@ -11,6 +11,7 @@ from v7xsim.config.scenario import Scenario
 from v7xsim.errors import DoesNotFitError, InputError
 from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.runtime.deployment import Deployment
+from v7xsim.studies.counts import listed
 from v7xsim.studies.whatif.designs import NamedScenario, differences, distinct_names, splits
 from v7xsim.studies.whatif.metrics import (
     MFU,
@@ -155,9 +156,8 @@ def _cautions(
     for name, (_, scenario, dropped_keys), outcomes in zip(names, designs, groups, strict=True):
         runs = [outcome.result for outcome in outcomes if outcome.result]
         if dropped_keys:
-            listed = ", ".join(dropped_keys[:3]) + f" and {len(dropped_keys) - 3} more" * (len(dropped_keys) > 3)
             yield (
-                f"{name} replaces all the hardware of {names[0]}, and so loses its {listed}. "
+                f"{name} replaces all the hardware of {names[0]}, and so loses its {listed(dropped_keys, most=3)}. "
                 f"To keep them, move {names[0]} to --scenario, and put {first.hardware.preset} in its place."
             )
         if (scenario.workload, scenario.seed) != (first.workload, first.seed):
