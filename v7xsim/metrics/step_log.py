@@ -1,6 +1,7 @@
 """One engine's recent steps. Writing one is a few appends; they are read back together, as columns."""
 
 import struct
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -52,24 +53,24 @@ class _Block(NamedTuple):
 class StepLog:
     def __init__(self, entries: Entries, meter: KvMeter) -> None:
         self._entries = entries
-        self._copy_count = len(meter.copy_entries)
         self._metered_entries = meter.copy_entries + meter.read_entries
         self._bases, self._rates = meter.read_bases, meter.read_rates
         self._no_streams = (0.0,) * (1 + 3 * meter.layer_kinds)
+        reads = len(meter.read_entries)
+        ends = list(accumulate([len(Rows._fields), len(meter.copy_entries), 1, 3 * meter.layer_kinds, reads, reads]))
+        self._sections = list(map(slice, [0, *ends], ends))  # of a row's numbers, in the order of `write`
+        self._pack = struct.Struct(f"{ends[-1]}d").pack
         self.rows = 0  # since the last `read`
-        self._numbers: list[float] = []
+        self._numbers: list[bytes] = []
         self._terms: list[Terms] = []
         self._blocks: list[_Block] = []
 
     def write(self, row: tuple[float, ...], cost: Cost, resizes: float, copied: list[float]) -> None:
         self._terms += (cost.terms, cost.prefill_terms)
-        numbers = self._numbers
-        numbers += row
-        numbers += (cost.time_ps, cost.prefill_ps, resizes)
-        numbers += copied
-        numbers += cost.streams or self._no_streams
-        numbers += self._bases
-        numbers += self._rates
+        streams = cost.streams or self._no_streams
+        self._numbers.append(
+            self._pack(*row, cost.time_ps, cost.prefill_ps, resizes, *copied, *streams, *self._bases, *self._rates)
+        )
         self.rows += 1
 
     def tally(self) -> Floats:
@@ -97,9 +98,8 @@ class StepLog:
         return Rows(*block.fields), decodes, parts[1::2]
 
     def _new_block(self) -> _Block:
-        widths = [len(Rows._fields), self._copy_count, 1, len(self._no_streams) - 1, len(self._bases)]
-        numbers = _floats(self._numbers).reshape(len(self._terms) // 2, -1).T.copy()
-        fields, copied, step, places, bases, rates = np.split(numbers, np.cumsum(widths))
+        numbers = np.frombuffer(b"".join(self._numbers)).reshape(len(self._numbers), -1).T.copy()
+        fields, copied, step, places, bases, rates = (numbers[section] for section in self._sections)
         entry, x, y = places[0::3].astype(np.int64), places[1::3], places[2::3]
         has_stream = np.sign(places[0::3])
         terms = np.frombuffer(b"".join(self._terms), TERM)
@@ -114,8 +114,3 @@ class StepLog:
             terms["entry"],
             terms["weight"],
         )
-
-
-def _floats(numbers: list[float]) -> Floats:
-    # Twice as fast as np.array.
-    return np.frombuffer(struct.Struct(f"{len(numbers)}d").pack(*numbers))
