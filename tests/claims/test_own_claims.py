@@ -53,6 +53,7 @@ def test_comparisons_and_tolerances(changes, simulated, verdict, write):
         ({"scenario": '"gone.toml"'}, "Cannot read"),
         ({"scenario": '{ model.preset = "llama9" }'}, "no model"),
         ({"against": "{ hardware.hbm.bandwith = 1 }"}, "Unknown key"),
+        ({"why": "1"}, "Unknown key why. The keys are name, scenario, against, "),
         ({"measure": '"rnu"'}, "Unknown measure"),
         ({"assumptions": '["hardware.hbm.nothing"]'}, "Unknown assumption"),
         ({"comparison": None}, "needs a comparison"),

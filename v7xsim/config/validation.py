@@ -65,10 +65,14 @@ def _describe(model: type[BaseModel], error: ValidationError, prefix: str) -> st
     if first["type"] == "value_error":
         return f"{key}: {first['msg'].removeprefix('Value error, ')}.".removeprefix(": ")
     wanted = dict.fromkeys(_wanted(problem) for problem in problems if key_of(problem) == key)
-    inside = [name for table, _, name in (other.rpartition(".") for other in known) if table == _unnumbered(key)]
+    inside = _keys_of(_unnumbered(key), known)
     keys = f" with the keys {', '.join(inside)}" if first["type"] == "model_type" and 0 < len(inside) <= 6 else ""
     verb = "has the key" if first["loc"][-1:] == ("[key]",) else "is"
     return f"{key} {verb} {first['input']!r:.60}, but must be {' or '.join(wanted)}{keys}."
+
+
+def _keys_of(table: str, known: list[str]) -> list[str]:
+    return list(dict.fromkeys(name for within, _, name in (key.rpartition(".") for key in known) if within == table))
 
 
 def _unnumbered(key: str) -> str:
@@ -96,4 +100,9 @@ def _nearest(key: str, value: Any, known: list[str]) -> str:
         or [other for name, other in neighbours.items() if leaf in name]
         or [neighbours[name] for name in difflib.get_close_matches(leaf, neighbours, 1)]
     )
-    return f"Did you mean {matches[0]}?" if matches else "Remove it, or see docs/scenarios.md for the keys."
+    if matches:
+        return f"Did you mean {matches[0]}?"
+    # The table itself may be the unknown part, so the list is of the innermost one that exists.
+    while not (names := _keys_of(table, known)) and table:
+        table = table.rpartition(".")[0]
+    return f"The keys {f'of {table} ' * bool(table)}are {', '.join(names)}."
