@@ -66,6 +66,13 @@ def test_a_newer_format_is_refused_by_name(tmp_path, name, opener):
         opener(tmp_path / name)
 
 
+@pytest.mark.parametrize("text", ["", '{"format": 1, "requests": {', "[" * 100_000], ids=["empty", "cut", "nested"])
+def test_a_damaged_result_is_refused_by_name(tmp_path, text):
+    (tmp_path / "result.json").write_text(text, encoding="utf-8")
+    with pytest.raises(v7xsim.InputError, match=r"Cannot read the result .*result\.json"):
+        v7xsim.load_result(tmp_path)
+
+
 @pytest.fixture
 def earlier(tmp_path):
     """A folder of results, which must be as it was when the test ends."""

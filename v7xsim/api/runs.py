@@ -99,7 +99,7 @@ def load_result(path: PathLike) -> Result:
     file = Path(path) / "result.json" if Path(path).is_dir() else Path(path)
     try:
         data = json.loads(file.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read the result {file}: {error}.") from error
     if isinstance(data, dict):
         check_format(data, file)

@@ -1,6 +1,7 @@
 """The tables of `validate` and `calibrate`."""
 
 from v7xsim.report.document import Block, Document, Heading, Table, Text, number, percent
+from v7xsim.studies.counts import counted
 from v7xsim.studies.validation.compare import Errors, Group, Point, Validation
 from v7xsim.studies.validation.fit import Calibration
 
@@ -75,5 +76,5 @@ def _role(fitted: bool) -> str:
 def _errors(label: str, errors: Errors) -> str:
     if not errors.points:
         return f"{label}: no rows, so the fit is unchecked."
-    rows = f"{errors.points} row{'s' * (errors.points > 1)}"
+    rows = counted(errors.points, "row")
     return f"{label}: {rows}, mean error {percent(errors.mean_error)}, worst {percent(errors.worst_error)}."
