@@ -49,7 +49,7 @@ def claims(
     from v7xsim.studies.processes import cores
 
     options.load_plugins(plugins)
-    with progress("claims") as report:
+    with progress("claims", forecast=False) as report:
         result = api.claims(
             ids or (),
             scenario,

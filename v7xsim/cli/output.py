@@ -34,8 +34,11 @@ def warn(message: str, label: str = "Warning") -> None:
 
 
 @contextmanager
-def progress(what: str) -> Iterator[Callable[[int, int], None]]:
-    """Silent for quick work. Then a bar with the time left; in a log, a line now and then."""
+def progress(what: str, forecast: bool = True) -> Iterator[Callable[[int, int], None]]:
+    """Silent for quick work. Then a bar with the time left; in a log, a line now and then.
+
+    Work whose pieces differ widely in size should have no `forecast`.
+    """
     first: tuple[float, int] | None = None  # the pace is taken from here, as starting up is slow
     next_s = 0.0
     bars: list[Any] = []
@@ -53,14 +56,15 @@ def progress(what: str) -> Iterator[Callable[[int, int], None]]:
             if not sys.stderr.isatty():
                 next_s = now_s + _LOG_EVERY_S
                 left_s = (now_s - first[0]) * (total - done) / max(done - first[1], 1)
-                print(f"{done:,} of {total:,} {what}, about {left_s:,.0f} s left", file=sys.stderr)
+                print(f"{done:,} of {total:,} {what}" + f", about {left_s:,.0f} s left" * forecast, file=sys.stderr)
                 return
             next_s = now_s + 0.1
             if not bars:
                 from rich.console import Console
-                from rich.progress import Progress
+                from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
-                bars.append(stack.enter_context(Progress(console=Console(stderr=True), transient=True)))
+                columns = () if forecast else (what, BarColumn(), MofNCompleteColumn())
+                bars.append(stack.enter_context(Progress(*columns, console=Console(stderr=True), transient=True)))
                 bars[0].add_task(what)
             bars[0].update(bars[0].task_ids[0], completed=done, total=total)
 
