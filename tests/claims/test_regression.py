@@ -94,6 +94,22 @@ def test_halving_bank_bandwidth_fails_and_names_the_key(command, tmp_path):
     }
 
 
+def test_a_baseline_moves_with_the_files_that_its_design_names(tmp_path):
+    def check(folder, trace="trace.csv", **options):
+        workload = {"workload.kind": "trace", "workload.path": str(folder / trace)}
+        return v7xsim.claims("validate-time", overrides=workload, **options)
+
+    (home := tmp_path / "home").mkdir()
+    for name in ("trace.csv", "other.csv"):
+        (home / name).write_text("arrived_at,num_prefill_tokens,num_decode_tokens\n0,8,2\n")
+    check(home, record=home / "ci/base.json")
+    assert json.loads((home / "ci/base.json").read_text())["scenario"]["workload.path"] == "../trace.csv"
+    clone = home.rename(tmp_path / "clone")
+    assert not check(clone, baseline=clone / "ci/base.json").baseline.scenario_changes
+    (change,) = check(clone, "other.csv", baseline=clone / "ci/base.json").baseline.scenario_changes
+    assert change.figure == "workload.path"
+
+
 @pytest.mark.parametrize(("scale", "status"), [(1.0005, 0), (1.002, 1)])
 def test_values_may_move_by_a_thousandth(scale, status, command, tmp_path):
     command("car-latency", "--brief", "--record", "base.json")

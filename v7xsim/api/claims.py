@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,11 @@ def claims(
     paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     ledger, design = load_ledger(paths), open_design(scenario, overrides or {})
     recorded = read_baseline(Path(baseline)) if baseline else None
-    writers = [(Path(path), text) for path, text in ((record, baseline_text), (junit, junit_xml)) if path]
+    writers: list[tuple[Path, Callable[[ClaimsRecord], str]]] = []
+    if record:
+        writers.append((Path(record), partial(baseline_text, folder=Path(record).parent.resolve())))
+    if junit:
+        writers.append((Path(junit), junit_xml))
     inputs = [*paths, scenario, (overrides or {}).get(PRESET)]
     _refuse_to_overwrite("--record", record, inputs)
     _refuse_to_overwrite("--junit", junit, [*inputs, baseline, record])

@@ -21,6 +21,7 @@ from v7xsim.files import read_toml
 DEFAULT_MODEL = "llama3-70b"
 
 _PATH_KEYS = ("model.config", "workload.path", "workload.prompt_tokens.path", "workload.output_tokens.path")
+_REMAP_KEY = "hardware.hbm.remap_table"
 # Setting one key of a group drops the others, which would contradict it.
 _RIVALS = (
     ("model.preset", "model.config"),
@@ -57,11 +58,13 @@ def scenario_toml(scenario: Scenario) -> str:
 
 def input_files(scenario: Scenario) -> dict[str, Path]:
     """The files that a run of this scenario reads, by key."""
-    values = dict(flattened(scenario_table(scenario)))
-    keys = [key for key in _PATH_KEYS if key in values]
-    if scenario.hardware.hbm.remap_table not in ("none", "generated"):
-        keys.append("hardware.hbm.remap_table")
-    return {key: Path(values[key]) for key in keys}
+    return files_among(dict(flattened(scenario_table(scenario))))
+
+
+def files_among(values: Mapping[str, Any]) -> dict[str, Path]:
+    """Those of a scenario's values, by dotted key, that name a file."""
+    keys = [*_PATH_KEYS, *[_REMAP_KEY] * (values.get(_REMAP_KEY) not in ("none", "generated"))]
+    return {key: Path(values[key]) for key in keys if isinstance(values.get(key), str)}
 
 
 def _read(source: str | os.PathLike[str]) -> Table:

@@ -2,12 +2,14 @@
 
 import json
 import math
+import os
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import ConfigDict
 
+from v7xsim.config.loading import files_among
 from v7xsim.config.validation import validate
 from v7xsim.errors import InputError
 from v7xsim.files import check_format, read_text
@@ -39,11 +41,16 @@ class Baseline(Record):
         return [*self.claims, *self.suite]
 
 
-def baseline_text(record: ClaimsRecord) -> str:
+def baseline_text(record: ClaimsRecord, folder: Path) -> str:
+    """Files are named from the baseline's `folder`, so that it serves in any copy of a repository."""
+    values = values_of(record.scenario)
+    for key, file in files_among(values).items():
+        if file.drive == folder.drive:
+            values[key] = Path(os.path.relpath(file, folder)).as_posix()
     baseline = Baseline(
         format=1,
         version=record.version,
-        scenario=values_of(record.scenario),
+        scenario=values,
         claims={
             finding.id: Entry(
                 verdict=finding.label, values={name: _rounded(value) for name, value, _ in _values(finding)}
@@ -66,9 +73,12 @@ def read_baseline(path: Path) -> Baseline:
     if isinstance(data, dict):
         check_format(data, path)
     try:
-        return validate(Baseline, data)
+        baseline = validate(Baseline, data)
     except InputError:
         raise InputError(f"{path} is not a baseline of claims. {remedy}") from None
+    folder = path.parent.resolve()
+    files = {key: os.path.normpath(folder / file) for key, file in files_among(baseline.scenario).items()}
+    return baseline.model_copy(update={"scenario": baseline.scenario | files})
 
 
 def compare(record: ClaimsRecord, baseline: Baseline, expected: Collection[str]) -> Comparison:
