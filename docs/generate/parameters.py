@@ -33,6 +33,7 @@ GB is 10⁹ bytes, and MiB is 2²⁰.
 
 TITLES = {
     "topology": "Topology and links",
+    "cluster": "Several nodes",
     "collectives": "Collectives",
     "host": "Host",
     "car": "Central Arbitration Ring",

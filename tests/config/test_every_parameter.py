@@ -8,6 +8,7 @@ from support import closed, hw, one_step, run_events, trace
 from v7xsim import InputError
 from v7xsim.config.hardware import Hardware
 from v7xsim.config.parameters import parameters
+from v7xsim.config.presets import SCENARIO_DIR
 
 ONE_TOKEN = closed(1, 1, 1)
 HOT = hw(thermal__coolant_c=70, car__track_temperature=False)  # 82 °C
@@ -33,6 +34,9 @@ def fabric(kind, *base):
 
 PREFETCHES = "hbm.regions.kv_prefill.prefetch hbm.regions.weights.prefetch hbm.regions.experts.prefetch"
 STAR = [{"a": chip, "b": "hub", "bandwidth_gb_s": 100} for chip in range(8)]
+TIER = {"kind": "ring", "chips": 8, "bandwidth_gb_s": 100}
+WIDE = {"parallel.tensor": 8}
+NODES = WIDE | hw(topology__chips=2, cluster__nodes=4)
 
 # A scenario, and the parameters that it is there for. A parameter that none names is tried in all of them.
 SCENARIOS = [
@@ -42,6 +46,15 @@ SCENARIOS = [
     (fabric("ring-tree"), "topology.inter topology.rank"),
     (fabric("torus"), "topology.chip_ topology.link_ topology.dimensions topology.axes"),
     (fabric("custom", hw(topology__links=STAR)), "topology.links"),
+    (fabric("custom", hw(topology__tiers=[TIER])), "topology.tiers"),
+    (fabric("switch"), "topology.switch topology.product topology.file"),
+    (fabric("ring-tree"), "host.forwarding"),
+    (running(), "cluster.nodes"),
+    (stepping(NODES), "cluster."),
+    (stepping(NODES, hw(cluster__network="fat-tree", cluster__nodes_per_switch=2)), "cluster.switch cluster.nodes_"),
+    (stepping(WIDE, hw(topology__kind="torus")), "topology.wrap collectives.library"),
+    (stepping(WIDE, hw(topology__kind="switch", collectives__library="nccl")), "collectives.custom"),
+    (stepping(WIDE, hw(topology__kind="switch"), phase="prefill"), "collectives.in_switch"),
     (running(closed(1, 1, 2), {"scheduler.policy": "disaggregated"}, hw(topology__kind="mesh")), "topology.copy"),
     (stepping({"software.graph_capture": False}), "host.eager"),
     (stepping(HOT), "car.track car.cool_c car.hot car.miss hbm.refresh_hot_c"),
@@ -93,6 +106,12 @@ OTHER_VALUES = {
     "topology.axes": 1,
     "topology.links": STAR * 2,
     "topology.rank_order": list(range(8)),
+    "topology.tiers": [TIER | {"bandwidth_gb_s": 1}],
+    "topology.file": str(SCENARIO_DIR / "topologies" / "two-tiers.yml"),
+    "cluster.network": "dragonfly",
+    "cluster.nodes": 5,
+    "cluster.nic_efficiency": 0.5,
+    "collectives.library": "nccl",
     "collectives.all_reduce": "tree",
     "collectives.overlap": 0.5,
     "car.queue_depth": 1,

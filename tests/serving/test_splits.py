@@ -64,7 +64,9 @@ def two_groups(shared):
     links = [{"a": a, "b": b, "bandwidth_gb_s": 1000} for a, b in ends]
     links += [{"a": f"west{side}", "b": f"east{side}", "bandwidth_gb_s": 0.1} for side in {"", right}]
     links += [{"a": 0, "b": 2, "bandwidth_gb_s": 1}] * (not shared)
-    return hw(topology__kind="custom", topology__chips=4, topology__links=links) | split(tensor=2, data=2)
+    return hw(
+        topology__kind="custom", topology__chips=4, topology__links=links, topology__rank_order=[0, 1, 2, 3]
+    ) | split(tensor=2, data=2)
 
 
 def test_groups_that_share_a_link_slow_each_other_at_both_resolutions():

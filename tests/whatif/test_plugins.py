@@ -6,7 +6,6 @@ from support import STEP_WEIGHTS, hw, model_file, one_step, tiny, trace, watch
 
 import v7xsim
 from v7xsim.config.presets import SCENARIO_DIR
-from v7xsim.hardware.fabric.collectives import ALL_REDUCES, ring, ring_all_gather
 from v7xsim.serving.schedulers.chunked import Chunked
 from v7xsim.studies.whatif import plugin_checks
 
@@ -47,10 +46,21 @@ def test_spare_banks_reads_the_weights_from_four_banks():
     )
 
 
-@pytest.mark.parametrize("name", ALL_REDUCES)
-def test_the_built_in_all_reduces_keep_the_rules(name):
+def ring_all_gather(chips, size_bytes):
+    onward = [(chip, chips[(rank + 1) % len(chips)], size_bytes / len(chips)) for rank, chip in enumerate(chips)]
+    return [onward] * (len(chips) - 1)
+
+
+def ring(chips, size_bytes):
+    return ring_all_gather(chips, size_bytes) * 2
+
+
+def test_a_ring_as_a_plugin_keeps_the_rules_and_takes_the_built_in_one_s_time():
     rules = (plugin_checks._stays_inside, plugin_checks._reaches_all, plugin_checks._sends_enough)
-    assert not any(rule(ALL_REDUCES[name], chips) for rule in rules for chips in plugin_checks.GROUPS)
+    assert not any(rule(ring, chips) for rule in rules for chips in plugin_checks.GROUPS)
+    v7xsim.register("all_reduce", "double-tree")(ring)  # a plugin keeps its name against a newer built-in
+    result = v7xsim.collective(tiny(hw(topology__kind="ring", collectives__all_reduce="double-tree")))
+    assert (result.algorithm, result.time_us) == ("double-tree", pytest.approx(result.algorithms["ring"]))
 
 
 class SkipsWork(Chunked):

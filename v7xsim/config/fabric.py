@@ -7,7 +7,12 @@ from pydantic import Field, model_validator
 
 from v7xsim.config.section import LARGEST, SMALLEST, Section, assumed, documented
 
-MAX_CHIPS = 64
+MAX_CHIPS = 4096
+# Where every chip has links, or routes, of its own to work out.
+MAX_MESH_CHIPS = 256
+MAX_CUSTOM_CHIPS = 512
+MAX_CUSTOM_SWITCHES = 256
+MAX_CUSTOM_LINKS = 8192
 
 # A chip is named by its number, and a switch by any text.
 Endpoint = Annotated[int | str, Field(union_mode="left_to_right")]
@@ -16,6 +21,15 @@ Endpoint = Annotated[int | str, Field(union_mode="left_to_right")]
 class CustomLink(Section):
     a: Endpoint
     b: Endpoint
+    bandwidth_gb_s: float = Field(ge=SMALLEST, le=LARGEST)
+    latency_ns: float = Field(100.0, ge=0, le=LARGEST)
+
+
+class Tier(Section):
+    """One dimension of a layered graph: how the chips that differ only along it are joined."""
+
+    kind: Literal["ring", "switch", "mesh"]
+    chips: int = Field(ge=1, le=MAX_CHIPS)
     bandwidth_gb_s: float = Field(ge=SMALLEST, le=LARGEST)
     latency_ns: float = Field(100.0, ge=0, le=LARGEST)
 
@@ -44,8 +58,16 @@ class Topology(Section):
         (), "", None, "Sides of a torus; as near equal as can be when empty."
     )
     axes: int = assumed(2, "", None, "How many sides a torus then has.", le=6)
+    wraparound: bool | Literal["sides-of-16", "whole-cubes"] = assumed(
+        True, "", None, "Whether a torus's sides close into rings: true, false, sides-of-16 or whole-cubes (of 4×4×4)."
+    )
     links: tuple[CustomLink, ...] = assumed((), "", None, "The two-way links of a custom graph.")
-    rank_order: tuple[int, ...] = assumed((), "", None, "The chip of each rank; in order when empty.")
+    tiers: tuple[Tier, ...] = assumed((), "", None, "A custom graph as rings, switches and meshes, innermost first.")
+    file: str = assumed("", "", None, "A graph as ASTRA-sim's YAML, the output of nvidia-smi topo -m, or GraphML.")
+    switch_bandwidth_gb_s: float = assumed(0.0, "GB/s", None, "The most that one switch forwards; 0 is ideal.")
+    link_scale: float = assumed(1.0, "", None, "Multiplies every link's rate, as compare --equal-links does.")
+    product_chips: int = assumed(0, "", None, "The most chips that the real product joins this way; 0 if none exists.")
+    rank_order: tuple[int, ...] = assumed((), "", None, "The chip of each rank; placed automatically when empty.")
     copy_jitter_min_us: float = documented(20.0, "µs", "Least jitter of a KV copy over a mesh.", ge=0)
     copy_jitter_max_us: float = documented(45.0, "µs", "Greatest jitter of a KV copy over a mesh.", ge=0)
 
@@ -53,26 +75,76 @@ class Topology(Section):
     def _check_shape(self) -> Self:
         if self.kind == "torus" and self.dimensions and math.prod(self.dimensions) != self.chips:
             raise ValueError(f"dimensions must multiply to chips ({self.chips})")
-        if self.rank_order and sorted(self.rank_order) != list(range(self.chips)):
-            raise ValueError(f"rank_order must name each of the chips 0 to {self.chips - 1} once")
-        if self.links and self.kind != "custom":
-            raise ValueError('links are read only when kind = "custom"')
+        if (self.links or self.tiers) and self.kind != "custom":
+            raise ValueError('links and tiers are read only when kind = "custom"')
+        if self.links and self.tiers:
+            raise ValueError("give links or tiers, not both")
+        if self.tiers and math.prod(tier.chips for tier in self.tiers) != self.chips:
+            raise ValueError(f"the chips of the tiers must multiply to chips ({self.chips})")
         if self.copy_jitter_min_us > self.copy_jitter_max_us:
             raise ValueError("copy_jitter_min_us must not exceed copy_jitter_max_us")
+        return self
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        meshes = [tier.chips for tier in self.tiers if tier.kind == "mesh"] + [self.chips] * (self.kind == "mesh")
+        switches = {end for link in self.links for end in (link.a, link.b) if isinstance(end, str)}
+        for count, most, what in (
+            (max(meshes, default=0), MAX_MESH_CHIPS, "chips in a full mesh"),
+            (self.chips * bool(self.links), MAX_CUSTOM_CHIPS, "chips in a graph of single links"),
+            (len(switches), MAX_CUSTOM_SWITCHES, "switches"),
+            (len(self.links), MAX_CUSTOM_LINKS, "links"),
+        ):
+            if count > most:
+                raise ValueError(
+                    f"{count:,} {what} are too many; the limit is {most:,}. Repeat a smaller node with hardware.cluster"
+                )
+        return self
+
+
+class Cluster(Section):
+    nodes: int = assumed(1, "", None, "Copies of the node. Chips are numbered node by node.", le=MAX_CHIPS)
+    network: Literal["switch", "rail", "fat-tree", "dragonfly"] = assumed(
+        "switch", "", None, "What joins the nodes: switch, rail, fat-tree or dragonfly."
+    )
+    nic_gb_s: float = assumed(50.0, "GB/s", None, "Each chip's port on that network, each way: 400 Gb/s is usual.")
+    nic_efficiency: float = assumed(1.0, "", None, "Share of the network's rate left for data.", le=1)
+    latency_ns: float = assumed(
+        1000.0, "ns", None, "From a chip to the first switch, card and software included.", ge=0
+    )
+    switch_latency_ns: float = assumed(500.0, "ns", None, "From one switch of that network to the next.", ge=0)
+    oversubscription: float = assumed(1.0, "", None, "The ports' bandwidth over that of the network's top.", ge=1)
+    nodes_per_switch: int = assumed(0, "", None, "Nodes under one leaf, or in a dragonfly's group; 0 chooses.")
+
+    @model_validator(mode="after")
+    def _check_groups(self) -> Self:
+        if 0 < self.nodes_per_switch < self.nodes and self.nodes % self.nodes_per_switch:
+            raise ValueError(f"nodes_per_switch must divide nodes ({self.nodes})")
         return self
 
 
 class Collectives(Section):
     all_reduce: str = assumed(
-        "hierarchical", "", None, "ring, tree, hierarchical, direct, auto (the fastest) or a plugin's."
+        "hierarchical", "", None, "auto (the fastest), a built-in algorithm's name, or a plugin's."
+    )
+    library: Literal["any", "nccl", "xla"] = assumed(
+        "any", "", None, "Whose algorithms auto may take: nccl's, xla's, or any, a synthesised one included."
+    )
+    custom_all_reduce: bool = assumed(True, "", None, "Beside nccl, an engine's own direct all-reduce inside a node.")
+    in_switch_efficiency: float = assumed(
+        0.0, "", None, "Share of the links' usual rate while a switch adds the data up; 0 if it cannot.", le=1
+    )
+    handshakes: float = assumed(
+        0.0, "", None, "Trips over the slowest hop that each chunk of a collective waits for; none, as links stream."
     )
     launch_us: float = assumed(0.0, "µs", (0, 10), "Fixed cost of a collective; none, as the CAR times it.")
-    ring_us: float = assumed(0.0, "µs", (0, 10), "What a general library adds to the ring all-reduce; as above.")
+    ring_us: float = assumed(0.0, "µs", (0, 10), "What a general library adds to a direct exchange; as above.")
     overlap: float = assumed(0.0, "", None, "Share of a collective that hides behind compute.", le=0.95)
 
 
 class Host(Section):
     bandwidth_gb_s: float = documented(63.0, "GB/s", "PCIe Gen5 x16, each way: to the CAR and to each chip.")
+    forwarding_gb_s: float = assumed(0.0, "GB/s", None, "The most that the host passes between chips; 0 is ideal.")
     latency_ns: float = assumed(500.0, "ns", (200, 2000), "One way over PCIe, as on usual servers.", ge=0)
     descriptor_bytes: int = assumed(40, "B", (32, 128), "An opcode and four 64-bit pointers.")
     packet_overhead_bytes: int = assumed(24, "B", (20, 32), "Header and framing of a PCIe packet.", ge=0)

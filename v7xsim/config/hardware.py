@@ -1,9 +1,11 @@
 """The whole node. The defaults are the documented v7x; other presets are data for the same fields."""
 
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from v7xsim.config.compute import Kernel, Mxu, Power, Srf, TensorCore, Thermal
-from v7xsim.config.fabric import Car, Collectives, Host, Topology
+from v7xsim.config.fabric import MAX_CHIPS, Car, Cluster, Collectives, Host, Topology
 from v7xsim.config.memory import Hbm, Kv, Moe
 from v7xsim.config.section import Origin, Section, documented
 
@@ -32,6 +34,7 @@ class Hardware(Section):
     origins: dict[str, Source] = {}  # noqa: RUF012 (pydantic copies defaults)
 
     topology: Topology = Topology.model_construct()
+    cluster: Cluster = Cluster.model_construct()
     collectives: Collectives = Collectives.model_construct()
     host: Host = Host.model_construct()
     car: Car = Car.model_construct()
@@ -45,3 +48,16 @@ class Hardware(Section):
     power: Power = Power.model_construct()
     thermal: Thermal = Thermal.model_construct()
     bringup: BringUp = BringUp.model_construct()
+
+    @property
+    def chips(self) -> int:
+        """In all nodes."""
+        return self.topology.chips * self.cluster.nodes
+
+    @model_validator(mode="after")
+    def _check_chips(self) -> Self:
+        if self.chips > MAX_CHIPS:
+            raise ValueError(f"topology.chips × cluster.nodes is {self.chips:,}, and the limit is {MAX_CHIPS:,} chips")
+        if self.topology.rank_order and sorted(self.topology.rank_order) != list(range(self.chips)):
+            raise ValueError(f"topology.rank_order must name each of the chips 0 to {self.chips - 1} once")
+        return self

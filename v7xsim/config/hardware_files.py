@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,14 @@ from typing import Any
 from v7xsim.config import presets
 from v7xsim.config.hardware import Hardware
 from v7xsim.config.scenario import Scenario
-from v7xsim.config.tables import Table, merged
+from v7xsim.config.tables import Table, flattened, merged
+from v7xsim.config.topology_files import read_topology_file
 from v7xsim.config.validation import validate
 from v7xsim.errors import InputError, suggest
 from v7xsim.files import read_toml
+
+_ALGORITHM = "collectives.all_reduce"
+_CHOSEN = {"origin": "user", "note": "Chosen, and so kept on other topologies."}
 
 
 def hardware_table(name_or_file: Any, folder: Path) -> Table:
@@ -30,9 +35,35 @@ def hardware_table(name_or_file: Any, folder: Path) -> Table:
     if base not in presets.names(presets.HARDWARE_DIR):
         raise InputError(f"{path}: unknown preset {base!r}. {suggest(base, presets.names(presets.HARDWARE_DIR))}")
     changes.setdefault("validation", f"Not validated: the values come from {path.name}.")
-    table = merged(copy.deepcopy(_preset_table(base)), changes)
-    anchor_remap_table(table, path.parent)
-    return table
+    anchor_files(changes, path.parent)
+    return changed_by_file(copy.deepcopy(_preset_table(base)), changes)
+
+
+def changed_by_file(hardware: Table, changes: Table) -> Table:
+    values = dict(flattened(changes))
+    # A saved scenario spells out every value, and so chooses none that it leaves as documented.
+    is_saved_whole = all(key in changes for key in ("origins", "description", "validation"))
+    changed = merged(hardware, changes)
+    if not is_saved_whole:
+        select_algorithm(changed, hardware["topology"]["kind"], values)
+    return changed
+
+
+def select_algorithm(hardware: Table, kind_before: Any, changes: Mapping[str, Any]) -> None:
+    """The documented all-reduce suits the ring-tree alone, so other topologies take `auto` unless the user chose."""
+    collectives, origins, topology = (hardware.get(key) for key in ("collectives", "origins", "topology"))
+    if not (isinstance(collectives, dict) and isinstance(origins, dict) and isinstance(topology, dict)):
+        return
+    is_ring_tree = topology.get("kind") == "ring-tree" and not topology.get("file")
+    is_documented = collectives.get("all_reduce") == "hierarchical"
+    if _ALGORITHM in changes:
+        if is_documented and is_ring_tree and changes[_ALGORITHM]:
+            origins[_ALGORITHM] = dict(_CHOSEN)
+        elif origins.get(_ALGORITHM) == _CHOSEN:
+            del origins[_ALGORITHM]
+    is_chosen = changes.get(_ALGORITHM) or _ALGORITHM in origins
+    if is_documented and not is_ring_tree and not is_chosen and (kind_before == "ring-tree" or _ALGORITHM in changes):
+        collectives["all_reduce"] = "auto"
 
 
 def is_hardware_file(contents: Table) -> bool:
@@ -45,11 +76,15 @@ def is_hardware_file(contents: Table) -> bool:
 
 
 def load_hardware(name_or_file: str | Path) -> Hardware:
-    return validate(Hardware, hardware_table(name_or_file, Path()), "hardware.")
+    table = hardware_table(name_or_file, Path())
+    read_topology_file(table)
+    return validate(Hardware, table, "hardware.")
 
 
-def anchor_remap_table(hardware: Table, folder: Path) -> None:
-    hbm = hardware.get("hbm")
+def anchor_files(hardware: Table, folder: Path) -> None:
+    hbm, topology = hardware.get("hbm"), hardware.get("topology")
+    if isinstance(topology, dict) and topology.get("file") and isinstance(topology["file"], str | os.PathLike):
+        topology["file"] = str((folder / os.path.expanduser(topology["file"])).resolve())
     if isinstance(hbm, dict) and hbm.get("remap_table", "none") not in ("none", "generated"):
         hbm["remap_table"] = str((folder / str(hbm["remap_table"])).resolve())
 

@@ -10,9 +10,16 @@ import tomli_w
 
 from v7xsim.config import presets
 from v7xsim.config.graphs import is_graph, topology_table
-from v7xsim.config.hardware_files import anchor_remap_table, hardware_table, is_hardware_file
+from v7xsim.config.hardware_files import (
+    anchor_files,
+    changed_by_file,
+    hardware_table,
+    is_hardware_file,
+    select_algorithm,
+)
 from v7xsim.config.scenario import Scenario
-from v7xsim.config.tables import Table, assign, flattened, merged
+from v7xsim.config.tables import Table, assign, flattened
+from v7xsim.config.topology_files import read_topology_file
 from v7xsim.config.validation import validate
 from v7xsim.config.workload import KEYS_OF_KIND
 from v7xsim.errors import InputError, suggest
@@ -40,9 +47,14 @@ def load_scenario(
     """
     table = scenario_table(source) if isinstance(source, Scenario) else _read(source or "default")
     changes = dict(_expanded(overrides or {}))
-    for key in sorted(changes, key=lambda key: key not in ("hardware.preset", "workload", "workload.kind")):
+    if "hardware.preset" in changes:
+        table["hardware"] = _on_preset(table["hardware"], changes.pop("hardware.preset") or "v7x")
+    kind_before = _topology(table).get("kind")
+    for key in sorted(changes, key=lambda key: key not in ("workload", "workload.kind")):
         _apply(table, key, changes[key], changes)
     _anchor_paths(table, Path())
+    select_algorithm(table["hardware"], kind_before, {key.removeprefix("hardware."): changes[key] for key in changes})
+    read_topology_file(table["hardware"], changes.get("hardware.topology.chips"))
     if isinstance(model := table.setdefault("model", {}), dict) and not model.get("config"):
         model.setdefault("preset", DEFAULT_MODEL)
     return validate(Scenario, table)
@@ -89,7 +101,7 @@ def _read(source: str | os.PathLike[str]) -> Table:
     hardware = table.get("hardware", {})
     if not isinstance(hardware, dict):
         raise InputError(f'hardware must be a table. Write hardware.preset = "{hardware}".')
-    table["hardware"] = merged(hardware_table(hardware.pop("preset", "v7x"), path.parent), hardware)
+    table["hardware"] = changed_by_file(hardware_table(hardware.pop("preset", "v7x"), path.parent), hardware)
     return table
 
 
@@ -99,7 +111,7 @@ def _anchor_paths(table: Table, folder: Path) -> None:
         if isinstance(values.get(key), str | os.PathLike):
             assign(table, key, str((folder / os.path.expanduser(values[key])).resolve()))
     if isinstance(table.get("hardware"), dict):
-        anchor_remap_table(table["hardware"], folder)
+        anchor_files(table["hardware"], folder)
 
 
 def _expanded(overrides: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -114,33 +126,47 @@ def _expanded(overrides: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _apply(table: Table, key: str, value: Any, changes: Mapping[str, Any]) -> None:
-    if key == "hardware.preset":
-        table["hardware"] = _on_preset(table["hardware"], value or "v7x")
-        return
     if key == "hardware":
         raise InputError(f"hardware is a table. Set hardware.preset={value}.")
     if value is None and key.startswith("hardware."):
         value = dict(flattened(hardware_table(table["hardware"]["preset"], Path()), "hardware.")).get(key)
     if key == "workload.kind" and isinstance(table.get("workload"), dict):
         _drop_keys_of_other_kinds(table["workload"], str(value))
-    if key == "hardware.topology.kind" and value != "custom":
-        assign(table, "hardware.topology.links", [])
+    if key.startswith("hardware.topology."):
+        _drop_replaced_graph(_topology(table), key.removeprefix("hardware.topology."), value, changes)
     if value is not None and key != "workload.sha256":
         for rival in (rival for rivals in _RIVALS if key in rivals for rival in rivals if rival not in changes):
             assign(table, rival, None)
     assign(table, key, value)
 
 
+def _topology(table: Table) -> Table:
+    topology = table["hardware"].get("topology")
+    return topology if isinstance(topology, dict) else {}
+
+
+def _drop_replaced_graph(topology: Table, key: str, value: Any, changes: Mapping[str, Any]) -> None:
+    """A graph comes from one of a kind, links, tiers and a file. Without links and tiers, the file is read again."""
+    dropped: Table = {}
+    if (key == "kind" and value != "custom") or (key in ("links", "tiers", "file") and value):
+        dropped = {"links": [], "tiers": [], "file": ""}
+    elif key in ("link_bandwidth_gb_s", "link_latency_ns", "chips") and topology.get("file"):
+        dropped = {"links": [], "tiers": []}
+    topology.update({name: empty for name, empty in dropped.items() if f"hardware.topology.{name}" not in changes})
+
+
 def _on_preset(hardware: Table, preset: Any) -> Table:
     """Moves to another preset, and keeps what the scenario had changed in the old one."""
     old = dict(flattened(hardware_table(hardware["preset"], Path())))
     table = hardware_table(preset, Path())
+    kind_before = table["topology"].get("kind")
     from_a_file = hardware.get("origins", {})
     for key, value in flattened(hardware):
         is_own_change = key not in old or value != old[key]
         is_label = key.partition(".")[0] in ("origins", "description", "validation")
         if is_own_change and not is_label and key not in from_a_file:
             assign(table, key, value)
+    select_algorithm(table, kind_before, {})
     return table
 
 

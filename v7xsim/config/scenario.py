@@ -44,7 +44,7 @@ class Parallel(Split):
     routing: Literal["round-robin", "least-loaded", "prefix-aware"] = "least-loaded"
     prefill: Split | None = None
     decode: Split | None = None
-    interleave: bool = True
+    interleave: bool | Literal["auto"] = "auto"
     kv_transfer: Literal["auto", "copy", "pointer"] = "auto"
 
 

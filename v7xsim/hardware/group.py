@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 
+import simpy
+
 from v7xsim.hardware.chip import Chip
 from v7xsim.hardware.dispatch.car import Car
 from v7xsim.hardware.dispatch.descriptor import Descriptor
 from v7xsim.hardware.dispatch.host import Host
 from v7xsim.hardware.dispatch.queue import LaunchQueue
 from v7xsim.hardware.expert_switch import ExpertSwitch
-from v7xsim.hardware.fabric.links import Links
-from v7xsim.hardware.fabric.network import Schedule
+from v7xsim.hardware.fabric.links import Links, count
+from v7xsim.hardware.fabric.plan import Schedule
 from v7xsim.hardware.hbm import ecc
 from v7xsim.hardware.job import Job
 from v7xsim.hardware.simulation import Process, Simulation
@@ -33,7 +35,8 @@ class ChipGroup:
         hardware = sim.hardware
         self.chips = [Chip(sim, chips[0], len(chips))] if one_for_all else [Chip(sim, chip) for chip in chips]
         self._size = len(chips)
-        self._links = links or Links()
+        self._links = links or Links(sim.env)
+        self._hidden_collective: simpy.Process | None = None
         self.queue = (Car if hardware.car.enabled else LaunchQueue)(sim, len(chips))
         issue_ps = hardware.host.issue_ns * NS if graph_capture else hardware.host.eager_launch_us * US
         self.host = Host(sim, self.queue, issue_ps)
@@ -56,11 +59,18 @@ class ChipGroup:
                 yield from self._meet_errors(job)
 
     def run_collective(self, name: str, schedule: Schedule) -> Process:
+        """Its last part may go on behind the next kernels, but must end before the next collective starts."""
         sim, config = self.sim, self.sim.hardware.collectives
+        start_ps = sim.env.now
         if config.launch_us:
-            yield from self._spend(name, "collectives", config.launch_us * US)
-        end_ps = self._links.book(sim, schedule, name)
-        yield from self._spend(name, "collectives", end_ps - sim.env.now - config.overlap * schedule.duration_ps)
+            yield sim.wait(config.launch_us * US)
+        if self._hidden_collective:
+            yield self._hidden_collective
+        count(sim, schedule)
+        yield from self._links.carry(sim, schedule, name, 1 - config.overlap)
+        if config.overlap:
+            self._hidden_collective = sim.env.process(self._links.carry(sim, schedule, name, config.overlap))
+        sim.counters["time", name, "collectives"] += sim.env.now - start_ps
 
     def run_route(self, route: Route) -> Process:
         start_ps = self.sim.env.now

@@ -7,7 +7,9 @@ A key is a plain name from `COUNTERS`, or a tuple:
     ("bytes", operator)         HBM bytes
     ("bank", number, cause)     HBM bytes through that bank, over all chips
     ("link", a, b)              bytes from a to b
-    ("hold", a, b)              picoseconds for which collectives kept that link
+    ("hold", a, b)              picoseconds for which that link was busy; (a, a) is a switch with a limit
+    ("collective", op, algorithm)        picoseconds that those collectives take on idle links
+    ("collective_bound", op, algorithm)  the least that any algorithm would take
 """
 
 from collections import defaultdict

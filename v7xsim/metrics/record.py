@@ -89,12 +89,27 @@ class Link(Record):
     utilization: float
 
 
+class Collectives(Record):
+    """All those of one kind that took one algorithm, as they would run on idle links."""
+
+    op: str
+    algorithm: str
+    time_s: float
+    bound_s: float
+
+
 class Fabric(Record):
     kind: str
     chips: int
     ports: int
     total_bandwidth_gb_s: float
     bisection_bandwidth_gb_s: float
+    nodes: int = 1
+    chip_bandwidth_gb_s: float = 0.0  # of a mean chip's ports together
+    switches: int = 0  # the host is one
+    ideal_switches: int = 0  # those that forward all that their links bring
+    library: str = "any"
+    collectives: list[Collectives] = []  # longest first
     cross_pair_bytes: float = 0.0
     exposed_communication_s: float = 0.0
     links: list[Link] = []

@@ -3,7 +3,9 @@
 import json
 from typing import Any
 
+from v7xsim.metrics.record import Fabric
 from v7xsim.report.document import Block, Document, Heading, Table, Text, number
+from v7xsim.report.fabric import assumptions, fabric_name, link_budget
 
 Facts = dict[str, Any]
 
@@ -30,7 +32,7 @@ def parameter_rows(parameters: list[Facts]) -> list[tuple[str, str, str, str]]:
 
 
 def hardware_document(facts: Facts) -> Document:
-    fabric = facts["fabric"]
+    fabric = Fabric(**facts["fabric"])
     links = ", ".join(f"{link['a']}–{link['b']}" for link in facts["links"])
     blocks: list[Block] = [
         Text(facts["validation"], "quiet"),
@@ -38,11 +40,7 @@ def hardware_document(facts: Facts) -> Document:
             f"A chip: {number(facts['peak_tflops'], 'TFLOP/s')}, "
             f"{number(facts['hbm_gb'], 'GB')} at {number(facts['hbm_gb_s'], 'GB/s')}."
         ),
-        Text(
-            f"Fabric: {fabric['kind']} of {fabric['chips']} chips, {fabric['ports']} ports, "
-            f"{number(fabric['total_bandwidth_gb_s'], 'GB/s')} in all, "
-            f"bisection {number(fabric['bisection_bandwidth_gb_s'], 'GB/s')}."
-        ),
+        Text(" ".join([f"Fabric: {fabric_name(fabric)}: {link_budget(fabric)}.", *assumptions(fabric)])),
         Text(f"Links: {links[:1000]}{'…' if len(links) > 1000 else ''}"),
         Heading("Parameters, under hardware."),
         Table(("key", "value", "origin", "meaning or reason"), parameter_rows(facts["parameters"]), "llll"),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from v7xsim.metrics.record import TRIANGLE_HBM, TRIANGLE_MFU, TRIANGLE_P99_MS, Latency, RunRecord, StepRecord
 from v7xsim.report.document import Block, Document, Heading, Table, Text, cause_name, number, percent
+from v7xsim.report.fabric import main_collective
 
 DOCUMENTED_MFU = 0.927
 
@@ -126,6 +127,8 @@ def _figures(run: RunRecord) -> Iterator[tuple[str, str]]:
         crossed = f"; {number(fabric.cross_pair_bytes / 1e9, 'GB')} crossed between pairs"
         where = crossed if fabric.kind == "ring-tree" else f", on a {fabric.kind} topology"
         yield "Links", f"{percent(exposed)} of step time{where}"
+    if collective := main_collective(fabric):
+        yield "Collectives", ", ".join(collective)
     if run.memory.prefix_hit_rate is not None:
         yield "Prefix cache", f"{percent(run.memory.prefix_hit_rate)} of prompt tokens hit"
     yield (

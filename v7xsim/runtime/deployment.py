@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import DoesNotFitError, InputError, suggest
-from v7xsim.hardware.fabric.links import Planner
+from v7xsim.hardware.fabric.cost import stretch_warnings
+from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.state import NodeState
 from v7xsim.runtime.bringup import bring_up
 from v7xsim.runtime.layout import Layout
@@ -56,13 +57,11 @@ class Deployment:
         self.layout = Layout(hardware)
         self.planner = Planner(hardware)
         self.idle_condition = NodeState(hardware).condition()
-        if cut_off := self.planner.network(self.idle_condition).unreachable(range(hardware.topology.chips)):
-            raise InputError(
-                f"hardware.topology is disconnected: chip 0 cannot reach {', '.join(map(str, cut_off))}. "
-                "Add links, or lower hardware.topology.chips."
-            )
-        self.instances = [self._load(replica) for replica in replicas(scenario, self.shape)]
+        self.planner.require_connected()
+        self.warnings += stretch_warnings(hardware)
+        self.instances = [self._load(replica) for replica in replicas(scenario, self.shape, self.planner.network())]
         self.chips = [chip for instance in self.instances for chip in instance.replica.chips]
+        self.planner.busy_chips = frozenset(self.chips)
 
     @property
     def peak_flops_per_s(self) -> float:

@@ -6,7 +6,8 @@ import simpy
 
 from v7xsim.hardware.dispatch.descriptor import Descriptor
 from v7xsim.hardware.dispatch.host import Instruction
-from v7xsim.hardware.fabric.links import Links, Planner
+from v7xsim.hardware.fabric.links import Links
+from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.group import ChipGroup
 from v7xsim.hardware.simulation import Process, Simulation
 from v7xsim.runtime.program import Program

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from itertools import islice
+from typing import Literal, NamedTuple
 
 from v7xsim.config.scenario import Scenario, Split
 from v7xsim.errors import DoesNotFitError
+from v7xsim.hardware.fabric.network import Network
+from v7xsim.hardware.fabric.placement import place_groups
 from v7xsim.workload.shape import LayerKind, ModelShape
 
 Role = Literal["both", "prefill", "decode"]
@@ -34,6 +37,16 @@ class Replica:
         return tuple(chip for stage in self.stages for chip in stage.chips)
 
 
+class _Side(NamedTuple):
+    role: Role
+    split: Split
+    tensor: int
+
+    @property
+    def chips(self) -> int:
+        return self.tensor * self.split.pipeline * self.split.data
+
+
 def tensor_degrees(shape: ModelShape, most: int) -> list[int]:
     """Those that divide the heads, and divide or evenly replicate the KV heads."""
     attentions = [kind.attention for kind, _ in shape.layers]
@@ -47,32 +60,42 @@ def tensor_degrees(shape: ModelShape, most: int) -> list[int]:
     ]
 
 
-def replicas(scenario: Scenario, shape: ModelShape) -> list[Replica]:
-    parallel, topology = scenario.parallel, scenario.hardware.topology
-    order = list(topology.rank_order or range(topology.chips))
+def replicas(scenario: Scenario, shape: ModelShape, network: Network) -> list[Replica]:
+    sides = _sides(scenario, shape)
+    groups = iter(_groups(scenario, sides, network))
+    return [replica for side in sides for replica in _replicas_of(side, shape, groups)]
+
+
+def _sides(scenario: Scenario, shape: ModelShape) -> list[_Side]:
+    parallel, chips = scenario.parallel, scenario.hardware.chips
     if scenario.scheduler.policy != "disaggregated":
         if parallel.prefill or parallel.decode:
             raise DoesNotFitError('parallel.prefill and parallel.decode need scheduler.policy = "disaggregated".')
-        tensor = _tensor(parallel, shape, len(order), "parallel")
-        return list(_place("both", parallel, tensor, shape, order))
-
-    sides = {"prefill": parallel.prefill or parallel, "decode": parallel.decode or parallel}
-    named = {role: _named_chips(split) for role, split in sides.items()}
-    tensors = {}
-    for role, other in (("prefill", "decode"), ("decode", "prefill")):
-        available = len(order) - (named[other] or (1 if named[role] else (len(order) + 1) // 2))
+        return [_Side("both", parallel, _tensor(parallel, shape, chips, "parallel"))]
+    splits: dict[Role, Split] = {"prefill": parallel.prefill or parallel, "decode": parallel.decode or parallel}
+    named = [_named_chips(split) for split in splits.values()]
+    sides = []
+    for (role, split), own, other in zip(splits.items(), named, reversed(named), strict=True):
+        available = chips - (other or (1 if own else (chips + 1) // 2))
         key = f"parallel.{role}" if getattr(parallel, role) else "parallel"
-        tensors[role] = _tensor(sides[role], shape, available, key)
-    used = {role: tensors[role] * split.pipeline * split.data for role, split in sides.items()}
+        sides.append(_Side(role, split, _tensor(split, shape, available, key)))
+    return sides
+
+
+def _groups(scenario: Scenario, sides: list[_Side], network: Network) -> list[tuple[int, ...]]:
+    """The chips of each tensor group, side by side, replica by replica and stage by stage."""
+    topology, interleave = scenario.hardware.topology, scenario.parallel.interleave
+    sizes = [side.tensor for side in sides for _ in range(side.split.pipeline * side.split.data)]
+    if interleave == "auto":
+        interleave = topology.kind == "ring-tree" and 2 * max(sizes) <= topology.chips
+    order = list(topology.rank_order or range(network.chips))
     # Equal sides take turns, so that each prefill chip shares a pair with the chip that takes over its KV.
-    if parallel.interleave and used["prefill"] == used["decode"]:
-        first, second = order[0::2], order[1::2]
-    else:
-        first, second = order[: used["prefill"]], order[used["prefill"] :]
-    return [
-        *_place("prefill", sides["prefill"], tensors["prefill"], shape, first),
-        *_place("decode", sides["decode"], tensors["decode"], shape, second),
-    ]
+    if interleave and len(sides) == 2 and sides[0].chips == sides[1].chips:
+        order = order[0 : 2 * sides[0].chips : 2] + order[1::2]
+    elif not topology.rank_order:
+        return place_groups(network, sizes)
+    free = iter(order)
+    return [tuple(islice(free, size)) for size in sizes]
 
 
 def _named_chips(split: Split) -> int:
@@ -84,7 +107,7 @@ def _tensor(split: Split, shape: ModelShape, chips: int, key: str) -> int:
     if (needed := _named_chips(split) or groups) > chips:
         raise DoesNotFitError(
             f"{key}: tensor × pipeline × data needs {needed} chips, and {max(chips, 0)} are free. "
-            "Lower one of them, or raise hardware.topology.chips."
+            "Lower one of them, or raise hardware.topology.chips or hardware.cluster.nodes."
         )
     if split.pipeline > shape.layer_count:
         raise DoesNotFitError(f"{key}.pipeline must be at most the model's {shape.layer_count} layers.")
@@ -106,15 +129,15 @@ def _tensor(split: Split, shape: ModelShape, chips: int, key: str) -> int:
     return tensor
 
 
-def _place(role: Role, split: Split, tensor: int, shape: ModelShape, chips: list[int]) -> Iterator[Replica]:
+def _replicas_of(side: _Side, shape: ModelShape, groups: Iterator[tuple[int, ...]]) -> Iterator[Replica]:
+    role, split, _ = side
     # Layers are dealt out in turn, so that each stage gets its share of every kind.
     dealt = [kind for kind, count in shape.layers for _ in range(count)]
     hands = [dealt[stage :: split.pipeline] for stage in range(split.pipeline)]
-    free = iter(chips)
     for _ in range(split.data):
         stages = tuple(
             Stage(
-                chips=tuple(next(free) for _ in range(tensor)),
+                chips=next(groups),
                 layers=tuple((kind, hand.count(kind)) for kind in dict.fromkeys(hand)),
                 is_first=index == 0,
                 is_last=index == split.pipeline - 1,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import partial
 
 from v7xsim.hardware.dispatch.car import ring_ps
-from v7xsim.hardware.fabric.network import Message
+from v7xsim.hardware.fabric.traffic import Message
 from v7xsim.hardware.simulation import Process
 from v7xsim.metrics.cost import Cost
 from v7xsim.randomness import stream
@@ -31,11 +31,12 @@ class Handover:
                 engine.pacer.read_remote_kv = partial(self._read_remote, engine)
 
     def _is_copied(self, source: Engine, target: Engine) -> bool:
-        """The design copies KV only inside a pair. Any other topology copies it anywhere."""
-        scenario = self._node.scenario
+        """The design copies KV only inside a pair. Other topologies copy it anywhere, and no pointer leaves a node."""
+        scenario, topology = self._node.scenario, self._node.scenario.hardware.topology
         if scenario.parallel.kv_transfer != "auto":
             return scenario.parallel.kv_transfer == "copy"
-        return scenario.hardware.topology.kind != "ring-tree" or _in_pairs(source, target)
+        leaves_node = any(a // topology.chips != b // topology.chips for a, b in _partners(source, target))
+        return topology.kind != "ring-tree" or leaves_node or _in_pairs(source, target)
 
     def _start(self, source: Engine, request: Request) -> None:
         # The stand-in keeps the memory on the prefill side, while the request takes its own on the other.
@@ -59,13 +60,12 @@ class Handover:
     def _move(self, source: Engine, target: Engine, request: Request, held: Request) -> Process:
         node, topology = self._node, self._node.scenario.hardware.topology
         if self._is_copied(source, target):
-            time_ps = self._transfer_ps(_messages(source, target, request.context_tokens), "kv_copy")
+            yield from self._transfer(_messages(source, target, request.context_tokens), "kv_copy")
             node.counters["kv_transfers"] += 1
             if topology.kind == "mesh":
                 jitter_ps = self._random.uniform(topology.copy_jitter_min_us, topology.copy_jitter_max_us) * US
                 node.counters["kv_transfer_jitter_ns"] += jitter_ps / NS
-                time_ps += jitter_ps
-            yield node.env.timeout(round(time_ps))
+                yield node.env.timeout(round(jitter_ps))
             self._free(source, held)
         else:
             yield node.env.timeout(round(ring_ps(node.scenario.hardware)))
@@ -85,9 +85,8 @@ class Handover:
             for sender, receiver, size_bytes in _messages(source, target, 1):
                 sizes[sender, receiver] += size_bytes * tokens
         if sizes:
-            time_ps = round(self._transfer_ps([(*chips, size) for chips, size in sizes.items()], "kv_read"))
+            time_ps = yield from self._transfer([(*chips, size) for chips, size in sizes.items()], "kv_read")
             cost.spend(self._node.books.entries.unit(("time", "kv_remote_read", "kv_copies")), time_ps)
-            yield self._node.env.timeout(time_ps)
 
     def _return_loan(self, request: Request) -> None:
         if request in self._lenders:
@@ -99,11 +98,10 @@ class Handover:
         source.bench.lent -= 1
         source.wake()
 
-    def _transfer_ps(self, messages: list[Message], name: str) -> float:
-        node, sim = self._node, self._node.link_simulation()
-        end_ps = node.links.book(sim, node.planner.network(node.condition).schedule([messages]), name)
+    def _transfer(self, messages: list[Message], name: str) -> Process:
+        node = self._node
         node.counters["kv_transfer_bytes"] += sum(size_bytes for _, _, size_bytes in messages)
-        return end_ps - node.env.now
+        return node.links.send(node.link_simulation(), node.planner, messages, name)
 
 
 def _partners(source: Engine, target: Engine) -> list[tuple[int, int]]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from v7xsim.hardware.fabric.links import Links
 from v7xsim.hardware.fabric.network import LinkName
+from v7xsim.hardware.fabric.plan import Use
 from v7xsim.hardware.simulation import Simulation
 from v7xsim.hardware.state import NodeState
 from v7xsim.metrics.counters import family, new_counters
@@ -32,7 +33,7 @@ class Node:
         self.scenario = scenario = deployment.scenario
         self.planner = deployment.planner
         self.env = Clock()
-        self.links = Links()
+        self.links = Links(self.env)
         self.links_are_shared = False
         self.books = Books(scenario.instruments)
         self.ledgers: list[Ledger] = []
@@ -51,7 +52,7 @@ class Node:
         self._alarm_is_on = False
         self._readings: list[tuple[float, ...]] = []
         self._timers: dict[object, FastTimer] = {}
-        self.holds = cache(self._holds)
+        self.link_uses = cache(self._link_uses)
 
     def timer(self, program: Program) -> FastTimer:
         """Stages of one chip use no links, so those with the same layers share their probes."""
@@ -64,7 +65,7 @@ class Node:
         return self._timers[key]
 
     def link_simulation(self) -> Simulation:
-        """For booking a transfer, which counts straight into the node's counters."""
+        """For a transfer, which counts straight into the node's counters."""
         return Simulation(self.env, self.scenario.hardware, self.condition, counters=self.counters)
 
     def tick(self) -> None:
@@ -139,6 +140,6 @@ class Node:
             self.books.timeline.spread(starts_ps, ends_ps, amounts, TIMELINE_COLUMNS.index(NODE_GAUGES[0]))
             self._readings.clear()
 
-    def _holds(self, entry: int) -> list[tuple[LinkName, float]]:
-        holds = family(self.books.entries.expand([(entry, 1)]), "hold")
-        return [((a, b), hold_ps) for (a, b), hold_ps in holds.items()]
+    def _link_uses(self, entry: int) -> list[tuple[LinkName, Use]]:
+        counters = self.books.entries.expand([(entry, 1)])
+        return [((a, b), Use(ps, counters["link", a, b])) for (a, b), ps in family(counters, "hold").items()]

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from v7xsim.hardware.fabric.network import LinkName
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.serving.engine import Engine
 from v7xsim.serving.faults import FaultProcess
@@ -76,8 +75,5 @@ class Run:
         if transfers or rerouted or len(groups) > len(deployment.instances):
             return True
         network = node.planner.network(node.condition)
-        used: list[set[LinkName]] = [
-            {name for source in chips for target in chips for name, _ in network.route(source, target)}
-            for chips in groups
-        ]
+        used = [node.planner.team(network, chips).resources() for chips in groups if len(chips) > 1]
         return sum(map(len, used)) > len(set().union(*used))

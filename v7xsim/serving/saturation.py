@@ -5,6 +5,7 @@ import numpy as np
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import DoesNotFitError
+from v7xsim.hardware.fabric.network import Network
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.split import replicas
 from v7xsim.serving.outcomes import RequestRow
@@ -16,7 +17,7 @@ from v7xsim.workload.models import load_model
 def sustainable_rate_per_s(scenario: Scenario) -> float:
     """Requests a second with a full queue, measured between the ramp up and the ramp down."""
     healthy = load_scenario(scenario, {"fidelity": "fast", "faults": [], "scheduler.queue_timeout_s": None})
-    groups = replicas(healthy, load_model(healthy.model))
+    groups = replicas(healthy, load_model(healthy.model), Network(healthy.hardware))
     lanes = sum(len(group.stages) for group in groups if group.role != "prefill")
     seats = 2 * lanes * min(scenario.scheduler.max_batch_size, 1024)
     sample = length_sample(scenario.workload, scenario.seed, max(3 * seats, 512))

@@ -7,7 +7,7 @@ import simpy
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.workload import MAX_TOKENS
 from v7xsim.errors import InputError
-from v7xsim.hardware.fabric.links import Links
+from v7xsim.hardware.fabric.links import count
 from v7xsim.hardware.simulation import Condition, Simulation
 from v7xsim.metrics.cost import pairs
 from v7xsim.metrics.counters import Counters, add_into, total
@@ -18,7 +18,7 @@ from v7xsim.runtime.bounds import step_bounds_ms
 from v7xsim.runtime.deployment import Deployment, Instance
 from v7xsim.runtime.plan import StepPlan
 from v7xsim.serving.breakdown import causes_ps, named_counters, operator_rows
-from v7xsim.serving.timing.event import replay_step, send_activations
+from v7xsim.serving.timing.event import activation_messages, replay_step
 from v7xsim.serving.timing.fast import FastTimer
 from v7xsim.serving.timing.probe import Prober
 from v7xsim.units import MS, NS, S
@@ -118,8 +118,10 @@ def _fast_counters(deployment: Deployment, instance: Instance, condition: Condit
         cost = FastTimer(program, deployment.planner, condition, entries).cost_of(plan)
         add_into(sim.counters, entries.expand(pairs(cost.whole())))
         if receiver:
-            time_ps = send_activations(sim, deployment.planner, Links(), program, receiver, plan.tokens)
-            sim.counters["time", "send", "collectives"] += time_ps
+            messages = activation_messages(program, receiver, plan.tokens)
+            schedule = deployment.planner.transfer(deployment.planner.network(condition), messages)
+            count(sim, schedule)
+            sim.counters["time", "send", "collectives"] += schedule.duration_ps
     return sim.counters
 
 

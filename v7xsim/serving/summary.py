@@ -157,12 +157,18 @@ def _fabric(run: Run, counters: Counters, measured_s: float) -> record.Fabric:
         links.append(
             record.Link(source=a, target=b, bandwidth_gb_s=link.bandwidth_gb_s, bytes=size_bytes, utilization=use)
         )
+    collectives = [
+        record.Collectives(op=op, algorithm=name, time_s=ps / S, bound_s=counters["collective_bound", op, name] / S)
+        for (op, name), ps in family(counters, "collective").items()
+        if ps > 1
+    ]
     exposed_ps = sum_by(counters, "time", 1).get("collectives", 0.0) + counters.get(
         ("time", "kv_remote_read", "kv_copies"), 0
     )
-    return describe_fabric(deployment.scenario.hardware).model_copy(
+    return describe_fabric(deployment.planner.network()).model_copy(
         update={
             "links": links,
+            "collectives": sorted(collectives, key=lambda each: -each.time_s),
             "cross_pair_bytes": counters["cross_pair_bytes"],
             "exposed_communication_s": exposed_ps / S,
         }

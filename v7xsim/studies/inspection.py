@@ -10,8 +10,9 @@ from v7xsim.config.parameters import parameters
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import InputError
 from v7xsim.files import read_toml
+from v7xsim.hardware.fabric.cluster import wires
 from v7xsim.hardware.fabric.cost import describe_fabric
-from v7xsim.hardware.fabric.topology import wires
+from v7xsim.hardware.fabric.network import Network
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.split import tensor_degrees
 from v7xsim.workload.models import load_model
@@ -41,8 +42,8 @@ def describe_hardware(scenario: Scenario) -> dict[str, Any]:
         "peak_tflops": hardware.tensorcore.peak_flops_per_s / 1e12,
         "hbm_gb_s": hardware.hbm.peak_gb_s,
         "hbm_gb": hardware.hbm.banks * hardware.hbm.bank_capacity_gb,
-        "fabric": describe_fabric(hardware).model_dump(
-            include={"kind", "chips", "ports", "total_bandwidth_gb_s", "bisection_bandwidth_gb_s"}
+        "fabric": describe_fabric(Network(hardware)).model_dump(
+            exclude={"collectives", "cross_pair_bytes", "exposed_communication_s", "links"}
         ),
         "links": [wire._asdict() for wire in wires(hardware)],
         "parameters": [asdict(parameter) for parameter in parameters(hardware)],
@@ -60,7 +61,7 @@ def describe_model(scenario: Scenario) -> dict[str, Any]:
         "vocabulary": shape.vocabulary,
         "max_context": shape.max_context,
         "dtypes": {"attention": shape.attention_dtype, "mlp": shape.mlp_dtype, "head": shape.head_dtype},
-        "tensor_degrees": tensor_degrees(shape, scenario.hardware.topology.chips),
+        "tensor_degrees": tensor_degrees(shape, scenario.hardware.chips),
         "layers": [{"count": count, **asdict(kind)} for kind, count in shape.layers],
     }
 

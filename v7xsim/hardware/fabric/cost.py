@@ -1,44 +1,55 @@
 """What a topology costs and offers, so that designs can be compared at equal cost."""
 
-import itertools
-from collections.abc import Iterator
+import numpy as np
 
 from v7xsim.config.hardware import Hardware
-from v7xsim.hardware.fabric.topology import Wire, wires
-from v7xsim.hardware.simulation import Endpoint
+from v7xsim.hardware.fabric import cuts
+from v7xsim.hardware.fabric.grid import group_grid
+from v7xsim.hardware.fabric.network import Network
+from v7xsim.hardware.fabric.placement import place_groups
+from v7xsim.hardware.fabric.vicinity import vicinity_of
 from v7xsim.metrics.record import Fabric
 
-EXACT_BISECTION_CHIPS = 10
 
-
-def describe_fabric(hardware: Hardware) -> Fabric:
+def describe_fabric(network: Network) -> Fabric:
     """Ports are link ends on chips. Bandwidths are one way."""
-    links, chips = wires(hardware), hardware.topology.chips
+    graph, hardware = network.graph, network.hardware
+    wires = graph.wires + graph.between_nodes
+    ports_gb_s = [wire.bandwidth_gb_s for wire in wires for end in wire[:2] if isinstance(end, int)]
+    switches = len(network.endpoints) - network.chips
     return Fabric(
         kind=hardware.topology.kind,
-        chips=chips,
-        ports=sum(isinstance(end, int) for link in links for end in link[:2]),
-        total_bandwidth_gb_s=sum(link.bandwidth_gb_s for link in links),
-        bisection_bandwidth_gb_s=min((_cut_gb_s(links, half) for half in _halves(chips)), default=0.0),
+        chips=network.chips,
+        nodes=hardware.cluster.nodes,
+        library=hardware.collectives.library,
+        ports=len(ports_gb_s),
+        chip_bandwidth_gb_s=sum(ports_gb_s) / network.chips,
+        switches=switches,
+        ideal_switches=switches - len(network.limited),
+        total_bandwidth_gb_s=sum(wire.bandwidth_gb_s for wire in wires),
+        bisection_bandwidth_gb_s=_bisection_gb_s(network),
     )
 
 
-def _halves(chips: int) -> Iterator[set[Endpoint]]:
-    """Every half of a small node. Of a large one, the halves along each stride, which cover tori."""
-    if 1 < chips <= EXACT_BISECTION_CHIPS:
-        yield from map(set, itertools.combinations(range(chips - 1 + chips % 2), chips // 2))
-    elif chips > 1:
-        for period in range(2, chips + 1):
-            if chips % period == 0:
-                yield set(sorted(range(chips), key=lambda chip: chip % period)[: chips // 2])
+def stretch_warnings(hardware: Hardware) -> list[str]:
+    topology = hardware.topology
+    if topology.kind == "custom" or not 0 < topology.product_chips < topology.chips:
+        return []
+    return [
+        f"No real {hardware.preset} joins {topology.chips:,} chips in one {topology.kind}: the product ends at "
+        f"{topology.product_chips:,}. Use hardware.cluster.nodes for more."
+    ]
 
 
-def _cut_gb_s(links: list[Wire], half: set[Endpoint]) -> float:
-    def across(side: set[Endpoint]) -> float:
-        return sum(link.bandwidth_gb_s for link in links if (link.a in side) != (link.b in side))
-
-    # Each switch goes to the side where it cuts less.
-    switches = sorted({end for link in links for end in link[:2] if isinstance(end, str)})
-    for switch in switches * 2:
-        half = min(half, half ^ {switch}, key=across)
-    return across(half)
+def _bisection_gb_s(network: Network) -> float:
+    """Of every half of a small node. Of a large one, of the halves across each side of its grid."""
+    if network.chips < 2:
+        return 0.0
+    grid = group_grid(network, place_groups(network, [network.chips])[0])
+    area = vicinity_of(network, grid.chips, np.arange(network.chips, len(network.endpoints)))
+    rates_gb_s = network.bandwidth_gb_s[area.links]
+    if cuts.can_cut_every_subset(area):
+        is_half = np.bitwise_count(np.arange(2**network.chips)) == network.chips // 2
+        return float(cuts.every_cut(area, rates_gb_s)[is_half].min())
+    labelled = (cuts.with_relays(area, rates_gb_s, parts) for parts in cuts.halves(grid.sides))
+    return min(float(cuts.part_cuts(area, rates_gb_s, labels).min()) for labels in labelled)

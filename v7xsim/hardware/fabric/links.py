@@ -1,71 +1,123 @@
-"""The links as servers that collectives and transfers contend for."""
+"""The links as a fluid: flows that meet on one share it by max-min fairness."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from functools import partial
 
-from v7xsim.config.hardware import Hardware
-from v7xsim.config.plugins import choose
-from v7xsim.hardware.fabric import collectives
-from v7xsim.hardware.fabric.network import LinkName, Network, Rounds, Schedule
-from v7xsim.hardware.simulation import Condition, Simulation
+import simpy
+
+from v7xsim.hardware.fabric.network import LinkName
+from v7xsim.hardware.fabric.plan import Schedule, Use
+from v7xsim.hardware.fabric.planner import Planner
+from v7xsim.hardware.fabric.traffic import Message
+from v7xsim.hardware.simulation import Process, Simulation
 from v7xsim.units import US
 
-Algorithm = Callable[[Sequence[int], float], Rounds]
 
+class _Flow:
+    """Work that keeps its resources busy in fixed proportions. At speed 1 it goes as it would alone."""
 
-class Planner:
-    """Works out, and remembers, what each collective does to idle links."""
+    def __init__(self, env: simpy.Environment, uses: Mapping[LinkName, Use], alone_ps: float) -> None:
+        self.uses, self.alone_ps = uses, alone_ps
+        self.left_ps, self.since_ps, self.speed = alone_ps, env.now, 0.0
+        self.done = env.event()
+        self.timer: simpy.Event | None = None
 
-    def __init__(self, hardware: Hardware) -> None:
-        self._hardware = hardware
-        self._networks: dict[object, Network] = {}
-        name = hardware.collectives.all_reduce
-        named = collectives.ALL_REDUCES | {"auto": collectives.ring}
-        chosen = choose("all_reduce", name, named, "hardware.collectives.all_reduce")
-        self._algorithms: dict[str, Sequence[Algorithm]] = {
-            "all_reduce": list(collectives.ALL_REDUCES.values()) if name == "auto" else [chosen],
-            "all_gather": [collectives.ring_all_gather, collectives.all_to_all],
-            "all_to_all": [collectives.all_to_all],
-            "mirror": [collectives.mirror],
-        }
-        self.collective = lru_cache(maxsize=1024)(self._collective)
-
-    def network(self, condition: Condition) -> Network:
-        if condition.link_rates not in self._networks:
-            self._networks[condition.link_rates] = Network(self._hardware, condition.link_rates)
-        return self._networks[condition.link_rates]
-
-    def _collective(
-        self, network: Network, kind: str, groups: tuple[tuple[int, ...], ...], size_bytes: float
-    ) -> Schedule:
-        """The fastest of the algorithms allowed, run by several groups side by side."""
-
-        def side_by_side(algorithm: Algorithm) -> Schedule:
-            each = [algorithm(chips, size_bytes) for chips in groups]
-            schedule = network.schedule(
-                [[m for messages in rounds for m in messages] for rounds in zip(*each, strict=True)]
-            )
-            library_ps = self._hardware.collectives.ring_us * US * (algorithm is collectives.ring)
-            return schedule._replace(duration_ps=schedule.duration_ps + library_ps)
-
-        return min(map(side_by_side, self._algorithms[kind]), key=lambda schedule: schedule.duration_ps)
+    @property
+    def bytes_per_ps(self) -> float:
+        return max((use.size_bytes for use in self.uses.values()), default=0.0) / self.alone_ps or 1.0
 
 
 class Links:
-    def __init__(self) -> None:
-        self.free_ps: dict[LinkName, float] = defaultdict(float)
+    def __init__(self, env: simpy.Environment) -> None:
+        self._env = env
+        self._flows_on: dict[LinkName, list[_Flow]] = defaultdict(list)
 
-    def book(self, sim: Simulation, schedule: Schedule, name: str) -> float:
-        """Reserves all the links of a schedule at the first time that suits, and returns its end."""
-        free_ps, counters = self.free_ps, sim.counters
-        start_ps = max([sim.env.now, *(free_ps[use.link] - use.first_ps for use in schedule.uses)])
-        for link, first_ps, last_ps, size_bytes in schedule.uses:
-            free_ps[link] = start_ps + last_ps
-            counters["link", *link] += size_bytes
-            counters["hold", *link] += last_ps - first_ps
-            if sim.recorder:
-                track = f"links/{link[0]} → {link[1]}"
-                sim.recorder.add(track, name, start_ps + first_ps, start_ps + last_ps, bytes=size_bytes)
-        counters["cross_pair_bytes"] += schedule.cross_pair_bytes
-        return start_ps + schedule.duration_ps
+    def send(self, sim: Simulation, planner: Planner, messages: Sequence[Message], name: str) -> Process:
+        """Returns the time that the messages took."""
+        start_ps, schedule = self._env.now, planner.transfer(planner.network(sim.condition), messages)
+        count(sim, schedule)
+        yield from self.carry(sim, schedule, name)
+        return self._env.now - start_ps
+
+    def carry(self, sim: Simulation, schedule: Schedule, name: str, share: float = 1.0) -> Process:
+        """Runs that share of a schedule among whatever else is on the links."""
+        start_ps, uses = self._env.now, schedule.uses
+        if share < 1:
+            uses = {link: Use(use.busy_ps * share, use.size_bytes * share) for link, use in uses.items()}
+        busy_ps = round(schedule.busy_ps * share)
+        if busy_ps:
+            yield self.flow(uses, busy_ps)
+        if sim.recorder:
+            for (a, b), use in uses.items():
+                if a != b:
+                    sim.recorder.add(f"links/{a} → {b}", name, start_ps, self._env.now, bytes=use.size_bytes)
+        yield sim.wait(max(schedule.duration_ps * share - busy_ps, 0))
+
+    def flow(self, uses: Mapping[LinkName, Use], alone_ps: float) -> simpy.Event:
+        """The end of work that would take `alone_ps` on idle links."""
+        flow = _Flow(self._env, uses, alone_ps)
+        for link in uses:
+            self._flows_on[link].append(flow)
+        self._share_out(self._linked_to(flow))
+        return flow.done
+
+    def _finish(self, flow: _Flow, timer: simpy.Event) -> None:
+        if timer is flow.timer:
+            others = self._linked_to(flow)[1:]
+            for link in flow.uses:
+                self._flows_on[link].remove(flow)
+            self._share_out(others)
+            flow.done.succeed()
+
+    def _linked_to(self, first: _Flow) -> list[_Flow]:
+        """It, and all whose speeds it can affect."""
+        flows, seen = [first], {first}
+        for flow in flows:
+            for link in flow.uses:
+                for other in self._flows_on[link]:
+                    if other not in seen:
+                        seen.add(other)
+                        flows.append(other)
+        return flows
+
+    def _share_out(self, flows: list[_Flow]) -> None:
+        now_ps = self._env.now
+        for flow, speed in (_fair_speeds(flows) if len(flows) > 1 else dict.fromkeys(flows, 1.0)).items():
+            if speed != flow.speed:
+                flow.left_ps -= flow.speed * (now_ps - flow.since_ps)
+                flow.since_ps, flow.speed = now_ps, speed
+                flow.timer = self._env.timeout(max(round(flow.left_ps / speed), 0))
+                flow.timer.callbacks.append(partial(self._finish, flow))
+
+
+def count(sim: Simulation, schedule: Schedule) -> None:
+    counters = sim.counters
+    for (a, b), (busy_ps, size_bytes) in schedule.uses.items():
+        counters["link", a, b] += size_bytes
+        counters["hold", a, b] += busy_ps
+    counters["cross_pair_bytes"] += schedule.cross_pair_bytes
+    if schedule.op:
+        launch_ps = sim.hardware.collectives.launch_us * US
+        counters["collective", schedule.op, schedule.algorithm] += launch_ps + schedule.duration_ps
+        counters["collective_bound", schedule.op, schedule.algorithm] += launch_ps + schedule.bound_ps
+
+
+def _fair_speeds(flows: list[_Flow]) -> dict[_Flow, float]:
+    """All rise together in bytes a second. A flow stops rising at its full speed, or when one of its links is full."""
+    speeds: dict[_Flow, float] = {}
+    free: dict[LinkName, float] = defaultdict(lambda: 1.0)
+    rising = {flow: flow.bytes_per_ps for flow in flows}
+    while rising:
+        filling: dict[LinkName, float] = defaultdict(float)
+        for flow, full_rate in rising.items():
+            for link, use in flow.uses.items():
+                filling[link] += use.busy_ps / flow.alone_ps / full_rate
+        full_at = {link: max(free[link], 1e-9) / share for link, share in filling.items() if share > 0}
+        rate = min(*rising.values(), *full_at.values(), float("inf"))
+        full = {link for link, at in full_at.items() if at <= rate * (1 + 1e-9)}
+        for flow in [flow for flow in rising if rising[flow] <= rate * (1 + 1e-9) or not full.isdisjoint(flow.uses)]:
+            speeds[flow] = min(rate / rising.pop(flow), 1.0)
+            for link, use in flow.uses.items():
+                free[link] -= use.busy_ps / flow.alone_ps * speeds[flow]
+    return speeds

@@ -2,7 +2,9 @@
 
 import simpy
 
-from v7xsim.hardware.fabric.links import Links, Planner
+from v7xsim.hardware.fabric.links import Links
+from v7xsim.hardware.fabric.planner import Planner
+from v7xsim.hardware.fabric.traffic import Message
 from v7xsim.hardware.simulation import Condition, Process, Simulation
 from v7xsim.metrics.counters import Counters
 from v7xsim.metrics.recorder import Recorder
@@ -13,14 +15,10 @@ from v7xsim.runtime.program import Program
 from v7xsim.workload.operators import ACTIVATION_BYTES
 
 
-def send_activations(
-    sim: Simulation, planner: Planner, links: Links, sender: Program, receiver: Program, tokens: int
-) -> float:
-    """Each chip of a stage sends the step's activations to its counterpart. Returns the time that takes."""
+def activation_messages(sender: Program, receiver: Program, tokens: int) -> list[Message]:
+    """Each chip of a stage sends the step's activations to its counterpart."""
     size_bytes = (tokens + sender.padding(tokens)) * sender.shard.shape.hidden * ACTIVATION_BYTES
-    messages = [(*chips, size_bytes) for chips in zip(sender.stage.chips, receiver.stage.chips, strict=True)]
-    schedule = planner.network(sim.condition).schedule([messages])
-    return links.book(sim, schedule, "send") - sim.env.now
+    return [(*chips, size_bytes) for chips in zip(sender.stage.chips, receiver.stage.chips, strict=True)]
 
 
 def replay_step(
@@ -33,15 +31,17 @@ def replay_step(
 ) -> Counters:
     """Runs one step alone on an idle node, through all its stages, and draws nothing random."""
     hardware = instance.programs[0].scenario.hardware
-    sim, links = Simulation(simpy.Environment(), hardware, condition, recorder=recorder), Links()
+    sim = Simulation(simpy.Environment(), hardware, condition, recorder=recorder)
+    links = Links(sim.env)
 
     def run() -> Process:
         for program, receiver in instance.with_receivers:
             yield from Executor(sim, program, planner, links, one_for_all).run(program.layers(plan))
             if receiver:
-                time_ps = round(send_activations(sim, planner, links, program, receiver, plan.tokens))
+                time_ps = yield from links.send(
+                    sim, planner, activation_messages(program, receiver, plan.tokens), "send"
+                )
                 sim.counters["time", "send", "collectives"] += time_ps
-                yield sim.wait(time_ps)
 
     sim.env.run(sim.env.process(run()))
     return sim.counters

@@ -3,7 +3,7 @@
 from functools import cache
 from itertools import chain
 
-from v7xsim.hardware.fabric.links import Planner
+from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.simulation import Condition
 from v7xsim.metrics.cost import Cost, term, terms_at
 from v7xsim.metrics.entries import Entries

@@ -4,7 +4,7 @@ import simpy
 
 from v7xsim.hardware.dispatch.descriptor import Descriptor
 from v7xsim.hardware.dispatch.host import Instruction
-from v7xsim.hardware.fabric.links import Planner
+from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.simulation import Condition, Process, Simulation
 from v7xsim.metrics.counters import Counters, add_into, new_counters, total
 from v7xsim.runtime.executor import Executor

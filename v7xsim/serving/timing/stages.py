@@ -1,10 +1,9 @@
 """The pipeline stages of a replica, as servers that its micro-batches pass through."""
 
-from collections import defaultdict
-
 import simpy
 
 from v7xsim.hardware.fabric.network import LinkName
+from v7xsim.hardware.fabric.plan import Use
 from v7xsim.hardware.simulation import Process, Simulation
 from v7xsim.metrics.cost import Cost, negated, pairs, term
 from v7xsim.metrics.counters import new_counters
@@ -14,7 +13,7 @@ from v7xsim.runtime.plan import StepPlan
 from v7xsim.runtime.program import Program
 from v7xsim.serving.node import Node
 from v7xsim.serving.timing.chance import Chance
-from v7xsim.serving.timing.event import send_activations
+from v7xsim.serving.timing.event import activation_messages
 from v7xsim.serving.timing.fast import FastTimer
 
 
@@ -45,12 +44,9 @@ class StageServer:
             cost.spend(self._entries.unit(("time", "pipeline_wait", "queueing")), env.now - arrived_ps)
             alone_ps: float = yield from (self._run_events if self._executor else self._run_fast)(plan, cost)
         if self._receiver:
-            sim = self._node.link_simulation()
-            time_ps = send_activations(
-                sim, self._node.planner, self._node.links, self._program, self._receiver, plan.tokens
-            )
+            node, messages = self._node, activation_messages(self._program, self._receiver, plan.tokens)
+            time_ps = yield from node.links.send(node.link_simulation(), node.planner, messages, "send")
             cost.spend(self._entries.unit(("time", "send", "collectives")), time_ps)
-            yield sim.wait(time_ps)
         return alone_ps
 
     def _run_fast(self, plan: StepPlan, cost: Cost) -> Process:
@@ -58,24 +54,24 @@ class StageServer:
         alone_ps = own.time_ps
         if self.chance.may_strike(own.time_ps):
             self.chance.add_delays(own)
+        env, time_ps = self._node.env, round(own.time_ps)
         if self._node.links_are_shared:
-            own.spend(self._entries.unit(("time", "link_wait", "collectives")), self._link_wait_ps(own))
-        yield self._node.env.timeout(round(own.time_ps))
+            end_ps = env.now + time_ps
+            yield self._node.links.flow(self._link_uses(own), time_ps)
+            own.spend(self._entries.unit(("time", "link_wait", "collectives")), max(env.now - end_ps, 0))
+        else:
+            yield env.timeout(time_ps)
         cost.include(own)
         return alone_ps
 
-    def _link_wait_ps(self, own: Cost) -> float:
-        """Books the time for which the step's collectives hold each link. It cannot end before they do."""
-        now_ps, free_ps = self._node.env.now, self._node.links.free_ps
-        holds: dict[LinkName, float] = defaultdict(float)
+    def _link_uses(self, own: Cost) -> dict[LinkName, Use]:
+        """The step's collectives, as one flow that is spread over the step."""
+        uses: dict[LinkName, Use] = {}
         for entry, weight in pairs(own.whole()):
-            for link, hold_ps in self._node.holds(entry):
-                holds[link] += hold_ps * weight
-        end_ps: float = now_ps
-        for link, hold_ps in holds.items():
-            free_ps[link] = max(free_ps[link], now_ps) + hold_ps
-            end_ps = max(end_ps, free_ps[link])
-        return max(end_ps - now_ps - own.time_ps, 0.0)
+            for link, use in self._node.link_uses(entry):
+                busy_ps, size_bytes = uses.get(link, (0.0, 0.0))
+                uses[link] = Use(busy_ps + use.busy_ps * weight, size_bytes + use.size_bytes * weight)
+        return uses
 
     def _run_events(self, plan: StepPlan, cost: Cost) -> Process:
         assert self._executor

@@ -8,9 +8,8 @@ from typing import get_args
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import DTYPE_BYTES, Model, Scenario
 from v7xsim.errors import DoesNotFitError
-from v7xsim.hardware.fabric.collectives import ALL_REDUCES
-from v7xsim.hardware.fabric.links import Planner
-from v7xsim.hardware.fabric.topology import wires
+from v7xsim.hardware.fabric.cluster import wires
+from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.hbm.address import REGION_IDS, Address
 from v7xsim.hardware.hbm.dram import Pattern
 from v7xsim.hardware.hbm.stacks import Access
@@ -33,6 +32,7 @@ GEMM_SHAPES = (
 )
 GEMM_DTYPES = ("bf16", "fp8", "int8", "int4", "int2")
 SPARSITIES = (0.0, 0.5, 0.9)
+ALL_REDUCES = ("ring", "tree", "hierarchical", "direct")
 SIZES_BYTES = (2**12, 2**20, 2**28)
 BURST = 256  # descriptors, or remap updates
 KV_TOKENS = 1024

@@ -9,7 +9,7 @@ from v7xsim.config import plugins
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.plugins import KEY_OF_KIND, PluginKind
 from v7xsim.config.scenario import Scenario
-from v7xsim.hardware.fabric.collectives import AllReduce
+from v7xsim.hardware.fabric.planner import AllReduce
 from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.runtime.layout import Layout
 from v7xsim.serving.outcomes import RequestRow

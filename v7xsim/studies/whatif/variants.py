@@ -6,7 +6,7 @@ from v7xsim.config.loading import load_scenario
 from v7xsim.config.plugins import choose
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import InputError
-from v7xsim.hardware.fabric.links import Planner
+from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.runtime.layout import Layout
 from v7xsim.serving.saturation import sustainable_rate_per_s
 from v7xsim.serving.schedulers import SCHEDULERS

@@ -1,0 +1,165 @@
+"""Graphs in other tools' formats: ASTRA-sim's network YAML, `nvidia-smi topo -m` and GraphML."""
+
+import itertools
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from v7xsim.config.fabric import Topology
+from v7xsim.config.graphs import topology_table
+from v7xsim.config.tables import Table
+from v7xsim.config.validation import validate
+from v7xsim.errors import InputError, suggest
+from v7xsim.files import read_text
+
+NVLINK_GB_S = 25.0  # one link, each way, from Volta to Hopper
+MOST_NVLINKS = 18  # on one GPU
+ASTRA_GB = 2**30 / 1e9  # its analytical model counts binary gigabytes
+
+_ASTRA_KINDS = {"ring": "ring", "switch": "switch", "fullyconnected": "mesh"}
+_ASTRA_KEYS = ("topology", "npus_count", "bandwidth", "latency")
+_OVER_PCIE = ("SYS", "SOC", "NODE", "PHB", "PXB", "PIX")
+_TERMINAL_STYLE = re.compile(r"\x1b?\[\d+m")  # nvidia-smi underlines its header, also into a file
+_GPU_ROW = re.compile(r"^\s*GPU(\d+)[ \t]+((?:X|NV\d+|[A-Z]{3,4})(?:[ \t].*)?)$", re.MULTILINE)
+
+
+def read_topology_file(hardware: Table, chips_asked: Any = None) -> None:
+    """Fills in the graph that `topology.file` holds. A saved scenario has the graph already, and needs no file."""
+    topology = hardware.get("topology")
+    if not isinstance(topology, dict) or not topology.get("file") or topology.get("links") or topology.get("tiers"):
+        return
+    if not isinstance(topology["file"], str):
+        return  # left for validation to name
+    path = Path(topology["file"])
+    text = read_text(path, "topology file")
+    try:
+        graph = {"kind": "custom"} | _parse(text, hardware)
+        validate(Topology, graph)
+    except InputError as error:
+        raise InputError(f"{path}: {str(error).removeprefix('hardware.topology: ')}") from None
+    if chips_asked not in (None, graph["chips"]):
+        raise InputError(f"{path} has {graph['chips']} chips. Leave hardware.topology.chips out, or clear the file.")
+    topology.update(graph)
+
+
+def _parse(text: str, hardware: Table) -> Table:
+    if text.lstrip().startswith("<"):
+        return _graphml(text)
+    if _GPU_ROW.search(plain := _TERMINAL_STYLE.sub("", "\n".join(text.splitlines()))):
+        return _nvidia_smi(plain, hardware)
+    return _astra_sim(text)
+
+
+def _graphml(text: str) -> Table:
+    from xml.etree.ElementTree import ParseError
+
+    import networkx as nx
+
+    try:
+        graph = nx.parse_graphml(text.strip(), force_multigraph=True)
+    except (ParseError, nx.NetworkXError, ValueError, KeyError) as error:
+        raise InputError(f"not valid GraphML: {error}.") from None
+    for a, b, values in graph.edges(data=True):
+        values.update(graph.graph.get("edge_default", {}) | values)
+        if not any(str(name).lower().startswith("bandwidth") for name in values):
+            raise InputError(f"the edge from {a!r} to {b!r} has no bandwidth_gb_s. Add that attribute.")
+    # Editors and igraph number every node n0, n1, …, so there an attribute marks the switches.
+    roles = {node: str(values.get("kind", "")).lower() for node, values in graph.nodes(data=True)}
+    if {"chip", "switch"} & set(roles.values()) or all(re.fullmatch(r"n\d+", node) for node in graph):
+        numbers = itertools.count()
+        names = {
+            node: (f"switch {node}" if node.isdecimal() else node) if role == "switch" else next(numbers)
+            for node, role in roles.items()
+        }
+        graph = nx.relabel_nodes(graph, names)
+    return topology_table(graph)
+
+
+def _nvidia_smi(text: str, hardware: Table) -> Table:
+    """`NVn` is n NVLinks. GPUs without any between them talk through the host."""
+    rows = [(int(gpu), cells.split()) for gpu, cells in _GPU_ROW.findall(text)]
+    chips = len(rows)
+    if [gpu for gpu, _ in rows] != list(range(chips)):
+        raise InputError(f"the rows must be GPU0 to GPU{chips - 1}, once each. Give the whole matrix of one machine.")
+    columns = len(set(re.findall(r"GPU\d+", text)))
+    nvlinks = [[_nvlinks(gpu, peer, cells) for peer in range(chips)] for gpu, cells in rows]
+    if columns > chips:
+        raise InputError(f"the matrix names {columns} GPUs, and has rows for {chips}. Copy all of it.")
+    pairs = list(itertools.combinations(range(chips), 2))
+    for a, b in pairs:
+        if nvlinks[a][b] != nvlinks[b][a]:
+            raise InputError(f"the rows of GPU{a} and GPU{b} disagree on the link between them. Copy the matrix again.")
+
+    topology, host = validate(Topology, _rates(hardware["topology"])), hardware["host"]
+
+    def link(a: int, b: int | str, count: int) -> Table:
+        bandwidth_gb_s = count * (topology.link_bandwidth_gb_s or NVLINK_GB_S)
+        return {"a": a, "b": b, "bandwidth_gb_s": bandwidth_gb_s, "latency_ns": topology.link_latency_ns}
+
+    counts = {nvlinks[a][b] for a, b in pairs}
+    # Behind an NVSwitch each peer is shown with all of a GPU's links, which no direct wiring could give.
+    if len(counts) == 1 and chips > 2 and (count := counts.pop()) * (chips - 1) > MOST_NVLINKS:
+        return {"chips": chips, "links": [link(chip, "nvswitch", count) for chip in range(chips)]}
+    links = [link(a, b, nvlinks[a][b]) for a, b in pairs if nvlinks[a][b]]
+    if len(_reached(nvlinks)) < chips or chips == 1:
+        pcie = {"b": "host", "bandwidth_gb_s": host["bandwidth_gb_s"], "latency_ns": host["latency_ns"]}
+        links += [{"a": chip} | pcie for chip in range(chips)]
+    return {"chips": chips, "links": links}
+
+
+def _rates(topology: Table) -> Table:
+    return {key: topology[key] for key in ("link_bandwidth_gb_s", "link_latency_ns")}
+
+
+def _nvlinks(gpu: int, peer: int, cells: list[str]) -> int:
+    cell = cells[peer] if peer < len(cells) else ""
+    if gpu != peer and re.fullmatch(r"NV\d{1,3}", cell):
+        return int(cell[2:])
+    if cell in (("X",) if gpu == peer else _OVER_PCIE):
+        return 0
+    wanted = "X" if gpu == peer else f"NV and a number, or one of {', '.join(_OVER_PCIE)}"
+    raise InputError(f"row GPU{gpu}, column GPU{peer} is {cell!r}, but must be {wanted}.")
+
+
+def _reached(nvlinks: list[list[int]]) -> list[int]:
+    reached = [0]
+    for gpu in reached:
+        reached += [peer for peer, count in enumerate(nvlinks[gpu]) if count and peer not in reached]
+    return reached
+
+
+def _astra_sim(text: str) -> Table:
+    import yaml
+
+    formats = "A topology file is ASTRA-sim's network YAML, the output of nvidia-smi topo -m, or GraphML."
+    try:
+        network = yaml.safe_load(text.expandtabs())
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise InputError(f"not valid YAML{f' at line {mark.line + 1}' if mark else ''}. {formats}") from None
+    if missing := [key for key in _ASTRA_KEYS if not isinstance(network, dict) or key not in network]:
+        raise InputError(f"has no key {missing[0]}. {formats}")
+    lists = {key: network[key] if isinstance(network[key], list) else [network[key]] for key in _ASTRA_KEYS}
+    if len({len(values) for values in lists.values()}) > 1 or not lists["topology"]:
+        lengths = ", ".join(f"{key} has {len(values)}" for key, values in lists.items())
+        raise InputError(f"each list needs one entry for each dimension, but {lengths}.")
+    tiers = []
+    for index, kind in enumerate(lists["topology"]):
+        if not isinstance(kind, str) or kind.lower() not in _ASTRA_KINDS:
+            hint = suggest(kind if isinstance(kind, str) else "", ["Ring", "Switch", "FullyConnected"])
+            raise InputError(f"topology[{index}] is not a known kind. {hint}")
+        chips, bandwidth_gb_s, latency_ns = (_number(lists[key][index], f"{key}[{index}]") for key in _ASTRA_KEYS[1:])
+        values = {"chips": chips, "bandwidth_gb_s": bandwidth_gb_s * ASTRA_GB, "latency_ns": latency_ns}
+        tiers.append({"kind": _ASTRA_KINDS[kind.lower()]} | values)
+    return {"chips": math.prod(tier["chips"] for tier in tiers), "tiers": tiers}
+
+
+def _number(value: Any, place: str) -> float:
+    """YAML reads 1e3 as text."""
+    if type(value) not in (int, float, str):
+        raise InputError(f"{place} must be a number.")
+    try:
+        return float(value)
+    except (ValueError, OverflowError):
+        raise InputError(f"{place} is {value!r:.30}, but must be a number.") from None
