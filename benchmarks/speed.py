@@ -14,6 +14,10 @@ REFERENCE = "run --hardware a100 --model llama3-70b --set parallel.tensor=8 --se
 # Eight times the chips serve eight times the requests at eight times the rate.
 REPLICAS = "run --model llama3-8b --set parallel.tensor=8 --set hardware.topology.chips={0} --set parallel.data={1}"
 ONE_GROUP = "run --set hardware.topology.chips={0} --set workload.requests=2000"
+PODS = {
+    "4,096 Ironwoods": "ironwood --set hardware.topology.chips=4096",
+    "512 nodes of H100s": "h100 --set hardware.cluster.nodes=512",
+}
 
 
 def measure(arguments):
@@ -36,6 +40,8 @@ def cases(options):
     if options.azure:
         yield "Azure conversation trace", ["run", "--model", "llama3-8b", "--trace", options.azure], 2.5, 200
     yield "70B decode step at event level", ["step", "--fidelity", "event"], 1.5, None
+    for name, design in PODS.items():
+        yield f"an all-reduce on {name}", ["collective", "--hardware", *design.split()], 4, None
     yield "--help", ["--help"], 0.15, None
     if options.scaling:
         yield "reference, 200,000 requests", reference(200_000), None, None

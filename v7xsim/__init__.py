@@ -14,6 +14,7 @@ _MODULES = {
     "api.studies": ("capacity", "compare", "sensitivity", "solve", "sweep"),
     "api.plugins": ("Batch", "check_plugin", "load_plugin", "register"),
     "api.claims": ("claims",),
+    "api.collective": ("collective",),
     "api.explain": ("advise", "diagnose", "plot", "zoom"),
     "api.teaching": ("dispatch", "lesson"),
     "api.validation": ("calibrate", "validate"),
@@ -24,6 +25,7 @@ _MODULES = {
 
 if TYPE_CHECKING:
     from v7xsim.api.claims import claims
+    from v7xsim.api.collective import collective
     from v7xsim.api.explain import advise, diagnose, plot, zoom
     from v7xsim.api.plugins import Batch, check_plugin, load_plugin, register
     from v7xsim.api.runs import Result, load_result, simulate, step
@@ -45,6 +47,7 @@ __all__ = [
     "capacity",
     "check_plugin",
     "claims",
+    "collective",
     "compare",
     "diagnose",
     "dispatch",

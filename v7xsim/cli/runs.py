@@ -1,4 +1,4 @@
-"""`run` and `step`."""
+"""`run`, `step` and `collective`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -68,3 +68,29 @@ def step(
         lambda: step_summary(record, f"{phase} of {batch:,} × {context:,} tokens"),
         record.warnings,
     )
+
+
+@commands.command()
+def collective(
+    scenario: options.ScenarioArgument = None,
+    op: Annotated[
+        str, typer.Option(metavar="NAME", help="all-reduce, all-gather, reduce-scatter or all-to-all.")
+    ] = "all-reduce",
+    size: Annotated[str, typer.Option("--bytes", metavar="N", help="The whole buffer on one rank.")] = "1GB",
+    hardware: options.HardwareOption = None,
+    model: options.ModelOption = None,
+    settings: options.SetOption = None,
+    seed: options.SeedOption = None,
+    plugins: options.PluginOption = None,
+    out: options.OutOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Time one collective over all the chips, beside its bound."""
+    from v7xsim.api.collective import collective
+    from v7xsim.api.reporting import sparing_a_run
+    from v7xsim.report.collective import collective_document
+
+    result = collective(scenario_from(scenario, hardware, model, seed, settings, plugins), op, size, out=out)
+    emit(as_json, result, lambda: collective_document(result), result.warnings)
+    if out:
+        warn(str(out / sparing_a_run(out, "report.html", "collective")), "Saved")

@@ -4,6 +4,7 @@ import cmath
 import math
 import textwrap
 from collections import defaultdict
+from collections.abc import Collection
 
 import numpy as np
 from matplotlib.collections import LineCollection
@@ -16,10 +17,15 @@ from v7xsim.report.canvas import COLOURS, fixed_canvas, label, say_empty
 Endpoint = int | str
 _IDLE = "#c9ced6"
 _MOST_SWITCHES_NAMED = 16
+_MOST_CHIPS_NAMED = 64
+_MOST_LINKS_DRAWN = 4000
 
 
 def topology(run: RunRecord) -> Figure:
-    fabric = run.fabric
+    return link_use(run.fabric, {chip for group in run.groups for chip in group.chips})
+
+
+def link_use(fabric: Fabric, used: Collection[int]) -> Figure:
     is_large = fabric.chips > 16
     figure, (axes,) = fixed_canvas(6.0 if is_large else 3.8, left=0.2, right=0.7, bottom=0.1)
     if not fabric.links:
@@ -33,6 +39,11 @@ def topology(run: RunRecord) -> Figure:
         use[ends], rates_gb_s[ends] = max(use[ends], 100 * link.utilization), link.bandwidth_gb_s
     widest = (4.0 if len(use) < 100 else 1.0) / max(rates_gb_s.values()) ** 0.5
 
+    if len(use) > _MOST_LINKS_DRAWN:
+        axes.set_title(f"{_MOST_LINKS_DRAWN:,} of the {len(use):,} links, at random", y=-0.01, size=9)
+        listed = list(use.items())
+        use = dict(listed[at] for at in np.random.default_rng(0).choice(len(listed), _MOST_LINKS_DRAWN, replace=False))
+
     def lines(links: list[frozenset[Endpoint]]) -> LineCollection:
         segments = [_path(places[min(ends, key=str)], places[max(ends, key=str)], is_large) for ends in links]
         drawn = LineCollection(segments, linewidths=[max(widest * rates_gb_s[ends] ** 0.5, 0.6) for ends in links])
@@ -45,8 +56,11 @@ def topology(run: RunRecord) -> Figure:
         drawn.set(array=[use[ends] for ends in busy], cmap="viridis_r", clim=(0, use[busy[-1]]))
         figure.colorbar(drawn, label="link use, busier way (% of its rate)", shrink=0.85, fraction=0.05)
 
-    used = {chip for group in run.groups for chip in group.chips}
     names_switches = len(places) - fabric.chips <= _MOST_SWITCHES_NAMED
+    if fabric.chips > _MOST_CHIPS_NAMED:
+        dots = np.array([place for node, place in places.items() if isinstance(node, int) or not names_switches])
+        axes.scatter(dots.real, dots.imag, s=4, color=COLOURS[-1], zorder=3)
+        places = {node: place for node, place in places.items() if isinstance(node, str) and names_switches}
     for node, place in places.items():
         is_chip = isinstance(node, int)
         fill = "#eef1f5" if not is_chip else COLOURS[5] if node in used else "white"

@@ -1,0 +1,36 @@
+"""One collective on a scenario's network."""
+
+from pathlib import Path
+
+from v7xsim.api.reporting import Reported, sparing_a_run, write_report
+from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario
+from v7xsim.files import staging
+from v7xsim.report.collective import collective_document
+from v7xsim.report.document import Document, Plot
+from v7xsim.studies.collective import CollectiveRecord, time_collective
+
+
+class CollectiveResult(Reported, CollectiveRecord):
+    def __repr__(self) -> str:
+        return f"<Collective: {self.op}, {self.time_us:.4g} µs by {self.algorithm}, bound {self.bound_us:.4g} µs>"
+
+    def _document(self) -> Document:
+        return collective_document(self)
+
+
+def collective(
+    scenario: ScenarioLike = None, op: str = "all-reduce", bytes: float | str = 1e9, *, out: PathLike | None = None
+) -> CollectiveResult:
+    """Times an all-reduce, all-gather, reduce-scatter or all-to-all over all the chips, beside its bound.
+
+    `bytes` is the whole buffer on one rank, as in nccl-tests. `out` names a folder for a report with plots.
+    """
+    record = time_collective(as_scenario(scenario).hardware, op, bytes, with_curves=out is not None)
+    result = CollectiveResult.model_construct(**dict(record))
+    if out is not None:
+        with staging(Path(out)) as draft:
+            document = collective_document(result)
+            write_report(draft, "collective.json", result, document, sparing_a_run(out, "report.html", "collective"))
+            for plot in (block for block in document.blocks if isinstance(block, Plot)):
+                (draft / f"{plot.name}.png").write_bytes(plot.picture("png", dpi=150))
+    return result
