@@ -23,6 +23,9 @@ START = {
     "collectives.overlap": 0.1,
     "topology.link_efficiency": 0.75,
     "topology.link_latency_ns": 500,
+    "collectives.handshakes": 4,
+    "collectives.in_switch_efficiency": 0.9,
+    "cluster.latency_ns": 5000,
     "host.sequence_us": 10,
     "host.eager_launch_us": 10,
 }

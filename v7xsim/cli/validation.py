@@ -15,7 +15,7 @@ commands = typer.Typer()
 
 @commands.command()
 def validate(
-    file: Annotated[Path | None, typer.Argument(metavar="FILE", help="Your own measurements, as CSV.")] = None,
+    file: Annotated[Path | None, typer.Argument(metavar="FILE", help="Your own: CSV, or from nccl-tests.")] = None,
     hardware: options.HardwareOption = None,
     model: options.ModelOption = None,
     every_point: Annotated[bool, typer.Option("--all", help="Lists every point, not only the worst.")] = False,
@@ -40,7 +40,7 @@ def validate(
 
 @commands.command()
 def calibrate(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV file of measured steps or requests.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Measurements as CSV, or from nccl-tests.")],
     hardware: Annotated[str, typer.Option(metavar="NAME_OR_FILE", help="The chip to start from.")] = "h100",
     model: options.ModelOption = None,
     fit: Annotated[str, typer.Option(metavar="KEY,…", help="Fits only these parameters.")] = "",

@@ -112,7 +112,7 @@ def compare(scenario: Scenario, rows: list[Measurement]) -> Iterator[Point]:
             yield from [
                 Point(
                     hardware=scenario.hardware.preset,
-                    group=row.group or row.kind.replace("_", "-"),
+                    group=row.group or row.title,
                     case=_case(row),
                     metric=row.metric or "time_ms",
                     measured=row.value,
@@ -146,9 +146,10 @@ def _groups(points: list[Point]) -> list[Group]:
 def _case(row: Measurement) -> str:
     what = {
         "gemm": f"[{row.m}, {row.k}] × [{row.k}, {row.n}]",
-        "all_reduce": f"{row.message_bytes or 0:,} B",
+        "collective": f"{row.title} of {row.message_bytes or 0:,} B",
         "requests": f"{row.batch} × {row.prompt_tokens} in, {row.output_tokens} out",
         "attention": f"{row.heads}/{row.kv_heads or row.heads} heads, {row.phase} {row.batch} × {row.context}",
         "step": f"{row.phase} {row.batch} × {row.context}",
     }[row.kind]
-    return ", ".join(filter(None, (row.model, what, f"{row.tensor} chips" * ((row.tensor or 1) > 1))))
+    chips = f"{row.tensor} chips" * ((row.tensor or 1) > 1) + f" in {row.nodes} nodes" * (row.nodes > 1)
+    return ", ".join(filter(None, (row.model, what, chips)))

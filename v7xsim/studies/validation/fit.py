@@ -46,10 +46,14 @@ KNOBS = {
     "kernel.sequence_ns": _knob(0, 5000, 100, "model", "attention"),
     "kernel.unhidden": _knob(0, 1, 0.2, "model", "gemm", "attention"),
     "collectives.launch_us": _knob(0, 500, 10, "links"),
-    "collectives.ring_us": _knob(0, 500, 10, "all_reduce"),
+    "collectives.ring_us": _knob(0, 500, 10, "collective"),
     "topology.link_efficiency": _knob(0.1, 1, 0.2, "links"),
     "collectives.overlap": _knob(0, 0.95, 0.3, "links", by_default=False),
-    "topology.link_latency_ns": _knob(0, 20_000, 1000, "all_reduce"),
+    "topology.link_latency_ns": _knob(0, 20_000, 1000, "collective"),
+    "collectives.handshakes": _knob(0, 100, 4, "collective"),
+    "collectives.in_switch_efficiency": _knob(0.1, 1, 0.2, "in-switch"),
+    "cluster.nic_efficiency": _knob(0.05, 1, 0.2, "network"),
+    "cluster.latency_ns": _knob(0, 200_000, 5000, "network"),
     "host.step_us": _knob(0, 100_000, 2000, "requests"),
     "host.sequence_us": _knob(0, 2000, 50, "requests"),
     "host.eager_launch_us": _knob(0, 500, 20, "eager"),
@@ -136,14 +140,16 @@ def _traits(row: Measurement, scenario: Scenario) -> frozenset[str]:
         row.kind: True,
         "model": row.kind in ("step", "requests"),
         "links": scenario.parallel.tensor != 1 or scenario.parallel.pipeline > 1,
+        "network": scenario.hardware.cluster.nodes > 1,
+        "in-switch": row.title == "all-reduce" and scenario.hardware.collectives.in_switch_efficiency > 0,
         "eager": not scenario.software.graph_capture,
     }
     return frozenset(trait for trait, applies in traits.items() if applies)
 
 
 def _bears_on(key: str, traits: frozenset[str]) -> bool:
-    """A model on several chips feels what only a lone all-reduce shows clearly."""
-    return bool(KNOBS[key].shown_by & (traits | {"all_reduce"} if "links" in traits else traits))
+    """A model on several chips feels what only a lone collective shows clearly."""
+    return bool(KNOBS[key].shown_by & (traits | {"collective"} if "links" in traits else traits))
 
 
 def _keys_to_fit(asked: list[str], traits: frozenset[str]) -> list[str]:

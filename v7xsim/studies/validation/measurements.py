@@ -1,25 +1,30 @@
-"""Reads a CSV file of measurements: one for each row, or for each of a row's time columns."""
+"""Reads measurements: nccl-tests' output, or a CSV file with one for each time column of each row."""
 
 import csv
 import io
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from v7xsim.config.fabric import MAX_CHIPS
 from v7xsim.config.scenario import DTYPE_BYTES
 from v7xsim.config.section import Section
 from v7xsim.config.validation import validate
 from v7xsim.config.workload import MAX_TOKENS
 from v7xsim.errors import InputError, suggest
 from v7xsim.files import read_text
+from v7xsim.studies.collective import op_named
+from v7xsim.studies.validation.nccl_tests import is_nccl_tests, nccl_tests_rows
 
-Kind = Literal["step", "requests", "gemm", "attention", "all_reduce"]
+Kind = Literal["step", "requests", "gemm", "attention", "collective"]
 Size = int | None
 
 MAX_MEASUREMENTS = 2000
+_WHAT = "file of measurements"
 _DELIMITERS = ",;\t|"
 _COLUMN_ALIASES = {
     "tp": "tensor",
@@ -56,7 +61,7 @@ _METRICS = {
 }
 _NEEDS: dict[Kind, tuple[str, ...]] = {
     "gemm": ("m", "n", "k"),
-    "all_reduce": ("message_bytes", "tensor"),
+    "collective": ("message_bytes", "tensor"),
     "requests": ("prompt_tokens", "metric"),
     "attention": ("phase", "context", "heads", "head_dim"),
     "step": ("phase", "context"),
@@ -74,7 +79,9 @@ class Measurement(Section):
     settings: str = ""  # KEY=VALUE, parted by spaces
     model: str | None = None
     dtype: str | None = None
-    tensor: Size = Field(None, ge=1, le=64)
+    tensor: Size = Field(None, ge=1, le=MAX_CHIPS)
+    nodes: int = Field(1, ge=1, le=MAX_CHIPS)
+    op: str = "all-reduce"
     batch: int = Field(1, ge=1, le=65_536)
     phase: Literal["prefill", "decode"] | None = None
     context: Size = Field(None, ge=1, le=MAX_TOKENS)
@@ -96,8 +103,12 @@ class Measurement(Section):
     @property
     def kind(self) -> Kind:
         if self.m or self.message_bytes or self.prompt_tokens:
-            return "gemm" if self.m else "all_reduce" if self.message_bytes else "requests"
+            return "gemm" if self.m else "collective" if self.message_bytes else "requests"
         return "attention" if self.heads and not (self.layers or self.model) else "step"
+
+    @property
+    def title(self) -> str:
+        return (op_named(self.op) if self.kind == "collective" else self.kind).replace("_", "-")
 
     @property
     def weight_dtype(self) -> str | None:
@@ -113,7 +124,9 @@ class Measurement(Section):
     def _check_columns(self) -> Self:
         shape = ("hidden", "heads", "ffn", "vocab") if self.layers else ()
         if missing := [name for name in _NEEDS[self.kind] + shape if getattr(self, name) is None]:
-            raise ValueError(f"a row of {self.kind.replace('_', '-')} needs {' and '.join(missing)}")
+            raise ValueError(f"a row of {self.title} needs {' and '.join(missing)}")
+        if self.kind == "collective" and (self.tensor or 1) % self.nodes:
+            raise ValueError("tensor counts the chips of all nodes, and so must be a multiple of nodes")
         if self.metric and self.kind != "requests":
             raise ValueError("only a row of requests has a metric. Add prompt_tokens, or give a time and no metric")
         return self
@@ -121,11 +134,8 @@ class Measurement(Section):
 
 def read_measurements(path: Path) -> list[Measurement]:
     found: list[Measurement] = []
-    for line, cells, delimiter in _rows(path):
-        try:
-            found += _measurements(line, cells, delimiter)
-        except InputError as error:
-            raise InputError(f"{path}, line {line}: {error}") from None
+    for measurement in _read(path):
+        found.append(measurement)
         if len(found) > MAX_MEASUREMENTS:
             raise InputError(f"{path} has over {MAX_MEASUREMENTS:,} measurements. Keep a sample of them.")
     if not found:
@@ -135,6 +145,8 @@ def read_measurements(path: Path) -> list[Measurement]:
 
 def unread(path: Path, rows: list[Measurement]) -> Iterator[str]:
     """Warnings of what the file says in vain. A misspelt column would otherwise fall back to its default unseen."""
+    if is_nccl_tests(read_text(path, _WHAT)):
+        return
     known = {*Measurement.model_fields, *_TIME_COLUMNS, "unit", "notes"}
     if columns := dict.fromkeys(name for _, cells, _ in _rows(path) for name in cells if name and name not in known):
         yield f"These columns of {path} are ignored: {', '.join(columns)}. docs/validation.md lists the known ones."
@@ -142,8 +154,27 @@ def unread(path: Path, rows: list[Measurement]) -> Iterator[str]:
         yield f"The dtype {dtype!r} is unknown, so its rows keep the model's own. {suggest(dtype, DTYPE_BYTES)}"
 
 
+def _read(path: Path) -> Iterator[Measurement]:
+    if is_nccl_tests(text := read_text(path, _WHAT)):
+        for fields in nccl_tests_rows(path, text):
+            with _at_line(path, fields["line"]):
+                yield validate(Measurement, fields)
+    else:
+        for line, cells, delimiter in _rows(path):
+            with _at_line(path, line):
+                yield from _measurements(line, cells, delimiter)
+
+
+@contextmanager
+def _at_line(path: Path, line: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}, line {line}: {error}") from None
+
+
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str], str]]:
-    lines = io.StringIO(read_text(path, "file of measurements"), newline=None).readlines()
+    lines = io.StringIO(read_text(path, _WHAT), newline=None).readlines()
     for start, text in enumerate(lines[:100]):
         delimiter = max(_DELIMITERS, key=text.count)
         header = [_column(name) for name in text.split(delimiter)]
@@ -173,6 +204,7 @@ def _measurements(line: int, cells: dict[str, str], delimiter: str) -> Iterator[
     fields |= {name: fields[name].lower() for name in ("phase", "metric", "held_back") if name in fields}
     fields["line"] = line
     fields.setdefault("is_static", "static" in cells.get("notes", "").lower())
+    op_named(fields.get("op", "all-reduce"))
     if "weight" in fields:
         fields["weight"] = _number(fields["weight"], delimiter)
     if "metric" in fields and "." not in fields["metric"]:

@@ -19,11 +19,12 @@ from v7xsim.runtime.deployment import Deployment
 from v7xsim.serving.simulate import simulate
 from v7xsim.serving.step import probe_step_ms, time_step
 from v7xsim.serving.timing.probe import Prober
+from v7xsim.studies.collective import collective_us, op_named
 from v7xsim.studies.goals import read_metric
 from v7xsim.studies.validation.measurements import Measurement
 from v7xsim.units import MS
 from v7xsim.workload.layers import LayerInput
-from v7xsim.workload.operators import Collective, Operator
+from v7xsim.workload.operators import Operator
 
 # A closed loop is run for this many requests a seat: enough to outweigh its start and its end.
 ROUNDS = 8
@@ -50,6 +51,11 @@ class Predictor:
             if row.kind == "requests":
                 run = simulate(scenario)
                 return [_figure(run, str(each.metric)) for each in rows]
+            if row.kind == "collective":
+                chips_per_node, size_bytes = (row.tensor or 1) // row.nodes, row.message_bytes or 0
+                return [collective_us(scenario.hardware, op_named(row.op), size_bytes, chips_per_node) / 1e3] * len(
+                    rows
+                )
             if row.kind != "step":
                 return [_operator_ms(scenario, row)] * len(rows)
             assert row.phase and row.context
@@ -59,6 +65,8 @@ class Predictor:
 
     def _compose(self, row: Measurement) -> Scenario:
         changes: dict[str, Any] = {"parallel.tensor": row.tensor or 1, "fidelity": "fast"} | self._model(row)
+        if row.nodes > 1 or row.kind == "collective":
+            changes["hardware.cluster.nodes"] = row.nodes
         if row.weight_dtype:
             changes["model.weight_dtype"] = row.weight_dtype
         if row.kind == "requests":
@@ -128,9 +136,7 @@ def _operator_ms(scenario: Scenario, row: Measurement) -> float:
     deployment = Deployment(scenario)
     program = deployment.instances[0].programs[0]
     operator: Operator
-    if row.kind == "all_reduce":
-        operator = Collective("all_reduce", "all_reduce", row.message_bytes or 0)
-    elif row.kind == "gemm":
+    if row.kind == "gemm":
         operator = program.shard.linear("gemm", LayerInput(row.m or 0), row.k or 0, row.n or 0, program.shard.mlp_dtype)
     else:
         plan = deployment.instances[0].uniform_plan(str(row.phase), row.batch, row.context or 0)
