@@ -97,7 +97,6 @@ def test_what_each_kind_of_design_builds_on(tmp_path):
     [
         (["v7x"], "from 2 to 16 designs"),
         (["v7x", "mash"], "Did you mean mesh"),
-        (["v7x", "torus"], "hardware.topology.kind=torus"),
         (["v7x", "workload.requests=5"], "same requests"),
         (["v7x", "hardware.hbm.placement=stripd"], "Did you mean striped"),
         (["v7x", "mesh", "--model", "llama3.1-405b"], "do not fit"),
@@ -136,3 +135,16 @@ def test_the_command(command, tmp_path):
     designs = json.loads((tmp_path / "compare.json").read_text(encoding="utf-8"))["designs"]
     assert [design["name"] for design in designs] == ["v7x (1)", "v7x (2)"]
     assert (tmp_path / "changes.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_topologies_are_compared_by_name_with_their_algorithms_and_link_budgets():
+    scenario = tiny({"parallel.tensor": 8})
+    unequal = v7xsim.compare("ring-tree", "torus", scenario=scenario, seeds=1, jobs=1)
+    assert any("ring-tree has 319 GB/s a chip, torus 256" in warning for warning in unequal.warnings)
+    equal = v7xsim.compare("ring-tree", "torus", scenario=scenario, seeds=1, jobs=1, equal_links=True)
+    fabrics = [design.result.fabric for design in equal.designs]
+    assert [fabric.chip_bandwidth_gb_s for fabric in fabrics] == pytest.approx([256 + 63] * 2)
+    assert not any("budget" in warning for warning in equal.warnings)
+    assert fabrics[0].collectives[0].algorithm == "hierarchical" != fabrics[1].collectives[0].algorithm
+    assert all(0 < each.bound_s <= each.time_s for fabric in fabrics for each in fabric.collectives)
+    assert "all-reduce by hierarchical" in equal._repr_html_() and "above its bound" in equal._repr_html_()

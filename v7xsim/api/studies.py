@@ -36,13 +36,15 @@ def compare(
     seeds: int = 5,
     metrics: Iterable[str] | None = None,
     best_split: bool | str = False,
+    equal_links: bool = False,
     **options: Unpack[Options],
 ) -> Comparison:
     """Gives each design the first one's requests, and reports its changes with intervals over paired seeds.
 
-    A design is a scenario, hardware (a name or a file), a networkx graph or a dict of overrides. The last three
-    apply to `scenario`, or else to the first design. One dict alone maps names to designs. `overrides` apply to all.
-    `best_split` gives each its own best parallel split, and may name the metric to judge by.
+    A design is a scenario, hardware (a name or a file), a topology (a kind, a file or a networkx graph) or a dict of
+    overrides. The last three apply to `scenario`, or else to the first design. One dict alone maps names to designs.
+    `overrides` apply to all. `best_split` gives each its own best parallel split, and may name the metric to judge by.
+    `equal_links` scales each design's links to the first one's GB/s a chip.
     Options: jobs, cluster, out, plot_format, on_progress.
     """
     group: Any = designs[0] if len(designs) == 1 and isinstance(designs[0], Mapping | list | tuple) else designs
@@ -50,7 +52,9 @@ def compare(
     if isinstance(group, Mapping):
         named = [design._replace(name=str(name)) for name, design in zip(group, named, strict=True)]
     split_metric = DEFAULT_SPLIT_METRIC if best_split is True else best_split or None
-    return _study(Comparison, lambda runner: run_comparison(runner, named, seeds, metrics, split_metric), **options)
+    return _study(
+        Comparison, lambda runner: run_comparison(runner, named, seeds, metrics, split_metric, equal_links), **options
+    )
 
 
 def sweep(

@@ -92,7 +92,7 @@ def _study_command(function: Callable[..., None]) -> Callable[..., None]:
 def compare(
     shared: Shared,
     designs: Annotated[
-        list[str], typer.Argument(metavar="A B...", help="Scenarios, hardware, or KEY=VALUE changes to the first.")
+        list[str], typer.Argument(metavar="A B...", help="Scenarios, hardware, topologies, or KEY=VALUE changes.")
     ],
     scenario: Annotated[
         str | None, typer.Option("--scenario", metavar="SCENARIO", help="What hardware and changes apply to.")
@@ -101,6 +101,7 @@ def compare(
     seeds: Seeds = 5,
     best_split: Annotated[bool, typer.Option("--best-split", help="Gives each its best parallel split.")] = False,
     split_by: Annotated[str | None, typer.Option(metavar="METRIC", help="The same, judged by this metric.")] = None,
+    equal_links: Annotated[bool, typer.Option("--equal-links", help="Gives each the first's GB/s a chip.")] = False,
 ) -> None:
     """Compare designs on the same requests, with intervals."""
     from v7xsim.api import studies
@@ -114,6 +115,7 @@ def compare(
             seeds=seeds,
             metrics=metrics,
             best_split=split_by or best_split,
+            equal_links=equal_links,
             **running,
         )
     emit(shared.as_json, found, lambda: comparison_document(found), found.warnings)

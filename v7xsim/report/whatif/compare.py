@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from v7xsim.metrics.record import RunRecord
 from v7xsim.report.document import Block, Document, Heading, Table, Text, number
+from v7xsim.report.fabric import main_collective
 from v7xsim.report.whatif.wording import Row, amount, estimate_columns, metric_name, setup_of, value_text, with_margin
 from v7xsim.studies.whatif.compare import Change, ComparisonRecord, Design
 from v7xsim.studies.whatif.naming import told_apart
@@ -18,7 +19,13 @@ _FACTS: dict[str, Callable[[RunRecord], str]] = {
     ),
     "chips used": lambda run: str(run.chips_used),
     "ports": lambda run: str(run.fabric.ports),
+    "GB/s a chip": lambda run: number(run.fabric.chip_bandwidth_gb_s),
+    "switches": lambda run: (
+        f"{run.fabric.switches}" + f" ({run.fabric.ideal_switches} ideal)" * bool(run.fabric.ideal_switches)
+    ),
     "bisection (GB/s)": lambda run: number(run.fabric.bisection_bandwidth_gb_s),
+    "main collective": lambda run: (main_collective(run.fabric) or "––")[0],
+    "which is": lambda run: (main_collective(run.fabric) or "––")[1],
     "bottleneck": lambda run: run.bottleneck.resource if run.bottleneck else "–",
 }
 

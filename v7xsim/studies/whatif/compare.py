@@ -13,6 +13,7 @@ from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.studies.counts import listed
 from v7xsim.studies.whatif.designs import NamedScenario, differences, distinct_names, splits
+from v7xsim.studies.whatif.fairness import unfair_links, with_equal_links
 from v7xsim.studies.whatif.metrics import (
     MFU,
     P99,
@@ -64,6 +65,7 @@ def run_comparison(
     seeds: int,
     metrics: Iterable[str] | None,
     best_split: str | None,
+    equal_links: bool = False,
 ) -> ComparisonRecord:
     shown = checked_metrics(metrics or DEFAULT_METRICS)
     given = [design.scenario for design in designs]
@@ -74,6 +76,8 @@ def run_comparison(
     runner.expected_runs = len(designs) * len(over_seeds(given[0], seeds))
     first = at_a_fixed_rate(given[0])
     scenarios = [each.model_copy(update={"workload": first.workload, "seed": first.seed}) for each in given]
+    if equal_links:
+        scenarios = with_equal_links(scenarios)
     if best_split:
         scenarios = _best_splits(runner, scenarios, best_split, seeds)
     Deployment(scenarios[0])  # with no first design there is nothing to compare with
@@ -88,7 +92,11 @@ def run_comparison(
         best_split=best_split,
         differences=differences(scenarios),
         designs=compared,
-        warnings=[*_cautions(names, designs, groups, best_split), *warnings_of(each.result for each in compared)],
+        warnings=[
+            *_cautions(names, designs, groups, best_split),
+            *unfair_links(names, scenarios),
+            *warnings_of(each.result for each in compared),
+        ],
     )
 
 

@@ -25,6 +25,7 @@ Source = Scenario | str | os.PathLike[str]
 DesignLike = Source | Mapping[str, Any]
 
 MAX_DESIGNS = 16
+_GRAPH_SUFFIXES = (".yml", ".yaml", ".graphml", ".xml", ".txt")
 _LABELS = ("name", "hardware.description", "hardware.validation", "hardware.origins")
 
 
@@ -86,7 +87,7 @@ def differences(scenarios: Sequence[Scenario]) -> dict[str, list[Any]]:
 
 def splits(scenario: Scenario) -> Iterator[dict[str, Any]]:
     """Each tensor degree, with pipelines of a power of two, and as many replicas as the chips then allow."""
-    shape, chips = load_model(scenario.model), scenario.hardware.topology.chips
+    shape, chips = load_model(scenario.model), scenario.hardware.chips
     experts = max(kind.mlp.experts for kind, _ in shape.layers) or 1
     for tensor in reversed(tensor_degrees(shape, chips)):
         widest = max(degree for degree in range(1, tensor + 1) if tensor % degree == experts % degree == 0)
@@ -112,6 +113,8 @@ def _changes(design: DesignLike) -> tuple[str, dict[str, Any] | None]:
         return _label(design), dict(design)
     text, path = str(design), Path(design)
     hardware, scenarios = presets.names(presets.HARDWARE_DIR), presets.names(presets.SCENARIO_DIR)
+    if os.path.isfile(path) and path.suffix.lower() in _GRAPH_SUFFIXES:
+        return path.stem, {"hardware.topology.file": text}
     if os.path.isfile(path):
         return path.stem, {"hardware.preset": text} if is_hardware_file(read_toml(path, "design")) else None
     if text in hardware:
@@ -120,7 +123,7 @@ def _changes(design: DesignLike) -> tuple[str, dict[str, Any] | None]:
         changes = dict(map(parse_assignment, split_outside_brackets(text, ";")))
         return _label(changes), changes
     if text in get_args(Topology.model_fields["kind"].annotation):
-        raise InputError(f"{text} is a topology. Give the design as hardware.topology.kind={text}.")
+        return text, {"hardware.topology.kind": text}
     if text not in scenarios and path.suffix != ".toml":
         raise InputError(f"No scenario, hardware or file is called {text!r}. {suggest(text, hardware + scenarios)}")
     return "", None
