@@ -129,7 +129,7 @@ def test_at_1_gb_auto_is_within_1_percent_of_the_bound(name):
 @pytest.mark.parametrize("design", [shape("ring-tree"), shape("torus", 6), dgx1(), {"hardware.preset": "h100"}])
 def test_auto_takes_the_fastest_and_none_beats_the_bound(design, op, size_bytes):
     result = timed(design, AUTO, op=op, size_bytes=size_bytes)
-    assert result.time_us == result.algorithms[result.algorithm] == approx(min(result.algorithms.values()), rel=3e-3)
+    assert result.time_us == result.algorithms[result.algorithm] == approx(min(result.algorithms.values()))
     assert min(result.algorithms.values()) >= result.bound_us * (1 - 1e-9)
     assert all(0 <= link.utilization <= 1 for link in result.links)
 
@@ -150,7 +150,7 @@ def test_a_real_chip_offers_what_its_library_has():
 
 
 @pytest.mark.parametrize(
-    ("design", "name"), [(shape("switch"), "in-switch"), (shape("ring", 64), "synthesised"), ({}, "rign")]
+    ("design", "name"), [(shape("switch"), "in-switch"), (shape("ring", 65), "synthesised"), ({}, "rign")]
 )
 def test_an_algorithm_that_cannot_run_is_refused_by_name(design, name):
     with pytest.raises(InputError, match=name):

@@ -10,6 +10,7 @@ from v7xsim.config.hardware import Hardware
 from v7xsim.errors import InputError, suggest
 from v7xsim.hardware.fabric.cost import describe_fabric, stretch_warnings
 from v7xsim.hardware.fabric.placement import place_groups
+from v7xsim.hardware.fabric.plan import fastest
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.fabric.trees import Op
 from v7xsim.metrics.record import Fabric, Link, Record
@@ -69,6 +70,10 @@ def time_collective(hardware: Hardware, op_name: str, size: float | str, with_cu
     planner, chips = _prepared(hardware, hardware.topology.chips)
     network = planner.network()
     team, schedule = planner.team(network, chips), planner.collective(network, op, (chips,), size_bytes)
+    if hardware.collectives.all_reduce == "auto":
+        # A run stops searching where less than 0.3% is to gain. Here every algorithm is tried anyway.
+        best = fastest((team.plan(op, name, size_bytes) for name in team.offered(op)), size_bytes)
+        schedule = best.schedule(size_bytes)._replace(bound_ps=schedule.bound_ps)
 
     def time_us(algorithm: str, size_bytes: float) -> float:
         if algorithm not in team.offered(op):

@@ -1,5 +1,6 @@
 """The known algorithms. Each gives one or more sets of trees, among which the buffer is then shared."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -14,6 +15,7 @@ Algorithm = Callable[[Grid], list[Trees]]
 Sweep = Callable[[Ints], tuple[Ints, Ints]]
 
 _MOST_RAILS = 16
+_MOST_SIDES_PERMUTED = 3
 
 
 def ring(grid: Grid) -> list[Trees]:
@@ -23,7 +25,7 @@ def ring(grid: Grid) -> list[Trees]:
 
 def two_way_ring(grid: Grid) -> list[Trees]:
     cycle = grid.folded[_snake(grid.sides)]
-    return [_swept(cycle, (len(cycle),), [0], _both_ways, "streamed", mirrored=True)]
+    return [_swept(cycle, (len(cycle),), [0], [_both_ways], "streamed", mirrored=True)]
 
 
 def multi_ring(grid: Grid) -> list[Trees]:
@@ -36,21 +38,23 @@ def multi_ring(grid: Grid) -> list[Trees]:
 
 def hierarchical(grid: Grid) -> list[Trees]:
     """A ring on each level in turn, so that the outer levels carry least. The v7x's: in pairs, then across them."""
-    return [_swept(grid.folded, grid.sides, _outermost_first(grid)[0], _one_way, "lock-step")]
+    return [_swept(grid.folded, grid.sides, _orders(grid)[0], [_one_way], "lock-step")]
 
 
 def dimension_wise(grid: Grid) -> list[Trees]:
     """A two-way ring on each side. Parts of the buffer start on different sides, so that all are busy."""
-    return [_swept(grid.folded, grid.sides, axes, _both_ways, "streamed", True) for axes in _outermost_first(grid)]
+    return [_swept(grid.folded, grid.sides, axes, [_both_ways], "streamed", True) for axes in _orders(grid)]
 
 
 def hierarchical_direct(grid: Grid) -> list[Trees]:
-    return [_swept(grid.chips, grid.sides, axes, _star, "streamed") for axes in _outermost_first(grid)]
+    """The same, but straight to each peer on those sides that are not rings or lines."""
+    sweeps = [_both_ways if is_chain else _star for is_chain in grid.is_chain]
+    return [_swept(grid.folded, grid.sides, axes, sweeps, "streamed", any(grid.is_chain)) for axes in _orders(grid)]
 
 
 def halving_doubling(grid: Grid) -> list[Trees]:
     """The distance halves as the data double. Bruck's cyclic form, which takes any number of ranks."""
-    return [_swept(grid.chips, grid.sides, _outermost_first(grid)[0], _binomial, "lock-step", mirrored=True)]
+    return [_swept(grid.chips, grid.sides, _orders(grid)[0], [_binomial], "lock-step", mirrored=True)]
 
 
 def direct(grid: Grid) -> list[Trees]:
@@ -96,7 +100,7 @@ ONLY_ALL_REDUCE = ("tree", "one-shot", "double-tree", "in-switch")
 
 
 def one_way_ring(cycle: Ints) -> Trees:
-    return _swept(cycle, (len(cycle),), [0], _one_way, "lock-step")
+    return _swept(cycle, (len(cycle),), [0], [_one_way], "lock-step")
 
 
 def _one_way(places: Ints) -> tuple[Ints, Ints]:
@@ -119,16 +123,19 @@ def _binomial(places: Ints) -> tuple[Ints, Ints]:
 
 
 def _swept(
-    chips: Ints, sides: tuple[int, ...], axes: Sequence[int], sweep: Sweep, style: Style, mirrored: bool = False
+    chips: Ints, sides: tuple[int, ...], axes: Sequence[int], sweeps: list[Sweep], style: Style, mirrored: bool = False
 ) -> Trees:
-    """Rank 0's broadcast crosses the sides in the given order. A mirror image, going the other way, takes half."""
+    """Rank 0's broadcast crosses the sides in the given order, all by one sweep or each by its own.
+
+    A mirror image, going the other way, takes half.
+    """
     ranks, signs = np.arange(len(chips)), (1, -1) if mirrored else (1,)
     parents, phases = np.zeros((2, len(signs), len(chips)), np.int64)
     for copy, sign in enumerate(signs):
         first_phase = 0
         for axis in axes:
             side, places = sides[axis], coordinate(ranks, sides, axis)
-            above, when = (each[sign * places % side] for each in sweep(np.arange(side)))
+            above, when = (each[sign * places % side] for each in sweeps[axis % len(sweeps)](np.arange(side)))
             moved = ranks + (sign * above % side - places) * math.prod(sides[:axis])
             parents[copy, places > 0], phases[copy, places > 0] = moved[places > 0], first_phase + when[places > 0]
             first_phase += int(when[places > 0].max()) + 1
@@ -136,9 +143,11 @@ def _swept(
     return Trees(chips, parents, shares, style, phases if style == "lock-step" else None, sides)
 
 
-def _outermost_first(grid: Grid) -> list[list[int]]:
-    """That order of the sides, and its rotations."""
-    axes = list(reversed(range(len(grid.sides))))
+def _orders(grid: Grid) -> list[tuple[int, ...]]:
+    """Of the sides, starting with outermost first: all of a few, and only the rotations of many."""
+    axes = tuple(reversed(range(len(grid.sides))))
+    if len(axes) <= _MOST_SIDES_PERMUTED:
+        return list(itertools.permutations(axes))
     return [axes[first:] + axes[:first] for first in range(len(axes))]
 
 

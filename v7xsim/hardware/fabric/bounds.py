@@ -15,7 +15,7 @@ from v7xsim.hardware.fabric.arrays import Floats, Ints
 from v7xsim.hardware.fabric.trees import Op
 from v7xsim.hardware.fabric.vicinity import Vicinity
 
-_MOST_SOURCES = 16
+_MOST_SOURCES = 64
 
 
 class Bounds:
@@ -29,29 +29,29 @@ class Bounds:
 
     def time_ps(self, op: Op, size_bytes: float) -> float:
         """A link is of no use until a byte can reach it, nor once a byte could no longer get from it to a member."""
-        return max(self.farthest_ps, self._nearest_ps + self.ps_per_byte(op) * size_bytes)
+        return max(self._farthest_ps, self._nearest_ps + self.ps_per_byte(op) * size_bytes)
 
     @cached_property
-    def farthest_ps(self) -> float:
+    def _farthest_ps(self) -> float:
+        members = self._area.members
+        return max(map(max, self._distances(self._area.latency_ps, members if members <= _MOST_SOURCES else 1)))
+
+    def _distances(self, lengths: Floats, sources: int) -> Iterator[list[float]]:
+        """From each of the first members to all."""
         area = self._area
         leaving: list[list[tuple[int, float]]] = [[] for _ in range(area.endpoints)]
-        for tail, head, latency_ps in zip(
-            area.tails.tolist(), area.heads.tolist(), area.latency_ps.tolist(), strict=True
-        ):
-            leaving[tail].append((head, latency_ps))
-
-        def farthest_from(source: int) -> float:
-            reached_ps: dict[int, float] = {}
+        for tail, head, length in zip(area.tails.tolist(), area.heads.tolist(), lengths.tolist(), strict=True):
+            leaving[tail].append((head, length))
+        for source in range(sources):
+            reached: dict[int, float] = {}
             frontier = [(0.0, source)]
             while frontier:
-                time_ps, here = heapq.heappop(frontier)
-                if here not in reached_ps:
-                    reached_ps[here] = time_ps
-                    for there, latency_ps in leaving[here]:
-                        heapq.heappush(frontier, (time_ps + latency_ps, there))
-            return max(reached_ps[member] for member in range(area.members))
-
-        return max(map(farthest_from, range(area.members if area.members <= _MOST_SOURCES else 1)))
+                so_far, here = heapq.heappop(frontier)
+                if here not in reached:
+                    reached[here] = so_far
+                    for there, length in leaving[here]:
+                        heapq.heappush(frontier, (so_far + length, there))
+            yield [reached[member] for member in range(area.members)]
 
     @cached_property
     def _nearest_ps(self) -> float:
@@ -60,7 +60,15 @@ class Bounds:
         return float((area.latency_ps * least_links)[area.tails < area.members].min())
 
     def _ps_per_byte(self, op: Op) -> float:
-        return max(self._from_partitions(op), self._from_every_subset(op))
+        return max(self._from_partitions(op), self._from_every_subset(op), self._from_distances(op))
+
+    def _from_distances(self, op: Op) -> float:
+        """Each slice of an all-to-all takes up at least its shortest path, and the links can carry only so much."""
+        members = self._area.members
+        if op != "all_to_all" or members > _MOST_SOURCES:
+            return 0.0
+        crossings = sum(map(sum, self._distances(np.ones(len(self._capacities)), members))) / members
+        return crossings / float(self._capacities.sum())
 
     def _must_enter(self, op: Op, inside: Floats) -> Floats:
         count = self._area.members

@@ -17,6 +17,7 @@ class Grid(NamedTuple):
     folded: Ints  # the same, with each line of chips ordered so that it closes into a ring of short hops
     sides: tuple[int, ...]
     nodes: int
+    is_chain: tuple[bool, ...] = (False,)  # for each side, whether it is a ring or a line
 
     @property
     def inner(self) -> int:
@@ -41,6 +42,7 @@ def group_grid(network: Network, group: Sequence[int]) -> Grid:
 
     chips = folded = np.zeros(1, np.int64)
     sides: list[int] = []
+    is_chain: list[bool] = []
     for at, (axis, used) in enumerate(zip(axes, places, strict=True)):
         if axis.shape == "irregular":
             order, levels = hierarchy(distances(network)[np.ix_(used, used)])
@@ -54,7 +56,8 @@ def group_grid(network: Network, group: Sequence[int]) -> Grid:
         chips = (np.array(straight)[:, None] * stride + chips).ravel()
         folded = (np.array(round_trip)[:, None] * stride + folded).ravel()
         sides += [side for side in levels if side > 1]
-    return Grid(ranked, chips, folded, tuple(sides) or (1,), len(per_node))
+        is_chain += [axis.shape in ("ring", "line") for side in levels if side > 1]
+    return Grid(ranked, chips, folded, tuple(sides) or (1,), len(per_node), tuple(is_chain))
 
 
 def _is_unbroken(places: list[int]) -> bool:

@@ -19,7 +19,8 @@ from v7xsim.hardware.fabric.packing import Packing, Solution
 from v7xsim.hardware.fabric.trees import Op, depths, subtree_sizes
 from v7xsim.hardware.fabric.vicinity import Vicinity
 
-MOST_CHIPS = 32
+MOST_CHIPS = 64
+QUICK_CHIPS = 32  # beyond this a packing takes seconds, and only the deepest is made
 MOST_ENDPOINTS = 128
 CLOSE_ENOUGH = 1.003
 
@@ -66,6 +67,8 @@ class Synthesis:
 
     def ladder_ps(self) -> list[float]:
         """The depths to try, up to that of the best packing."""
+        if self._count > QUICK_CHIPS:
+            return []
         step_ps = math.gcd(*map(round, self._area.latency_ps.tolist()))
         growth = _RUNG_GROWTH if self._count <= _FULL_LADDER_CHIPS else 2.0
         ladder_ps = [self.least_depth_ps]

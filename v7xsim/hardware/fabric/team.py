@@ -19,6 +19,8 @@ from v7xsim.hardware.fabric.vicinity import Vicinity, group_vicinity
 from v7xsim.units import US
 
 SYNTHESISED = "synthesised"
+# On a large group, synthesis is worth its time only if the best known algorithm is this far above the bound.
+_WORTH_SECONDS = 1.03
 # A plain exchange needs no general library, and so does not pay collectives.ring_us.
 _EXCHANGES = ("direct", "one-shot")
 
@@ -54,7 +56,7 @@ class Team:
     def resources(self) -> set[int]:
         """All that its collectives could keep busy."""
         network, loads = self._network, np.zeros(len(self._network.links))
-        if self._config.all_reduce in ("auto", SYNTHESISED) and SYNTHESISED in self.offered("all_reduce"):
+        if self._config.all_reduce in ("auto", SYNTHESISED) and self._config.library == "any":
             loads[self._area.links] = 1
         for routes in self._choices:
             loads += tree_traffic(routes, self.trees("direct")[0], "all_reduce").link_bytes
@@ -74,7 +76,7 @@ class Team:
         """What the collective library has for these chips."""
         library, is_one_node = self._config.library, self.grid.nodes == 1
         if library == "any":
-            names = [*ALGORITHMS, *[SYNTHESISED] * self._can_synthesise]
+            names = list(ALGORITHMS)
         elif op == "all_to_all":
             names = ["direct"]
         elif library == "xla":
@@ -82,11 +84,15 @@ class Team:
         else:
             names = ["ring", "multi-ring", "in-switch", *["double-tree"] * (not is_one_node)]
             names += _EXCHANGES * (op == "all_reduce" and is_one_node and self._config.custom_all_reduce)
-        return [
-            name
-            for name in names
-            if (op == "all_reduce" or name not in ONLY_ALL_REDUCE) and (name != "in-switch" or self._can_sum_in_switch)
-        ]
+        names = [name for name in names if op == "all_reduce" or name not in ONLY_ALL_REDUCE]
+        names = [name for name in names if name != "in-switch" or self._can_sum_in_switch]
+        return names + [SYNTHESISED] * (library == "any" and self._is_worth_synthesising(op, names))
+
+    def _is_worth_synthesising(self, op: Op, known: list[str]) -> bool:
+        if not self._can_synthesise or len(self.grid.chips) <= synthesis.QUICK_CHIPS:
+            return self._can_synthesise
+        least_ps = min(plan.ps_per_byte for name in known for plan in self._plans(op, name))
+        return op != "all_to_all" and least_ps > _WORTH_SECONDS * self.bounds.ps_per_byte(op)
 
     def _known_plans(self, op: Op, algorithm: str) -> list[Plan]:
         """On each choice of routes alone, and on all together."""

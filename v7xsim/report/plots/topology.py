@@ -86,7 +86,7 @@ def _switch_name(name: str) -> str:
 
 
 def _places(fabric: Fabric) -> dict[Endpoint, complex]:
-    """Chips go clockwise round a circle. Switches go on a smaller one, in the order of the chips that they serve."""
+    """Chips go clockwise round a circle. Switches go on smaller ones, in the order of the chips that they serve."""
 
     def on_circle(turns: float) -> complex:
         return cmath.rect(1, math.tau * (0.25 - turns))
@@ -96,10 +96,12 @@ def _places(fabric: Fabric) -> dict[Endpoint, complex]:
     for link in fabric.links:
         if isinstance(link.source, str):
             chips_of.setdefault(link.source, []).extend([link.target] if isinstance(link.target, int) else [])
-    edge = sorted((name for name, chips in chips_of.items() if chips), key=lambda name: min(chips_of[name]))
-    core = [name for name, chips in chips_of.items() if not chips]
-    for names, radius in ((edge, 0.62), (core, 0.25)):
-        if len(names) == 1 and (names is core or not core):
-            radius = 0
+    # Outermost are those whose chips lie side by side, as in a node. Then come those that span them, and the rest.
+    layers: list[list[str]] = [[], [], []]
+    for name, chips in sorted(chips_of.items(), key=lambda item: min(item[1], default=0)):
+        layers[2 if not chips else 0 if max(chips) - min(chips) < len(chips) < fabric.chips else 1].append(name)
+    layers = [names for names in layers if names]
+    for depth, names in enumerate(layers):
+        radius = 0 if len(names) == 1 and names is layers[-1] else (0.72, 0.42, 0.15)[depth]
         places |= {name: radius * on_circle((index + 0.5) / len(names)) for index, name in enumerate(names)}
     return places
