@@ -9,15 +9,26 @@ from pathlib import Path
 
 from _markdown import table
 
+from v7xsim import collective, load_scenario
+from v7xsim.config.tables import parse_assignment
+from v7xsim.metrics.record import Fabric
 from v7xsim.report.document import number, percent
+from v7xsim.report.fabric import main_collective
 from v7xsim.report.whatif.wording import amount, metric_name, short_keys, value_text
 from v7xsim.studies.whatif.compare import change_between
 from v7xsim.studies.whatif.metrics import P99, PER_CHIP, Estimate
 
+V7X = load_scenario().hardware
 P50, LINKS = "itl_ms.p50", "communication_share"
 METRICS = (P50, P99, PER_CHIP, LINKS)
 SHARED = " ".join(["--seeds 3", *(f"--metric {metric}" for metric in METRICS)])
 BOTH_PLACEMENTS = "--vary hardware.hbm.placement=regions,striped"
+# What a chip of the ring-tree has: its pair's link and its PCIe link.
+EQUAL_LINKS = (
+    f"--set hardware.topology.chip_bandwidth_gb_s={V7X.topology.pair_bandwidth_gb_s + V7X.host.bandwidth_gb_s:g}"
+)
+KINDS = ("ring-tree", "torus", "mesh", "switch")
+CHIPS = (8, 16, 32, 64, 128, 256)
 
 
 def run(command: str) -> dict:
@@ -53,7 +64,7 @@ class Sweep:
 
     def __str__(self) -> str:
         keys = short_keys(next(iter(self.points.values()))["values"]).values()
-        costs = ["ports", "bisection (GB/s)"] * self.fabric
+        costs = ["ports", "bisection (GB/s)", "main collective"] * self.fabric
         columns = [*keys, *(metric_name(metric, with_unit=True) for metric in METRICS), *costs, "bottleneck"]
         rows = [[*map(value_text, values), *self._figures(values)] for values in self.points]
         margin = f"The widest 95% interval of a figure in the table is ±{percent(self.widest_margin())} of it."
@@ -63,7 +74,9 @@ class Sweep:
     def _figures(self, values: tuple) -> list[str]:
         if not (result := self.points[values].get("result")):
             return ["does not fit"]
-        costs = [number(result["fabric"][key]) for key in ("ports", "bisection_bandwidth_gb_s")] * self.fabric
+        fabric = Fabric(**result["fabric"])
+        algorithm = ", ".join(main_collective(fabric) or ()).removeprefix("all-reduce by ")
+        costs = [number(fabric.ports), number(fabric.bisection_bandwidth_gb_s), algorithm] * self.fabric
         return [*(amount(each, self.mean(values, each)) for each in METRICS), *costs, result["bottleneck"]["resource"]]
 
 
@@ -81,21 +94,50 @@ prompts' KV and activations, is then the busiest.
 
 
 def topology() -> str:
-    kinds = ("ring-tree", "mesh", "torus", "switch")
-    sweep = Sweep(f"study-topology {BOTH_PLACEMENTS} --vary hardware.topology.kind={','.join(kinds)}", fabric=True)
+    varied = f"{BOTH_PLACEMENTS} --vary hardware.topology.kind={','.join(KINDS)}"
+    sweep = Sweep(f"study-topology {EQUAL_LINKS} {varied}", fabric=True)
 
     def gains(where: str) -> str:
-        return ", ".join(f"{kind} {sweep.gain((where, kind), (where, 'ring-tree'))}" for kind in kinds[1:])
+        return ", ".join(f"{kind} {sweep.gain((where, kind), (where, 'ring-tree'))}" for kind in KINDS[1:])
 
-    return f"""## Ring-tree against mesh, torus and switch
+    return f"""## Ring-tree against torus, mesh and switch
 
 Llama-3-70B, BF16, 8-way tensor parallel, both placements. Only the links change, and each topology takes its fastest
-all-reduce. In a mesh, torus or switch, a chip's links share 256 GB/s; a ring-tree chip has that, and PCIe besides.
+all-reduce. The link budgets are equal: every chip has the GB/s of a ring-tree chip's pair link and PCIe link together.
 
-Bank 4 hides most of the difference. Throughput against the ring-tree's, with weights in bank 4: {gains("regions")}.
-With striped weights: {gains("striped")}.
+Throughput against the ring-tree's, with weights in bank 4: {gains("regions")}. With striped weights:
+{gains("striped")}.
 
 {sweep}"""
+
+
+def collectives() -> str:
+    step_bytes = 512 * 8192 * 2
+    budget = dict([parse_assignment(EQUAL_LINKS.removeprefix("--set "))])
+
+    def row(chips: int) -> tuple[list[str], dict[str, float]]:
+        size = budget | {"hardware.topology.chips": chips}
+        designs = {"as documented": size} | {
+            kind: size | {"hardware.topology.kind": kind, "hardware.collectives.all_reduce": "auto"} for kind in KINDS
+        }
+        found = {name: collective(load_scenario(None, each), bytes=step_bytes) for name, each in designs.items()}
+        cells = [f"{number(each.time_us)} ({each.time_us / each.bound_us:.2f})" for each in found.values()]
+        return [str(chips), *cells], {name: each.time_us for name, each in found.items()}
+
+    rows, times_us = zip(*map(row, CHIPS), strict=True)
+    wires = [each["ring-tree"] / each["torus"] for each in times_us]
+    software = [each["as documented"] / each["ring-tree"] for each in times_us]
+    command = f"v7xsim collective --bytes {step_bytes} {EQUAL_LINKS} --set hardware.topology.kind=torus"
+    return f"""## One all-reduce on 8 to 256 chips
+
+The all-reduce of a step of 512 tokens, in µs, and in brackets as a multiple of its bound. Link budgets are equal. The
+first column is the ring-tree with its documented algorithm; the others take `auto`. The ring-tree takes
+{min(wires):.2f} to {max(wires):.2f} times as long as the torus, and its documented algorithm {min(software):.2f} to
+{max(software):.2f} times as long as its best.
+
+{table(["chips", "as documented", *KINDS], list(rows))}
+
+{shown(f"{command} --set hardware.topology.chips=256")}"""
 
 
 def split() -> str:
@@ -118,25 +160,39 @@ def inter_pair() -> str:
     return f"""## The worth of an inter-pair link
 
 Llama-3-70B, BF16, 8-way tensor parallel, both placements. At 0, tensors cross between pairs through the host. A direct
-link as fast as a pair's own changes throughput by {regions} with weights in bank 4, and by {striped} with striped
+link as fast as a pair's own, used beside the host, changes throughput by {regions} with weights in bank 4, and by {striped} with striped
 weights. No link can win back more than the time on links.
 
 {sweep}"""
 
 
 def scaling() -> str:
-    sizes = "hardware.topology.chips=4,8,16,32;workload.concurrency=16,32,64,128"
-    designs = "hardware.hbm.placement=regions,striped,striped;hardware.topology.kind=ring-tree,ring-tree,switch"
-    sweep = Sweep(f'study-scaling --vary "{designs}" --vary "{sizes}"')
-    tree, switch = (
-        sweep.gain(("striped", kind, 32, 128), ("striped", kind, 4, 16)) for kind in ("ring-tree", "switch")
-    )
-    return f"""## From 4 to 32 chips
+    kinds = ("ring-tree", "torus", "switch")
+    sizes = {chips: (chips, max(chips // 64, 1), 4 * chips, 16 * chips) for chips in CHIPS}
+    keys = ("hardware.topology.chips", "parallel.data", "workload.concurrency", "workload.requests")
+    together = ";".join(f"{key}={','.join(str(size[at]) for size in sizes.values())}" for at, key in enumerate(keys))
+    varied = f'--vary "{together}" --vary hardware.topology.kind={",".join(kinds)}'
+    sweep = Sweep(f"study-scaling {EQUAL_LINKS} {varied}", fabric=True)
 
-Llama-3-70B, BF16, tensor parallel over all chips, with four requests at a time for each chip. From 4 to 32 chips with
-striped weights, throughput a chip changes by {tree} on the ring-tree and by {switch} on a switch. A wider group
-spends more of its time on links. The model has 8 KV heads, so beyond 8 chips each chip repeats another's KV reads. The
-budget of a step stays at 512 tokens.
+    def against_ring_tree(kind: str) -> str:
+        first, last = (sweep.gain((*sizes[chips], kind), (*sizes[chips], "ring-tree")) for chips in (8, 256))
+        return f"{first} on 8 chips and {last} on 256"
+
+    behind = [
+        str(chips) for chips, size in sizes.items() if sweep.mean((*size, "torus")) < sweep.mean((*size, "ring-tree"))
+    ]
+    torus = (
+        f"is behind the ring-tree on {', '.join(behind)} chips" if behind else "is ahead of the ring-tree at every size"
+    )
+    wider = ", ".join(f"{kind} {sweep.gain((*sizes[64], kind), (*sizes[8], kind))}" for kind in kinds)
+    return f"""## From 8 to 256 chips
+
+Llama-3-70B, BF16, striped weights, equal link budgets, and four requests at a time for each chip. A tensor group takes
+all the chips up to the model's 64 heads, and beyond that there are replicas. The torus {torus}: its throughput differs
+by {against_ring_tree("torus")}. The switch's differs by {against_ring_tree("switch")}.
+
+From 8 to 64 chips, throughput a chip changes by: {wider}. The model has 8 KV heads, so beyond 8 chips each chip repeats
+another's KV reads. The budget of a step stays at 512 tokens.
 
 {sweep}"""
 
@@ -191,6 +247,9 @@ def refilled(paragraph: str) -> str:
 
 
 if __name__ == "__main__":
-    sections = [INTRODUCTION, *(study() for study in (placement, topology, split, inter_pair, scaling, decode))]
+    sections = [
+        INTRODUCTION,
+        *(study() for study in (placement, topology, collectives, split, inter_pair, scaling, decode)),
+    ]
     paragraphs = [refilled(paragraph) for section in sections for paragraph in section.split("\n\n")]
     (Path(__file__).parents[1] / "findings.md").write_text("\n\n".join(paragraphs) + "\n", encoding="utf-8")
