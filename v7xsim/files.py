@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import os
+import re
 import shutil
 import tomllib
 from collections.abc import Iterable, Iterator
@@ -28,6 +29,11 @@ def read_text(path: Path, what: str) -> str:
         raise InputError(f"Cannot read the {what} {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def printed_lines(text: str) -> str:
+    """A program's output without its colours, which a copy from a terminal may keep with or without their ESC."""
+    return re.sub(r"\x1b?\[[\d;]+m|\x1b\[m", "", "\n".join(text.splitlines()))
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:

@@ -55,6 +55,10 @@ SCENARIOS = [
     (stepping(WIDE, hw(topology__kind="torus")), "topology.wrap collectives.library"),
     (stepping(WIDE, hw(topology__kind="switch", collectives__library="nccl")), "collectives.custom"),
     (stepping(WIDE, hw(topology__kind="switch"), phase="prefill"), "collectives.in_switch"),
+    (
+        stepping(WIDE, hw(topology__kind="switch", collectives__in_switch_efficiency=1), phase="prefill"),
+        "collectives.in_switch_us",
+    ),
     (running(closed(1, 1, 2), {"scheduler.policy": "disaggregated"}, hw(topology__kind="mesh")), "topology.copy"),
     (stepping({"software.graph_capture": False}), "host.eager"),
     (stepping(HOT), "car.track car.cool_c car.hot car.miss hbm.refresh_hot_c"),

@@ -111,3 +111,11 @@ def test_the_h100_is_within_15_percent_of_the_bundled_collectives_from_32_mib():
     rows = [row for row in read_measurements(POINTS_DIR / "h100.csv") if (row.message_bytes or 0) >= 2**25]
     errors = [abs(point.error) for point in compare(design_of({"hardware.preset": "h100"}), rows)]
     assert len(errors) > 25 and sum(errors) / len(errors) < 0.15
+
+
+def test_a_link_efficiency_that_was_fitted_without_handshakes_gets_none(tmp_path):
+    text = 'preset = "h100"\ntopology.link_efficiency = 0.6\n'
+    for origins, has_handshakes in (("", True), ('origins."topology.link_efficiency".origin = "fitted"', False)):
+        (tmp_path / "mine.toml").write_text(text + origins)
+        hardware = design_of({"hardware.preset": str(tmp_path / "mine.toml")}).hardware
+        assert (hardware.collectives.handshakes > 0) == has_handshakes

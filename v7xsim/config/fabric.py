@@ -134,6 +134,7 @@ class Collectives(Section):
     in_switch_efficiency: float = assumed(
         0.0, "", None, "Share of the links' usual rate while a switch adds the data up; 0 if it cannot.", le=1
     )
+    in_switch_us: float = assumed(0.0, "µs", None, "What the barriers before and after a sum in the switch add.")
     handshakes: float = assumed(
         0.0, "", None, "Trips over the slowest hop that each chunk of a collective waits for; none, as links stream."
     )

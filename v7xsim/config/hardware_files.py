@@ -44,6 +44,10 @@ def changed_by_file(hardware: Table, changes: Table) -> Table:
     # A saved scenario spells out every value, and so chooses none that it leaves as documented.
     is_saved_whole = all(key in changes for key in ("origins", "description", "validation"))
     changed = merged(hardware, changes)
+    is_fitted = values.get("origins.topology.link_efficiency.origin") == "fitted"
+    if (is_saved_whole or is_fitted) and "collectives.handshakes" not in values:
+        # Its link efficiency stands for all that a collective loses, so these would count that twice.
+        changed = merged(changed, {"collectives": {"handshakes": 0.0, "in_switch_efficiency": 0.0}})
     if not is_saved_whole:
         select_algorithm(changed, hardware["topology"]["kind"], values)
     return changed

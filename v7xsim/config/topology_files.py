@@ -11,7 +11,7 @@ from v7xsim.config.graphs import topology_table
 from v7xsim.config.tables import Table
 from v7xsim.config.validation import validate
 from v7xsim.errors import InputError, suggest
-from v7xsim.files import read_text
+from v7xsim.files import printed_lines, read_text
 
 NVLINK_GB_S = 25.0  # one link, each way, from Volta to Hopper
 MOST_NVLINKS = 18  # on one GPU
@@ -20,7 +20,6 @@ ASTRA_GB = 2**30 / 1e9  # its analytical model counts binary gigabytes
 _ASTRA_KINDS = {"ring": "ring", "switch": "switch", "fullyconnected": "mesh"}
 _ASTRA_KEYS = ("topology", "npus_count", "bandwidth", "latency")
 _OVER_PCIE = ("SYS", "SOC", "NODE", "PHB", "PXB", "PIX")
-_TERMINAL_STYLE = re.compile(r"\x1b?\[\d+m")  # nvidia-smi underlines its header, also into a file
 _GPU_ROW = re.compile(r"^\s*GPU(\d+)[ \t]+((?:X|NV\d+|[A-Z]{3,4})(?:[ \t].*)?)$", re.MULTILINE)
 
 
@@ -46,7 +45,7 @@ def read_topology_file(hardware: Table, chips_asked: Any = None) -> None:
 def _parse(text: str, hardware: Table) -> Table:
     if text.lstrip().startswith("<"):
         return _graphml(text)
-    if _GPU_ROW.search(plain := _TERMINAL_STYLE.sub("", "\n".join(text.splitlines()))):
+    if _GPU_ROW.search(plain := printed_lines(text)):
         return _nvidia_smi(plain, hardware)
     return _astra_sim(text)
 

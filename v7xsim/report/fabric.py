@@ -38,6 +38,8 @@ def assumptions(fabric: Fabric) -> list[str]:
 
 def above_bound(time: float, bound: float) -> str:
     gap = time / bound - 1
+    if gap >= 1:
+        return f"{time / bound:,.1f} times its bound"
     return "at its bound" if gap < 0.0005 else f"{percent(gap)} above its bound"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from v7xsim.metrics.record import TRIANGLE_HBM, TRIANGLE_MFU, TRIANGLE_P99_MS, Latency, RunRecord, StepRecord
 from v7xsim.report.document import Block, Document, Heading, Table, Text, cause_name, number, percent
-from v7xsim.report.fabric import main_collective
+from v7xsim.report.fabric import fabric_name, main_collective
 
 DOCUMENTED_MFU = 0.927
 
@@ -125,7 +125,7 @@ def _figures(run: RunRecord) -> Iterator[tuple[str, str]]:
     if fabric.exposed_communication_s:
         exposed = fabric.exposed_communication_s / sum(run.time_s.values())
         crossed = f"; {number(fabric.cross_pair_bytes / 1e9, 'GB')} crossed between pairs"
-        where = crossed if fabric.kind == "ring-tree" else f", on a {fabric.kind} topology"
+        where = crossed if fabric.kind == "ring-tree" else f", on {fabric_name(fabric)}"
         yield "Links", f"{percent(exposed)} of step time{where}"
     if collective := main_collective(fabric):
         yield "Collectives", ", ".join(collective)

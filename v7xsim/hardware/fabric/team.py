@@ -101,6 +101,7 @@ class Team:
         if len(by_routes) > 1:
             by_routes.append([traffic for each in by_routes for traffic in each])
         fixed_ps = 0.0 if algorithm in _EXCHANGES else self._config.ring_us * US
+        fixed_ps += self._config.in_switch_us * US * (algorithm == "in-switch")
         return [Plan(self._network, mixed(each), algorithm, fixed_ps) for each in by_routes]
 
     def _synthesised(self, op: Op, size_bytes: float, to_beat_ps: float) -> Iterator[Plan]:

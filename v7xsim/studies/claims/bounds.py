@@ -88,7 +88,7 @@ def request_rate(scenario: Scenario) -> Bound:
     """However large the batch, each request needs its own FLOPs, and its own KV read for every token."""
     (prompt, output), hbm = fixed_lengths(scenario), scenario.hardware.hbm
     prefill, decode = _Step(scenario, "prefill", prompt), _Step(scenario, "decode", prompt)
-    chips, banks = scenario.hardware.topology.chips, decode.deployment.layout.banks
+    chips, banks = scenario.hardware.chips, decode.deployment.layout.banks
     flops = prefill.flops * prefill.tensor + (output - 1) * decode.flops * decode.tensor
     kv_bytes = (output - 1) * decode.read_bytes("kv_prefill", "kv_decode") * decode.tensor
     kv_gb_s = min(len({*banks["kv_prefill"], *banks["kv_decode"]}) * hbm.bank_bandwidth_gb_s, hbm.peak_gb_s)

@@ -52,6 +52,7 @@ KNOBS = {
     "topology.link_latency_ns": _knob(0, 20_000, 1000, "collective"),
     "collectives.handshakes": _knob(0, 100, 4, "collective"),
     "collectives.in_switch_efficiency": _knob(0.1, 1, 0.2, "in-switch"),
+    "collectives.in_switch_us": _knob(0, 500, 10, "in-switch"),
     "cluster.nic_efficiency": _knob(0.05, 1, 0.2, "network"),
     "cluster.latency_ns": _knob(0, 200_000, 5000, "network"),
     "host.step_us": _knob(0, 100_000, 2000, "requests"),
@@ -207,7 +208,10 @@ def _softened(error: float) -> float:
 
 
 def _hardware_toml(fitted: Scenario, keys: list[str], path: Path, held_back: Errors) -> str:
-    """All that differs from the preset, so that the file also keeps what the user had set."""
+    """All that differs from the preset, so that the file also keeps what the user had set.
+
+    `collectives.handshakes` is always written, since a fitted file without it is read as having none.
+    """
     hardware = fitted.hardware
     checked = "no rows were held back."
     if held_back.mean_error is not None:
@@ -215,7 +219,7 @@ def _hardware_toml(fitted: Scenario, keys: list[str], path: Path, held_back: Err
     table: dict[str, Any] = {"format": FORMAT, "preset": hardware.preset}
     preset = dict(flattened(load_hardware(hardware.preset).model_dump(mode="json")))
     for key, value in flattened(hardware.model_dump(mode="json", exclude={"origins"})):
-        if key in keys or value != preset.get(key):
+        if key in keys or value != preset.get(key) or key == "collectives.handshakes":
             assign(table, key, value)
     table["validation"] = f"Calibrated on {path.name}: {checked}"
     origins = {key: source.model_dump() for key, source in hardware.origins.items()}

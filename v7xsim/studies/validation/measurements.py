@@ -16,7 +16,7 @@ from v7xsim.config.section import Section
 from v7xsim.config.validation import validate
 from v7xsim.config.workload import MAX_TOKENS
 from v7xsim.errors import InputError, suggest
-from v7xsim.files import read_text
+from v7xsim.files import printed_lines, read_text
 from v7xsim.studies.collective import op_named
 from v7xsim.studies.validation.nccl_tests import is_nccl_tests, nccl_tests_rows
 
@@ -145,7 +145,7 @@ def read_measurements(path: Path) -> list[Measurement]:
 
 def unread(path: Path, rows: list[Measurement]) -> Iterator[str]:
     """Warnings of what the file says in vain. A misspelt column would otherwise fall back to its default unseen."""
-    if is_nccl_tests(read_text(path, _WHAT)):
+    if is_nccl_tests(printed_lines(read_text(path, _WHAT))):
         return
     known = {*Measurement.model_fields, *_TIME_COLUMNS, "unit", "notes"}
     if columns := dict.fromkeys(name for _, cells, _ in _rows(path) for name in cells if name and name not in known):
@@ -155,7 +155,7 @@ def unread(path: Path, rows: list[Measurement]) -> Iterator[str]:
 
 
 def _read(path: Path) -> Iterator[Measurement]:
-    if is_nccl_tests(text := read_text(path, _WHAT)):
+    if is_nccl_tests(text := printed_lines(read_text(path, _WHAT))):
         for fields in nccl_tests_rows(path, text):
             with _at_line(path, fields["line"]):
                 yield validate(Measurement, fields)

@@ -19,7 +19,7 @@ _OPS = {
 
 
 def is_nccl_tests(text: str) -> bool:
-    return bool(_HEADER.search("\n".join(text.splitlines())))
+    return bool(_HEADER.search(text))
 
 
 def nccl_tests_rows(path: Path, text: str) -> Iterator[dict[str, Any]]:
