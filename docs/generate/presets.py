@@ -25,6 +25,7 @@ START = {
     "topology.link_latency_ns": 500,
     "collectives.handshakes": 4,
     "collectives.in_switch_efficiency": 0.9,
+    "collectives.in_switch_us": 20,
     "cluster.latency_ns": 5000,
     "host.sequence_us": 10,
     "host.eager_launch_us": 10,
