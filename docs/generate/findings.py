@@ -160,8 +160,8 @@ def inter_pair() -> str:
     return f"""## The worth of an inter-pair link
 
 Llama-3-70B, BF16, 8-way tensor parallel, both placements. At 0, tensors cross between pairs through the host. A direct
-link as fast as a pair's own, used beside the host, changes throughput by {regions} with weights in bank 4, and by {striped} with striped
-weights. No link can win back more than the time on links.
+link as fast as a pair's own, used beside the host, changes throughput by {regions} with weights in bank 4, and by
+{striped} with striped weights. No link can win back more than the time on links.
 
 {sweep}"""
 
