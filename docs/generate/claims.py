@@ -7,9 +7,9 @@ from pathlib import Path
 from _markdown import table
 
 import v7xsim
-from v7xsim.report.claims import MEANINGS, results_at, suite_table, tally, verdict_table
-from v7xsim.studies.claims.findings import ClaimsRecord, Finding
-from v7xsim.studies.claims.wording import amount, as_claimed, settings
+from v7xsim.claim_checks.findings import ClaimsRecord, Finding
+from v7xsim.claim_checks.page import MEANINGS, results_at, suite_table, tally, verdict_table
+from v7xsim.claim_checks.wording import amount, as_claimed, settings
 
 PAGE = Path(__file__).parents[1] / "claims.md"
 HEADLINES = (

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 import v7xsim
-from v7xsim.studies.lessons.catalogue import plans
-from v7xsim.studies.lessons.record import PHASES, ns
+from v7xsim.teach.catalogue import plans
+from v7xsim.teach.record import PHASES, ns
 
 DOCS = Path(__file__).parents[1]
 

@@ -14,9 +14,9 @@ from v7xsim.config.tables import parse_assignment
 from v7xsim.metrics.record import Fabric
 from v7xsim.report.document import number, percent
 from v7xsim.report.fabric import main_collective
-from v7xsim.report.whatif.wording import amount, metric_name, short_keys, value_text
-from v7xsim.studies.whatif.compare import change_between
-from v7xsim.studies.whatif.metrics import P99, PER_CHIP, Estimate
+from v7xsim.whatif.compare import change_between
+from v7xsim.whatif.metrics import P99, PER_CHIP, Estimate
+from v7xsim.whatif.pages.wording import amount, metric_name, short_keys, value_text
 
 V7X = load_scenario().hardware
 P50, LINKS = "itl_ms.p50", "communication_share"

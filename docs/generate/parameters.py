@@ -6,7 +6,7 @@ from pathlib import Path
 
 from v7xsim.config.hardware import Hardware
 from v7xsim.config.parameters import parameters
-from v7xsim.report.inspection import parameter_rows
+from v7xsim.explain.pages.inspection import parameter_rows
 
 PAGE = Path(__file__).parents[1] / "parameters.md"
 

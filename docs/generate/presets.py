@@ -6,7 +6,7 @@ import sys
 import v7xsim
 from v7xsim.config.hardware_files import preset_file
 from v7xsim.config.presets import HARDWARE_DIR
-from v7xsim.studies.validation.compare import POINTS_DIR
+from v7xsim.validation.compare import POINTS_DIR
 
 # Round guesses, the same for every chip, so that a fit does not depend on the last one.
 START = {

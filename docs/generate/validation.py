@@ -6,7 +6,7 @@ from pathlib import Path
 from _markdown import table
 
 import v7xsim
-from v7xsim.report.validation import groups_table, points_table, worst_points
+from v7xsim.validation.page import groups_table, points_table, worst_points
 
 path = Path(__file__).parents[1] / "validation.md"
 text = path.read_text(encoding="utf-8")

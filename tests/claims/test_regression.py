@@ -13,7 +13,7 @@ from v7xsim.hardware.dispatch.descriptor import Verdict
 from v7xsim.hardware.expert_switch import ExpertSwitch
 from v7xsim.hardware.hbm.bank import Refresh
 from v7xsim.hardware.pipeline.stages import Chunk
-from v7xsim.workload.layers import Shard
+from v7xsim.models.layers import Shard
 
 QUICK = ("decode-p99", "car-latency", "--brief")
 ENOUGH_FOR_A_POOL = (

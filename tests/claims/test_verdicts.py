@@ -5,12 +5,12 @@ import shlex
 import pytest
 
 import v7xsim
+from v7xsim.claim_checks.design import open_design, values_of
+from v7xsim.claim_checks.ledger import load_ledger
+from v7xsim.claim_checks.levers import levers
+from v7xsim.claim_checks.measures import Lab
+from v7xsim.claim_checks.trial import Trial
 from v7xsim.config.tables import parse_assignment
-from v7xsim.studies.claims.design import open_design, values_of
-from v7xsim.studies.claims.ledger import load_ledger
-from v7xsim.studies.claims.levers import levers
-from v7xsim.studies.claims.measures import Lab
-from v7xsim.studies.claims.trial import Trial
 
 IDS = """decode-p99 decode-p50 decode-p99-spread decode-mfu decode-mfu-counter mxu-mfu hbm-utilization triangle
 prefill-p99 prefill-vs-mesh load-1000qps a100-latency a100-mfu p50-gain energy uptime pointer-only mesh-kv-jitter

@@ -13,9 +13,9 @@ from v7xsim.config.hardware import Hardware
 from v7xsim.config.loading import scenario_toml
 from v7xsim.config.parameters import parameters
 from v7xsim.config.scenario import Scenario
+from v7xsim.config.settings import as_options
 from v7xsim.config.tables import parse_assignment
 from v7xsim.config.validation import all_keys
-from v7xsim.studies.settings import as_options
 
 
 def written(path, text):

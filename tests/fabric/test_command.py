@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 import v7xsim
 from v7xsim import InputError
 from v7xsim.cli import app
-from v7xsim.studies.validation.compare import POINTS_DIR, compare
-from v7xsim.studies.validation.measurements import read_measurements
+from v7xsim.validation.compare import POINTS_DIR, compare
+from v7xsim.validation.measurements import read_measurements
 
 RING = ["--set", "hardware.topology.kind=ring", "--set", "hardware.topology.link_bandwidth_gb_s=50"]
 

@@ -12,7 +12,7 @@ from v7xsim.hardware.hbm.stacks import Access, Prices
 from v7xsim.hardware.job import price
 from v7xsim.hardware.pipeline.array import array_time
 from v7xsim.hardware.pipeline.feed import conflict_degree, tune
-from v7xsim.workload.operators import Gemm, Work
+from v7xsim.models.operators import Gemm, Work
 
 # Array rows and columns, M, N, K and the total cycles of SCALE-Sim (commit 1d62b68a): weight stationary, no stalls.
 SCALE_SIM = [

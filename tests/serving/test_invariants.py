@@ -10,9 +10,9 @@ from pytest import approx
 from support import between, closed, hw, kv_room, play, poisson, run, run_events, seeded, tiny, watch
 
 from v7xsim import simulate
+from v7xsim.models.operators import Kernel
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.summary import summarise
-from v7xsim.workload.operators import Kernel
 
 SPLITS = [
     {},

@@ -9,7 +9,7 @@ from support import FAST, between, closed, hw, one_step, run, run_events, seeded
 from v7xsim import InputError, load_scenario, step
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.plan import StepPlan
-from v7xsim.serving.timing.event import replay_step
+from v7xsim.timing.event import replay_step
 
 # Of Llama-3-70B's parameters, a decode step reads all matrices but the embedding table.
 READ_BY_70B = 69_501_714_432

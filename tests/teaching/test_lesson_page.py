@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import v7xsim
 from v7xsim.cli import app
-from v7xsim.studies.lessons.catalogue import plans
+from v7xsim.teach.catalogue import plans
 
 # Not the default, so that a time written into the page would show.
 OVERRIDES = {"hardware.car.validate_ns": 2.5}

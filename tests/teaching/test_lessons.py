@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 import v7xsim
 from v7xsim.api.teaching import lesson_setup
 from v7xsim.hardware.dispatch.car import health_check_ps
-from v7xsim.studies.lessons.catalogue import plans
-from v7xsim.studies.lessons.play import play
-from v7xsim.studies.lessons.record import PHASES
+from v7xsim.teach.catalogue import plans
+from v7xsim.teach.play import play
+from v7xsim.teach.record import PHASES
 
 SCENARIO = v7xsim.load_scenario()
 NAMES = list(plans(SCENARIO.hardware))

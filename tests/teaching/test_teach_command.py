@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import v7xsim
 from v7xsim.cli import app
-from v7xsim.studies.lessons.quiz import make_quiz
+from v7xsim.teach.quiz import make_quiz
 
 ROOT = Path(__file__).parents[2]
 OWN = """format = 1

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import v7xsim
 from v7xsim.config.parameters import parameters
-from v7xsim.studies.validation.compare import POINTS_DIR, Errors, compare
-from v7xsim.studies.validation.measurements import read_measurements
+from v7xsim.validation.compare import POINTS_DIR, Errors, compare
+from v7xsim.validation.measurements import read_measurements
 
 STEPS = "model,phase,batch,context,time_ms\nllama3.2-1b,decode,1,128,1.5\nllama3.2-1b,prefill,1,512,2.25\n"
 

@@ -5,9 +5,9 @@ import pytest
 from support import STEP_WEIGHTS, between, closed, hw, model_file, poisson, tiny
 
 import v7xsim
-from v7xsim.studies.whatif.compare import change_between
-from v7xsim.studies.whatif.designs import resolve_designs
-from v7xsim.studies.whatif.metrics import estimate
+from v7xsim.whatif.compare import change_between
+from v7xsim.whatif.designs import resolve_designs
+from v7xsim.whatif.metrics import estimate
 
 VARIED = poisson(10, 500, prompt=between(8, 100), output=between(2, 12))
 

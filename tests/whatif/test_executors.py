@@ -13,9 +13,9 @@ from support import model_file
 
 import v7xsim
 from v7xsim.config.loading import scenario_toml
-from v7xsim.studies.whatif import cluster as dask_executor
-from v7xsim.studies.whatif.store import unpack
-from v7xsim.studies.whatif.tasks import Packer, perform_here, perform_on_worker
+from v7xsim.whatif import cluster as dask_executor
+from v7xsim.whatif.store import unpack
+from v7xsim.whatif.tasks import Packer, perform_here, perform_on_worker
 
 # At one point of the sweep, a file called `die` kills the process once, and one called `wait` holds it up.
 PLUGIN = """

@@ -7,7 +7,7 @@ from support import STEP_WEIGHTS, hw, model_file, one_step, tiny, trace, watch
 import v7xsim
 from v7xsim.config.presets import SCENARIO_DIR
 from v7xsim.serving.schedulers.chunked import Chunked
-from v7xsim.studies.whatif import plugin_checks
+from v7xsim.whatif import plugin_checks
 
 EXAMPLES = SCENARIO_DIR / "plugins"
 

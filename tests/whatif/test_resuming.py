@@ -10,7 +10,7 @@ import pytest
 from support import model_file, tiny
 
 import v7xsim
-from v7xsim.studies.whatif import tasks
+from v7xsim.whatif import tasks
 
 PLACEMENT = "import v7xsim\n{}\nv7xsim.register('placement', 'mine')(lambda hbm: {{'weights': BANKS}})"
 

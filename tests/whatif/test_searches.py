@@ -10,8 +10,8 @@ from support import STEP_WEIGHTS, between, closed, hw, poisson, tiny, trace
 
 import v7xsim
 from v7xsim.config.parameters import parameters
-from v7xsim.studies.goals import break_even
-from v7xsim.studies.whatif.axes import read_range
+from v7xsim.metrics.goals import break_even
+from v7xsim.whatif.axes import read_range
 
 BANDWIDTH = "hardware.hbm.bank_bandwidth_gb_s"
 QUICK = {"seeds": 1, "jobs": 1}

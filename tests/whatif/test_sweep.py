@@ -12,10 +12,10 @@ from support import between, closed, hw, model_file, poisson, tiny
 
 import v7xsim
 from v7xsim.config.presets import SCENARIO_DIR
-from v7xsim.studies.whatif.axes import read_axes
-from v7xsim.studies.whatif.metrics import estimate
-from v7xsim.studies.whatif.runner import Runner
-from v7xsim.studies.whatif.sweep import pareto_front
+from v7xsim.whatif.axes import read_axes
+from v7xsim.whatif.metrics import estimate
+from v7xsim.whatif.runner import Runner
+from v7xsim.whatif.sweep import pareto_front
 
 BANDWIDTH = "hardware.hbm.bank_bandwidth_gb_s"
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from v7xsim.config import presets
 from v7xsim.config.scenario import Model
 from v7xsim.errors import InputError
-from v7xsim.workload.models import load_model
+from v7xsim.models.loading import load_model
 
 
 def config(model_type, hidden, layers, heads, kv_heads, width, vocabulary, **more):

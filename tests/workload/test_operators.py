@@ -27,11 +27,11 @@ from support import (
 )
 
 from v7xsim.config.scenario import Model, Software
-from v7xsim.workload.layers import LayerInput, Shard, causal_pairs
-from v7xsim.workload.models import load_model
-from v7xsim.workload.operators import Kernel
-from v7xsim.workload.passes import apply_software
-from v7xsim.workload.shape import Attention, Latent, LayerKind, Mlp, ModelShape
+from v7xsim.models.layers import LayerInput, Shard, causal_pairs
+from v7xsim.models.loading import load_model
+from v7xsim.models.operators import Kernel
+from v7xsim.models.passes import apply_software
+from v7xsim.models.shape import Attention, Latent, LayerKind, Mlp, ModelShape
 
 PAIR_FLOPS = 2 * 2 * HEADS * HEAD_DIM  # a query against a key, and the weighted value
 

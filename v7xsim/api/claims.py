@@ -9,19 +9,19 @@ from typing import Any
 
 from v7xsim.api.reporting import Reported, sparing_a_run, write_report
 from v7xsim.api.runs import PathLike, ScenarioLike
+from v7xsim.claim_checks.baseline import baseline_text, lost_by_recording, read_baseline
+from v7xsim.claim_checks.check import check_claims
+from v7xsim.claim_checks.design import PRESET, open_design
+from v7xsim.claim_checks.findings import ClaimsRecord, Finding
+from v7xsim.claim_checks.junit import junit_xml
+from v7xsim.claim_checks.ledger import OWN, load_ledger
+from v7xsim.claim_checks.page import claims_document, tally
 from v7xsim.config.loading import scenario_toml
+from v7xsim.counts import check_count, listed
 from v7xsim.errors import InputError, suggest
 from v7xsim.files import replacing, staging
-from v7xsim.report.claims import claims_document, tally
-from v7xsim.report.claims_junit import junit_xml
+from v7xsim.processes import MAX_JOBS
 from v7xsim.report.document import Document
-from v7xsim.studies.claims.baseline import baseline_text, lost_by_recording, read_baseline
-from v7xsim.studies.claims.check import check_claims
-from v7xsim.studies.claims.design import PRESET, open_design
-from v7xsim.studies.claims.findings import ClaimsRecord, Finding
-from v7xsim.studies.claims.ledger import OWN, load_ledger
-from v7xsim.studies.counts import check_count, listed
-from v7xsim.studies.processes import MAX_JOBS
 
 
 class Claims(Reported, ClaimsRecord):

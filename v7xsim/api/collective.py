@@ -5,9 +5,9 @@ from pathlib import Path
 from v7xsim.api.reporting import Reported, sparing_a_run, write_report
 from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario
 from v7xsim.files import staging
-from v7xsim.report.collective import collective_document
 from v7xsim.report.document import Document, Plot
-from v7xsim.studies.collective import CollectiveRecord, time_collective
+from v7xsim.timing.collective import CollectiveRecord, time_collective
+from v7xsim.whatif.pages.collective import collective_document
 
 
 class CollectiveResult(Reported, CollectiveRecord):

@@ -11,19 +11,19 @@ from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario, load_result, si
 from v7xsim.config import presets
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import InputError, suggest
+from v7xsim.explain.advise import advise_on
+from v7xsim.explain.advise.record import Advice
+from v7xsim.explain.diagnose import Diagnosis, diagnose_run
+from v7xsim.explain.pages.advice import advice_document
+from v7xsim.explain.pages.diagnosis import diagnosis_document
+from v7xsim.explain.pages.zoom import zoom_document
+from v7xsim.explain.step_sample import OnProgress
+from v7xsim.explain.zoom import Zoom, zoom_in
 from v7xsim.files import staging
 from v7xsim.metrics.record import RunRecord
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.report.chrome_trace import write_chrome_trace
 from v7xsim.report.document import Document, Text
-from v7xsim.report.explain.advice import advice_document
-from v7xsim.report.explain.diagnosis import diagnosis_document
-from v7xsim.report.explain.zoom import zoom_document
-from v7xsim.studies.advise import advise_on
-from v7xsim.studies.advise.record import Advice
-from v7xsim.studies.diagnose import Diagnosis, diagnose_run
-from v7xsim.studies.step_sample import OnProgress
-from v7xsim.studies.zoom import Zoom, zoom_in
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

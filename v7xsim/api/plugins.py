@@ -9,7 +9,7 @@ from v7xsim.config.plugins import REGISTERED, PluginKind, load_plugin, register
 from v7xsim.errors import InputError
 from v7xsim.report.document import Document, Table, Text
 from v7xsim.serving.schedulers.base import Batch
-from v7xsim.studies.whatif.plugin_checks import Check, check_policy
+from v7xsim.whatif.plugin_checks import Check, check_policy
 
 __all__ = ["Batch", "check_plugin", "load_plugin", "register"]
 

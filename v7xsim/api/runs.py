@@ -110,7 +110,7 @@ def load_result(path: PathLike) -> Result:
 
 
 def _save(result: Result, folder: Path) -> None:
-    from v7xsim.report.run_page import run_page
+    from v7xsim.explain.pages.run import run_page
 
     (folder / "scenario.toml").write_text(scenario_toml(result.scenario), encoding="utf-8")
     write_report(folder, "result.json", result, run_page(result), "report.html")

@@ -8,15 +8,15 @@ from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario
 from v7xsim.api.study_results import Capacity, Comparison, Sensitivity, Solution, Study, Sweep, check_plot_format
 from v7xsim.files import staging
 from v7xsim.metrics.record import Record
-from v7xsim.studies.whatif.axes import Grid
-from v7xsim.studies.whatif.capacity import find_capacity
-from v7xsim.studies.whatif.compare import DEFAULT_SPLIT_METRIC, run_comparison
-from v7xsim.studies.whatif.designs import DesignLike, resolve_designs
-from v7xsim.studies.whatif.metrics import P99
-from v7xsim.studies.whatif.runner import Runner
-from v7xsim.studies.whatif.sensitivity import run_sensitivity
-from v7xsim.studies.whatif.solve import find_solution
-from v7xsim.studies.whatif.sweep import run_sweep
+from v7xsim.whatif.axes import Grid
+from v7xsim.whatif.capacity import find_capacity
+from v7xsim.whatif.compare import DEFAULT_SPLIT_METRIC, run_comparison
+from v7xsim.whatif.designs import DesignLike, resolve_designs
+from v7xsim.whatif.metrics import P99
+from v7xsim.whatif.runner import Runner
+from v7xsim.whatif.sensitivity import run_sensitivity
+from v7xsim.whatif.solve import find_solution
+from v7xsim.whatif.sweep import run_sweep
 
 StudyT = TypeVar("StudyT", bound=Study)
 

@@ -12,13 +12,13 @@ from v7xsim.errors import InputError, suggest
 from v7xsim.files import staging, write_csv
 from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.report.document import Document, Plot, Text
-from v7xsim.report.whatif import compare, search, sensitivity, sweep
-from v7xsim.report.whatif.wording import Row
-from v7xsim.studies.whatif.capacity import RATE, CapacityRecord
-from v7xsim.studies.whatif.compare import ComparisonRecord
-from v7xsim.studies.whatif.sensitivity import SensitivityRecord
-from v7xsim.studies.whatif.solve import SolutionRecord
-from v7xsim.studies.whatif.sweep import SweepRecord
+from v7xsim.whatif.capacity import RATE, CapacityRecord
+from v7xsim.whatif.compare import ComparisonRecord
+from v7xsim.whatif.pages import compare, search, sensitivity, sweep
+from v7xsim.whatif.pages.wording import Row
+from v7xsim.whatif.sensitivity import SensitivityRecord
+from v7xsim.whatif.solve import SolutionRecord
+from v7xsim.whatif.sweep import SweepRecord
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -86,7 +86,7 @@ class Comparison(Study, ComparisonRecord):
         return compare.comparison_document(self)
 
     def _plots(self) -> list[Plot]:
-        from v7xsim.report.whatif.plots import comparison_plots
+        from v7xsim.whatif.pages.plots import comparison_plots
 
         return comparison_plots(self)
 
@@ -101,7 +101,7 @@ class Sweep(Study, SweepRecord):
         return sweep.sweep_document(self)
 
     def _plots(self) -> list[Plot]:
-        from v7xsim.report.whatif.sweep_plots import sweep_plots
+        from v7xsim.whatif.pages.sweep_plots import sweep_plots
 
         return sweep_plots(self)
 
@@ -116,7 +116,7 @@ class Capacity(Study, CapacityRecord):
         return search.capacity_document(self)
 
     def _plots(self) -> list[Plot]:
-        from v7xsim.report.whatif.plots import search_plots
+        from v7xsim.whatif.pages.plots import search_plots
 
         return search_plots("requests/s", self.goals, self.attempts, self.rate_per_s)
 
@@ -131,7 +131,7 @@ class Solution(Study, SolutionRecord):
         return search.solution_document(self)
 
     def _plots(self) -> list[Plot]:
-        from v7xsim.report.whatif.plots import search_plots
+        from v7xsim.whatif.pages.plots import search_plots
 
         return search_plots(self.key, self.goals, self.attempts, self.value)
 
@@ -146,7 +146,7 @@ class Sensitivity(Study, SensitivityRecord):
         return sensitivity.sensitivity_document(self)
 
     def _plots(self) -> list[Plot]:
-        from v7xsim.report.whatif.plots import sensitivity_plots
+        from v7xsim.whatif.pages.plots import sensitivity_plots
 
         return sensitivity_plots(self)
 

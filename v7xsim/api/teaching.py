@@ -10,16 +10,16 @@ from v7xsim.api.runs import PathLike, ScenarioLike
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
 from v7xsim.files import staging, write_text
-from v7xsim.report.teaching.page import lessons_page
-from v7xsim.report.teaching.sheets import answer_key, problem_sheet
-from v7xsim.report.teaching.svg import sequence_svg
-from v7xsim.report.teaching.text import diagram
-from v7xsim.studies.lessons.catalogue import BATCH, DST_BANK, SRC_BANK, TEMPERATURE, own_plan, plans
-from v7xsim.studies.lessons.play import play_with_alternatives
-from v7xsim.studies.lessons.program import parse_program, read_program
-from v7xsim.studies.lessons.quiz import Quiz, make_quiz
-from v7xsim.studies.lessons.record import Event, LessonRecord
-from v7xsim.studies.lessons.setup import Setup, find_plan, set_up
+from v7xsim.teach.catalogue import BATCH, DST_BANK, SRC_BANK, TEMPERATURE, own_plan, plans
+from v7xsim.teach.pages.page import lessons_page
+from v7xsim.teach.pages.sheets import answer_key, problem_sheet
+from v7xsim.teach.pages.svg import sequence_svg
+from v7xsim.teach.pages.text import diagram
+from v7xsim.teach.play import play_with_alternatives
+from v7xsim.teach.program import parse_program, read_program
+from v7xsim.teach.quiz import Quiz, make_quiz
+from v7xsim.teach.record import Event, LessonRecord
+from v7xsim.teach.setup import Setup, find_plan, set_up
 
 
 class Lesson(Sequence[Event]):

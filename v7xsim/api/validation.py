@@ -7,10 +7,10 @@ from v7xsim.api.reporting import Reported
 from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario
 from v7xsim.files import replacing
 from v7xsim.report.document import Document
-from v7xsim.report.validation import calibration_document, validation_document
-from v7xsim.studies.validation import compare, fit
-from v7xsim.studies.validation.compare import Progress, Validation
-from v7xsim.studies.validation.fit import Calibration
+from v7xsim.validation import compare, fit
+from v7xsim.validation.compare import Progress, Validation
+from v7xsim.validation.fit import Calibration
+from v7xsim.validation.page import calibration_document, validation_document
 
 
 class ValidationResult(Reported, Validation):

@@ -25,8 +25,8 @@ class Subject(StrEnum):
 @commands.command("list")
 def list_bundled(as_json: options.JsonOption = False) -> None:
     """List the bundled hardware, models and scenarios."""
-    from v7xsim.report.inspection import catalogue_document
-    from v7xsim.studies.inspection import catalogue
+    from v7xsim.explain.inspection import catalogue
+    from v7xsim.explain.pages.inspection import catalogue_document
 
     bundled = catalogue()
     emit(as_json, bundled, lambda: catalogue_document(bundled))
@@ -40,8 +40,8 @@ def inspect(
     as_json: options.JsonOption = False,
 ) -> None:
     """Show a node, a model, a trace or a remap table."""
-    from v7xsim.report.inspection import facts_document, hardware_document
-    from v7xsim.studies import inspection
+    from v7xsim.explain import inspection
+    from v7xsim.explain.pages.inspection import facts_document, hardware_document
 
     if subject == Subject.hardware:
         facts = inspection.describe_hardware(scenario_from(None, name, None, None, settings, None))

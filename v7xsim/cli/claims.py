@@ -45,8 +45,8 @@ def claims(
 ) -> None:
     """Check the design's claims: can it do what it says?"""
     from v7xsim.api import claims as api
-    from v7xsim.report.claims import claims_document
-    from v7xsim.studies.processes import cores
+    from v7xsim.claim_checks.page import claims_document
+    from v7xsim.processes import cores
 
     options.load_plugins(plugins)
     with progress("claims", forecast=False) as report:

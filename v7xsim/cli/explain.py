@@ -35,7 +35,7 @@ def diagnose(
 ) -> None:
     """Find what is wrong with a run, from its counters."""
     from v7xsim.api import explain
-    from v7xsim.report.explain.diagnosis import diagnosis_document
+    from v7xsim.explain.pages.diagnosis import diagnosis_document
 
     source = _source(scenario, hardware, model, seed, settings, plugins, trace)
     with progress("requests") as report:
@@ -64,7 +64,7 @@ def advise(
 ) -> None:
     """Say which operators are worth optimising, and how."""
     from v7xsim.api import explain
-    from v7xsim.report.explain.advice import advice_document
+    from v7xsim.explain.pages.advice import advice_document
 
     mix = None if fleet is None else _parse_fleet(fleet)
     source = _source(scenario, hardware, model, seed, settings, plugins, trace)
@@ -93,7 +93,7 @@ def zoom(
 ) -> None:
     """Play one step of a run again at event level, and save its Chrome trace."""
     from v7xsim.api import explain
-    from v7xsim.report.explain.zoom import zoom_document
+    from v7xsim.explain.pages.zoom import zoom_document
 
     source = _source(scenario, hardware, model, seed, settings, plugins, trace)
     if not (chrome_trace or out):

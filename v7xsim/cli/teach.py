@@ -49,10 +49,10 @@ def teach(
     from v7xsim.api.reporting import file_of_kind
     from v7xsim.files import write_text
     from v7xsim.report.document import Document, Text
-    from v7xsim.report.teaching.text import contents, show_lesson
     from v7xsim.report.terminal import show
-    from v7xsim.studies.lessons import catalogue
-    from v7xsim.studies.lessons.play import play_with_alternatives
+    from v7xsim.teach import catalogue
+    from v7xsim.teach.pages.text import contents, show_lesson
+    from v7xsim.teach.play import play_with_alternatives
 
     chosen = {
         catalogue.SRC_BANK: src_bank,
@@ -96,7 +96,7 @@ def teach(
 def _quiz(scenario: "Scenario", folder: Path, as_json: bool) -> None:
     from v7xsim.api.teaching import save_quiz
     from v7xsim.report.document import Document, Text
-    from v7xsim.report.teaching.sheets import problem_sheet
+    from v7xsim.teach.pages.sheets import problem_sheet
 
     quiz, problems, answers = save_quiz(scenario, folder)
     data = quiz.model_dump(mode="json", exclude={"problems": {"__all__": {"answer", "working"}}})

@@ -26,7 +26,7 @@ def validate(
 ) -> None:
     """Show the error against measurements of real chips."""
     from v7xsim.api import validation
-    from v7xsim.report.validation import validation_document
+    from v7xsim.validation.page import validation_document
 
     if (settings or file) and not hardware:
         raise InputError(f"{file or '--set'} is about one chip. Name it with --hardware.")
@@ -55,7 +55,7 @@ def calibrate(
 ) -> None:
     """Fit a chip to your own measurements."""
     from v7xsim.api import validation
-    from v7xsim.report.validation import calibration_document
+    from v7xsim.validation.page import calibration_document
 
     scenario = scenario_from(None, hardware, model, seed, settings, plugins)
     target = out if out.suffix == ".toml" else out / "calibrated.toml"

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from v7xsim.hardware.dispatch.car import health_check_ps, ring_ps
 from v7xsim.hardware.hbm.remap import RemapTable
 from v7xsim.hardware.simulation import Process, Simulation
+from v7xsim.models.operators import Route
 from v7xsim.units import NS, ps_per_byte
-from v7xsim.workload.operators import Route
 
 _LATE_SHARE = 1e-4
 

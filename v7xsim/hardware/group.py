@@ -15,8 +15,8 @@ from v7xsim.hardware.fabric.plan import Schedule
 from v7xsim.hardware.hbm import ecc
 from v7xsim.hardware.job import Job
 from v7xsim.hardware.simulation import Process, Simulation
+from v7xsim.models.operators import Route
 from v7xsim.units import NS, US
-from v7xsim.workload.operators import Route
 
 
 class ChipGroup:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from v7xsim.config.hardware import Hardware
 from v7xsim.hardware.hbm.stacks import Access, Prices, Transfer
 from v7xsim.hardware.pipeline.array import array_time, least_cycles
+from v7xsim.models.operators import ACCUMULATOR_BYTES, Work
 from v7xsim.units import MIB, NS, S
-from v7xsim.workload.operators import ACCUMULATOR_BYTES, Work
 
 MXU_RATED_MHZ = 1000
 REPACK_OPERATIONS = 2

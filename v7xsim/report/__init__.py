@@ -1,1 +1,1 @@
-"""Results as terminal tables, plots and HTML."""
+"""What the pages of all jobs share: documents, tables, plots, and the summary of a run."""

@@ -1,8 +1,8 @@
 """How reports speak of a network and its collectives."""
 
+from v7xsim.counts import counted
 from v7xsim.metrics.record import Fabric
 from v7xsim.report.document import number, percent
-from v7xsim.studies.counts import counted
 
 _LIBRARIES = {"nccl": "NCCL", "xla": "XLA"}
 

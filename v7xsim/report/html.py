@@ -11,9 +11,9 @@ from v7xsim.version import __version__
 
 
 @cache
-def templates() -> jinja2.Environment:
+def templates(package: str = "v7xsim.report") -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("v7xsim.report"), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader(package), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.tests["kind"] = lambda block, name: type(block).__name__ == name
     return environment

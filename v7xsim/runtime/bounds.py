@@ -3,10 +3,10 @@
 from collections import defaultdict
 
 from v7xsim.config.scenario import DTYPE_BYTES
+from v7xsim.models.operators import Kernel
 from v7xsim.runtime.plan import StepPlan
 from v7xsim.runtime.program import Program
 from v7xsim.units import GB
-from v7xsim.workload.operators import Kernel
 
 
 def step_bounds_ms(program: Program, plan: StepPlan) -> dict[str, float]:

@@ -8,15 +8,15 @@ from v7xsim.errors import DoesNotFitError, InputError, suggest
 from v7xsim.hardware.fabric.cost import stretch_warnings
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.state import NodeState
+from v7xsim.models.layers import Shard
+from v7xsim.models.loading import load_model
+from v7xsim.models.passes import OPERATOR_NAMES
 from v7xsim.runtime.bringup import bring_up
 from v7xsim.runtime.layout import Layout
 from v7xsim.runtime.plan import StepPlan
 from v7xsim.runtime.program import Program
 from v7xsim.runtime.split import Replica, replicas
 from v7xsim.units import GB
-from v7xsim.workload.layers import Shard
-from v7xsim.workload.models import load_model
-from v7xsim.workload.passes import OPERATOR_NAMES
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from v7xsim.hardware.fabric.links import Links
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.group import ChipGroup
 from v7xsim.hardware.simulation import Process, Simulation
+from v7xsim.models.operators import Collective, Kernel, Operator
 from v7xsim.runtime.program import Program
 from v7xsim.units import US
-from v7xsim.workload.operators import Collective, Kernel, Operator
 
 
 class Executor:

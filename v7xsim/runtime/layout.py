@@ -10,7 +10,7 @@ from v7xsim.hardware.hbm.address import REGION_IDS
 from v7xsim.hardware.hbm.dram import Pattern
 from v7xsim.hardware.hbm.stacks import Access
 from v7xsim.hardware.job import accumulators
-from v7xsim.workload.operators import ACCUMULATOR_BYTES, Spread, Traffic, Work
+from v7xsim.models.operators import ACCUMULATOR_BYTES, Spread, Traffic, Work
 
 # Names the regions that leave the region table, and the banks over which each is then interleaved.
 Placement = Callable[[Hbm], Mapping[str, Sequence[int]]]

@@ -8,6 +8,10 @@ from functools import lru_cache
 from v7xsim.config.scenario import Scenario, SpecialKernel
 from v7xsim.hardware.hbm.stacks import Prices
 from v7xsim.hardware.job import Job, price
+from v7xsim.models.layers import LayerInput, Shard
+from v7xsim.models.operators import Collective, Kernel, Operator, Spread, Work
+from v7xsim.models.passes import apply_software, special_kernels
+from v7xsim.models.shape import LayerKind, ModelShape
 from v7xsim.randomness import Random
 from v7xsim.runtime.expert_layout import ExpertLayout
 from v7xsim.runtime.layout import Layout
@@ -15,10 +19,6 @@ from v7xsim.runtime.plan import StepPlan
 from v7xsim.runtime.router import Router
 from v7xsim.runtime.split import Stage
 from v7xsim.units import GB
-from v7xsim.workload.layers import LayerInput, Shard
-from v7xsim.workload.operators import Collective, Kernel, Operator, Spread, Work
-from v7xsim.workload.passes import apply_software, special_kernels
-from v7xsim.workload.shape import LayerKind, ModelShape
 
 Special = tuple[SpecialKernel, ...]
 PoolBanks = tuple[tuple[int, ...], ...]

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from v7xsim.metrics.distribution import Floats
+from v7xsim.models.operators import ExpertLoad, Spread
+from v7xsim.models.shape import Mlp
 from v7xsim.randomness import Random, stream
 from v7xsim.runtime.expert_layout import ExpertLayout
-from v7xsim.workload.operators import ExpertLoad, Spread
-from v7xsim.workload.shape import Mlp
 
 _SAMPLED_PICKS = 2**18
 _EXACT_TOKENS = 8

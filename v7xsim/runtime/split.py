@@ -9,7 +9,7 @@ from v7xsim.config.scenario import Scenario, Split
 from v7xsim.errors import DoesNotFitError
 from v7xsim.hardware.fabric.network import Network
 from v7xsim.hardware.fabric.placement import place_groups
-from v7xsim.workload.shape import LayerKind, ModelShape
+from v7xsim.models.shape import LayerKind, ModelShape
 
 Role = Literal["both", "prefill", "decode"]
 

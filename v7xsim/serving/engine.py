@@ -23,8 +23,8 @@ from v7xsim.serving.outcomes import Outcomes
 from v7xsim.serving.pacing import ObservedStep, Pacer
 from v7xsim.serving.schedulers import make_scheduler
 from v7xsim.serving.schedulers.base import Planned
-from v7xsim.serving.timing.overheads import Overheads
-from v7xsim.serving.timing.stages import StageServer
+from v7xsim.timing.overheads import Overheads
+from v7xsim.timing.stages import StageServer
 from v7xsim.units import S
 
 _FAULTS = CAUSES.index("faults")

@@ -19,7 +19,7 @@ from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.program import Program
 from v7xsim.serving.clock import Clock
 from v7xsim.serving.outages import Outages
-from v7xsim.serving.timing.fast import FastTimer
+from v7xsim.timing.fast import FastTimer
 from v7xsim.units import GB, S
 
 TICKS_PER_TIME_CONSTANT = 4

@@ -9,8 +9,8 @@ from v7xsim.runtime.deployment import Instance
 from v7xsim.runtime.plan import Chunks, StepPlan
 from v7xsim.serving.bench import Bench
 from v7xsim.serving.node import Node
-from v7xsim.serving.timing.overheads import Overheads
-from v7xsim.serving.timing.stages import StageServer
+from v7xsim.timing.overheads import Overheads
+from v7xsim.timing.stages import StageServer
 
 # A stretch of decode steps is timed at its ends and its middle. This keeps it as good as straight.
 LONGEST_STRETCH = 128

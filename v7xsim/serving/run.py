@@ -12,7 +12,7 @@ from v7xsim.serving.instruments import check_watches
 from v7xsim.serving.node import Node
 from v7xsim.serving.outcomes import Outcomes, RequestRow
 from v7xsim.serving.pacing import ObservedStep
-from v7xsim.serving.timing.stages import StageServer
+from v7xsim.timing.stages import StageServer
 from v7xsim.workload.arrivals import Load
 
 

@@ -6,12 +6,12 @@ from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import DoesNotFitError
 from v7xsim.hardware.fabric.network import Network
+from v7xsim.models.loading import load_model
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.split import replicas
 from v7xsim.serving.outcomes import RequestRow
 from v7xsim.serving.run import Hooks, Run
 from v7xsim.workload.arrivals import Load, length_sample
-from v7xsim.workload.models import load_model
 
 
 def sustainable_rate_per_s(scenario: Scenario) -> float:

@@ -18,9 +18,9 @@ from v7xsim.runtime.bounds import step_bounds_ms
 from v7xsim.runtime.deployment import Deployment, Instance
 from v7xsim.runtime.plan import StepPlan
 from v7xsim.serving.breakdown import causes_ps, named_counters, operator_rows
-from v7xsim.serving.timing.event import activation_messages, replay_step
-from v7xsim.serving.timing.fast import FastTimer
-from v7xsim.serving.timing.probe import Prober
+from v7xsim.timing.event import activation_messages, replay_step
+from v7xsim.timing.fast import FastTimer
+from v7xsim.timing.probe import Prober
 from v7xsim.units import MS, NS, S
 
 Phase = Literal["prefill", "decode"]

@@ -7,7 +7,7 @@ from v7xsim.metrics.record import Verification
 from v7xsim.randomness import stream
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.serving.pacing import ObservedStep
-from v7xsim.serving.timing.event import replay_step
+from v7xsim.timing.event import replay_step
 
 TOLERANCE = 0.02
 

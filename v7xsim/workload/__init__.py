@@ -1,1 +1,1 @@
-"""What is asked of the node: requests, and models as operators."""
+"""What is asked of the node: arrivals, their lengths, and traces."""

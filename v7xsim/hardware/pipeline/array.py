@@ -6,7 +6,7 @@ from typing import NamedTuple
 from v7xsim.config.compute import TensorCore
 from v7xsim.config.scenario import DTYPE_BYTES
 from v7xsim.hardware.pipeline.feed import tune
-from v7xsim.workload.operators import Gemm
+from v7xsim.models.operators import Gemm
 
 # Attention is tuned once for all context lengths, as for a long one.
 _TYPICAL_KEYS = 4096

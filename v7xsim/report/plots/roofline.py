@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
+from v7xsim.metrics.chip_time import chip_seconds
 from v7xsim.metrics.record import RunRecord
 from v7xsim.report.canvas import COLOURS, fixed_canvas, label, say_empty
 from v7xsim.report.document import number, percent
-from v7xsim.studies.chip_time import chip_seconds
 
 _MARKERS = "osD^vP<>X"
 

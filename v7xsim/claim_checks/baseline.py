@@ -1,0 +1,156 @@
+"""A recorded check, and how a later one differs from it."""
+
+import json
+import math
+import os
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ConfigDict
+
+from v7xsim.claim_checks.design import values_of
+from v7xsim.claim_checks.findings import ClaimsRecord, Comparison, Difference, Finding
+from v7xsim.claim_checks.wording import spelled
+from v7xsim.config.loading import files_among
+from v7xsim.config.validation import validate
+from v7xsim.errors import InputError
+from v7xsim.files import check_format, read_text
+from v7xsim.metrics.record import Record
+
+TOLERANCE = 0.001
+_DIGITS = 7  # far finer than the tolerance, and coarse enough that a new recording changes few lines
+
+
+class Entry(Record):
+    verdict: str
+    values: dict[str, float | None]
+
+
+class Baseline(Record):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    format: Literal[1]
+    version: str
+    scenario: dict[str, Any]
+    claims: dict[str, Entry]
+    suite: dict[str, float | None]
+
+    @property
+    def ids(self) -> list[str]:
+        return [*self.claims, *self.suite]
+
+
+def baseline_text(record: ClaimsRecord, folder: Path) -> str:
+    """Files are named from the baseline's `folder`, so that it serves in any copy of a repository."""
+    values = values_of(record.scenario)
+    for key, file in files_among(values).items():
+        if file.drive == folder.drive:
+            values[key] = Path(os.path.relpath(file, folder)).as_posix()
+    baseline = Baseline(
+        format=1,
+        version=record.version,
+        scenario=values,
+        claims={
+            finding.id: Entry(
+                verdict=finding.label, values={name: _rounded(value) for name, value, _ in _values(finding)}
+            )
+            for finding in record.claims
+        },
+        suite={check.id: _rounded(check.value) for check in record.suite},
+    )
+    return baseline.model_dump_json(indent=1) + "\n"
+
+
+def read_baseline(path: Path) -> Baseline:
+    remedy = "Make one with v7xsim claims --record FILE."
+    try:
+        data = json.loads(read_text(path, "baseline"))
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The baseline {path} is not valid JSON: {error}. {remedy}") from None
+    if isinstance(data, dict):
+        check_format(data, path)
+    try:
+        baseline = validate(Baseline, data)
+    except InputError:
+        raise InputError(f"{path} is not a baseline of claims. {remedy}") from None
+    folder = path.parent.resolve()
+    files = {key: os.path.normpath(folder / file) for key, file in files_among(baseline.scenario).items()}
+    return baseline.model_copy(update={"scenario": baseline.scenario | files})
+
+
+def compare(record: ClaimsRecord, baseline: Baseline, expected: Collection[str]) -> Comparison:
+    """`expected` are the recorded checks whose absence is a difference too."""
+    differences = [
+        difference
+        for finding in record.claims
+        if finding.id in baseline.claims
+        for difference in _differences(finding, baseline.claims[finding.id])
+    ]
+    differences += [
+        Difference(id=check.id, figure="value", before=baseline.suite[check.id], after=check.value, unit=check.unit)
+        for check in record.suite
+        if check.id in baseline.suite and _has_moved(baseline.suite[check.id], check.value)
+    ]
+    absent = _left_out(baseline.ids, record.ids)
+    differences += [
+        Difference(id=name, figure="check", before="recorded", after="missing") for name in absent if name in expected
+    ]
+    before, after = baseline.scenario, values_of(record.scenario)
+    return Comparison(
+        version=baseline.version,
+        scenario_changes=[
+            Difference(id="scenario", figure=key, before=_setting(before, key), after=_setting(after, key))
+            for key in before | after
+            if before.get(key) != after.get(key)
+        ],
+        differences=differences,
+        not_in_baseline=_left_out(record.ids, baseline.ids),
+        not_checked=_left_out(absent, expected),
+    )
+
+
+def lost_by_recording(record: ClaimsRecord, path: Path) -> list[str]:
+    """The checks that only the baseline now at `path` holds."""
+    try:
+        return _left_out(read_baseline(path).ids, record.ids)
+    except InputError:
+        return []
+
+
+def _left_out(ids: Iterable[str], others: Collection[str]) -> list[str]:
+    return [name for name in ids if name not in others]
+
+
+def _differences(finding: Finding, entry: Entry) -> Iterator[Difference]:
+    if entry.verdict != finding.label:
+        yield Difference(id=finding.id, figure="verdict", before=entry.verdict, after=finding.label)
+    now = {name: (value, unit) for name, value, unit in _values(finding)}
+    for name in entry.values | now:
+        value, unit = now.get(name, (None, ""))
+        if _has_moved(entry.values.get(name), value):
+            yield Difference(id=finding.id, figure=name, before=entry.values.get(name), after=value, unit=unit)
+
+
+def _values(finding: Finding) -> Iterator[tuple[str, float | None, str]]:
+    for part in finding.parts:
+        yield part.name, part.simulated, part.unit
+        for kind, value in (("claimed", part.claimed), ("bound", part.bound)):
+            if value is not None:
+                yield f"{part.name} ({kind})", value, part.unit
+
+
+def _has_moved(before: float | None, after: float | None) -> bool:
+    if before is None or after is None:
+        return before is not after
+    return not math.isclose(before, after, rel_tol=TOLERANCE)
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.{_DIGITS}g}")
+
+
+def _setting(values: dict[str, Any], key: str) -> str | None:
+    return spelled(values[key]) if key in values else None

@@ -1,0 +1,100 @@
+"""The design under test, and the scenarios that a claim makes of it."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from v7xsim.config import presets
+from v7xsim.config.loading import load_scenario, scenario_table
+from v7xsim.config.scenario import Scenario
+from v7xsim.config.settings import as_options
+from v7xsim.config.tables import Table, flattened
+from v7xsim.errors import DoesNotFitError
+from v7xsim.files import read_toml
+from v7xsim.runtime.deployment import Deployment
+
+PRESET = "hardware.preset"
+_LABELS = ("format", "name", "hardware.description", "hardware.validation", "hardware.origins")
+
+
+@dataclass(frozen=True)
+class Design:
+    scenario: Scenario
+    changed: frozenset[str]  # keys that differ from the documented design
+    pinned: frozenset[str]  # keys that the user set, which no search moves
+    warnings: tuple[str, ...] = ()
+
+    def side(self, layers: Sequence[Table], point: Mapping[str, Any] | None = None) -> Scenario:
+        """The design, moved to a point of a search, under a claim's own keys. A preset replaces all the hardware."""
+        scenario = self.scenario
+        if preset := preset_of(layers):
+            scenario = scenario.model_copy(update={"hardware": load_scenario(None, {PRESET: preset}).hardware})
+        for changes in (point, *layers):
+            if kept := {key: value for key, value in (changes or {}).items() if key != PRESET}:
+                scenario = load_scenario(scenario, kept)
+        return scenario
+
+
+def open_design(source: Scenario | str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> Design:
+    scenario, documented = load_scenario(source, overrides), load_scenario()
+    # A design that cannot hold the model is a finding. One that cannot start is a mistake.
+    with suppress(DoesNotFitError):
+        Deployment(scenario)
+    warnings = []
+    if scenario.fidelity != "fast":
+        warnings.append("Claims run at the fast resolution; their micro-kernels always run at event level.")
+    if (scenario.model.preset, scenario.model.config) != (documented.model.preset, None):
+        model = scenario.model.preset or scenario.model.config
+        warnings.append(f"The claims about {documented.model.preset} are judged with {model} in its place.")
+    scenario = scenario.model_copy(update={"fidelity": "fast"})
+    ours, theirs = values_of(scenario), values_of(documented)
+    changed = {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
+    written = {key for key, value in flattened(overrides) if value is not None} | _keys_in(source)
+    on_preset = values_of(load_scenario(None, {PRESET: scenario.hardware.preset}))
+    written |= {key for key, value in ours.items() if value != on_preset.get(key)}
+    pinned = frozenset(key for key in written if ours.get(key) != "auto")
+    return Design(scenario, frozenset(changed), pinned, tuple(warnings))
+
+
+def preset_of(layers: Sequence[Table]) -> str | None:
+    return next((str(layer[PRESET]) for layer in reversed(layers) if PRESET in layer), None)
+
+
+def values_of(scenario: Scenario) -> Table:
+    """Every value that bears on a result, by dotted key."""
+    return {key: value for key, value in flattened(scenario_table(scenario)) if not is_under(key, _LABELS)}
+
+
+def is_under(key: str, tables: Iterable[str]) -> bool:
+    return any(key == table or key.startswith(f"{table}.") for table in tables)
+
+
+def read_changes(table: Table, folder: Path) -> Table:
+    """A scenario's table as overrides. A workload that names its kind replaces the one before it."""
+    changes = {key: value for key, value in flattened(table) if key not in ("format", "name")}
+    for key, value in changes.items():
+        is_path = key.endswith(".path") or key == "model.config"
+        is_path |= key == PRESET and value not in presets.names(presets.HARDWARE_DIR) and str(value).endswith(".toml")
+        is_path |= key == "hardware.hbm.remap_table" and value not in ("none", "generated")
+        if is_path and isinstance(value, str):
+            changes[key] = str((folder / Path(value).expanduser()).resolve())
+    return {"workload": {}} | changes if "workload.kind" in changes else changes
+
+
+def options_for(scenario: Scenario) -> str:
+    """The command-line options that make this scenario of the default one."""
+    preset = scenario.hardware.preset
+    usual = values_of(load_scenario(None, {PRESET: preset}))
+    changes = {key: value for key, value in values_of(scenario).items() if value != usual.get(key)}
+    return (f"--hardware {preset} " * (preset != "v7x") + as_options(changes)).rstrip()
+
+
+def _keys_in(source: object) -> set[str]:
+    if not isinstance(source, str | os.PathLike) or not Path(source).is_file():
+        return set()
+    keys = {key for key, _ in flattened(read_toml(Path(source), "scenario"))}
+    # A scenario that a run saved lists every key, chosen or not.
+    return set() if "hardware.description" in keys else keys

@@ -1,0 +1,231 @@
+"""Claims as data: the TOML form that bundled claims and users' own share."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from v7xsim.claim_checks.design import read_changes
+from v7xsim.config import presets
+from v7xsim.config.section import Section
+from v7xsim.config.tables import Table
+from v7xsim.config.validation import validate
+from v7xsim.errors import InputError, suggest
+from v7xsim.files import read_toml
+
+BUNDLED_DIR = Path(__file__).parent / "bundled"
+TOLERANCE = 0.1
+EXACT_ABOVE = 0.9  # a share above this is met only as stated
+SUITE = "suite"  # stands for the synthetic suite in a list of ids
+OWN = "own"  # stands for every claim in the user's files
+
+Combine = Literal["ratio", "fall", "difference"]
+FORMULAS: dict[str, tuple[str, Callable[[float, float], float]]] = {
+    "ratio": ("{} ÷ {}", lambda a, b: a / b if a != b else 1.0),
+    "fall": ("1 − {} ÷ {}", lambda a, b: 1 - a / b if a != b else 0.0),
+    "difference": ("{} − {}", lambda a, b: a - b),
+}
+
+_listed = BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)
+Names = Annotated[tuple[str, ...], _listed]
+# Changes to the design, applied in order. Each is a table of scenario keys, or the name of one.
+Layers = Annotated[tuple[str | Table, ...], _listed]
+
+
+class Figure(Section):
+    name: str = ""
+    scenario: Layers = ()
+    against: Layers = ()
+    combine: Combine = "ratio"
+    measure: str = "run"
+    metric: str | None = None
+    per: str | None = None
+    scale: float = Field(1.0, gt=0)
+    unit: str = ""
+    comparison: Literal["<=", ">=", "<", ">", "="] | None = None
+    claimed: float | None = None
+    tolerance: float | None = Field(None, ge=0, le=1)
+    bound: str | None = None
+    input: Names = ()
+    judged: bool = True
+
+    @property
+    def title(self) -> str:
+        return self.name or self.metric or "the figure"
+
+    @property
+    def is_judged(self) -> bool:
+        return self.judged and self.claimed is not None
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The least and the greatest value that meet it."""
+        assert self.claimed is not None
+        is_exact = self.comparison in ("<", ">") or (self.unit == "fraction" and self.claimed > EXACT_ABOVE)
+        slack = abs(self.claimed) * (TOLERANCE * (not is_exact) if self.tolerance is None else self.tolerance)
+        least = -math.inf if self.comparison in ("<", "<=") else self.claimed - slack
+        most = math.inf if self.comparison in (">", ">=") else self.claimed + slack
+        return least, most
+
+    def miss(self, value: float) -> float:
+        """0 if the value meets it. Otherwise how far above (+) or below (−) it lies, as a share of the claim."""
+        least, most = self.limits
+        if self.comparison in ("<", ">"):
+            least, most = math.nextafter(least, math.inf), math.nextafter(most, -math.inf)
+        return (value - min(max(value, least), most)) / (abs(self.claimed or 0) or 1)
+
+
+class CrossCheck(Section):
+    """What the write-up's other numbers make of a claim's first figure."""
+
+    text: str
+    numbers: tuple[float, ...] = Field(min_length=1, max_length=2)
+    combine: Combine = "ratio"
+
+    @model_validator(mode="after")
+    def _check_divisor(self) -> Self:
+        if self.numbers[1:] == (0,) and self.combine != "difference":
+            raise ValueError("the second number divides the first, and must not be 0")
+        return self
+
+    @property
+    def value(self) -> float:
+        return FORMULAS[self.combine][1](*self.numbers) if len(self.numbers) == 2 else self.numbers[0]
+
+
+class Claim(Figure):
+    """Its own keys describe its first figure, and `parts` any further ones."""
+
+    id: str = Field(pattern=r"^\w[\w.-]*$")
+    section: str = ""
+    statement: str = ""
+    parts: tuple[Figure, ...] = ()
+    cross_check: CrossCheck | None = None
+    untestable: str = ""
+    assumptions: Names = ("readings", "step")
+    changes: tuple[Table, ...] = ()
+    rests_on: Names = ()
+    because: str = ""
+    note: str = ""
+
+    @model_validator(mode="after")
+    def _check_figures(self) -> Self:
+        figures = self.figures
+        if self.id in (SUITE, OWN):
+            raise ValueError(f"the id {self.id!r} stands for a group of checks; choose another")
+        if not self.is_judged:
+            raise ValueError("a claim needs claimed, the figure to meet")
+        if any(figure.claimed is not None and not figure.comparison for figure in figures):
+            raise ValueError('a claimed figure needs a comparison: "<=", ">=", "<", ">" or "="')
+        if not self.untestable and not all(figure.metric for figure in figures):
+            raise ValueError('a figure needs a metric, such as "itl_ms.p99"')
+        if len({figure.name for figure in figures}) < len(figures):
+            raise ValueError("each of the parts needs a name of its own")
+        return self
+
+    @property
+    def figures(self) -> list[Figure]:
+        """A part takes over how the first figure is measured, and nothing of what is claimed for it."""
+        figures: list[Figure] = [self]
+        for part in self.parts:
+            shared = {"scenario", "measure", "comparison"}
+            if not part.metric:
+                shared |= {"metric", "per", "scale", "unit"}
+            figures.append(part.model_copy(update={key: getattr(self, key) for key in shared - part.model_fields_set}))
+        return figures
+
+
+class Decision(Section):
+    text: str
+    keys: Names = ()
+
+
+class ClaimsFile(Section):
+    format: Literal[1] = 1
+    scenarios: dict[str, Table] = Field(default_factory=dict)
+    assumptions: dict[str, Names] = Field(default_factory=dict)
+    decisions: dict[str, Decision] = Field(default_factory=dict)
+    claim: tuple[Table, ...] = ()
+
+
+@dataclass(frozen=True)
+class Ledger:
+    claims: dict[str, Claim]
+    scenarios: dict[str, Table]
+    assumptions: dict[str, tuple[str, ...]]
+    decisions: dict[str, Decision]
+    folders: dict[str, Path]  # of each claim that a user added or revised
+    files: Sequence[Path]  # the user's
+
+    def select(self, ids: Sequence[str]) -> list[str]:
+        """Each id once, with `OWN` spelled out."""
+        if OWN in ids and not self.folders:
+            raise InputError(f"{OWN!r} stands for the claims of your own files, and there are none. Add --file CLAIMS.")
+        known = [*self.claims, SUITE, OWN]
+        for name in ids:
+            if name not in known:
+                hint = "" if self.folders else " Your own claims need --file CLAIMS."
+                raise InputError(f"There is no claim {name!r}.{hint} {suggest(name, known)}")
+        return list(dict.fromkeys(each for name in ids for each in (self.folders if name == OWN else [name])))
+
+    def expand(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Replaces each group of assumptions by its keys."""
+        return tuple(key for name in names for key in self.assumptions.get(name, (name,)))
+
+    def layers(self, claim: Claim, layers: Layers) -> list[Table]:
+        """Each as dotted keys."""
+        folder = self.folders.get(claim.id, BUNDLED_DIR)
+        return [self._layer(layer, folder) for layer in layers]
+
+    def _layer(self, layer: str | Table, folder: Path) -> Table:
+        if isinstance(layer, dict):
+            return read_changes(layer, folder)
+        if layer in self.scenarios:
+            return self.scenarios[layer]
+        path = folder / layer if layer.endswith(".toml") else presets.SCENARIO_DIR / f"{layer}.toml"
+        if not layer.endswith(".toml") and not path.is_file():
+            known = [*self.scenarios, *presets.names(presets.SCENARIO_DIR)]
+            raise InputError(f"Unknown scenario {layer!r}. {suggest(layer, known)}")
+        return read_changes(read_toml(path, "scenario"), path.parent)
+
+
+def load_ledger(files: Sequence[Path] = ()) -> Ledger:
+    """The bundled claims, then each file's. A claim with a known id is revised: keys that it leaves out stay."""
+    ledger = Ledger({}, {}, {}, {}, {}, files)
+    tables: dict[str, Table] = {}
+    for path in [*sorted(BUNDLED_DIR.glob("*.toml")), *files]:
+        table = read_toml(path, "claims file")
+        if not any(table.get(key) for key in ClaimsFile.model_fields if key != "format"):
+            raise InputError(f"{path} holds no claims. Start each one with [[claim]].")
+        try:
+            _add(ledger, tables, validate(ClaimsFile, table), path)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+    return ledger
+
+
+def _add(ledger: Ledger, tables: dict[str, Table], file: ClaimsFile, path: Path) -> None:
+    ids: list[Any] = [table.get("id") for table in file.claim]
+    ledger.scenarios.update({name: read_changes(table, path.parent) for name, table in file.scenarios.items()})
+    for group, names in file.assumptions.items():
+        ledger.assumptions[group] = ledger.expand(names)
+    ledger.decisions.update(file.decisions)
+    for number, (name, table) in enumerate(zip(ids, file.claim, strict=True), 1):
+        if not isinstance(name, str) or ids.count(name) > 1:
+            raise InputError(f'Claim {number} needs an id of its own, such as id = "my-claim".')
+        # What explains the old claim may be untrue of the new one.
+        tables[name] = {key: value for key, value in tables.get(name, {}).items() if key != "because"} | table
+        try:
+            claim = ledger.claims[name] = validate(Claim, tables[name])
+        except InputError as error:
+            raise InputError(f"claim {name}: {error}") from None
+        for decision in claim.rests_on:
+            if decision not in ledger.decisions:
+                raise InputError(
+                    f"claim {name} rests on no decision {decision!r}. {suggest(decision, ledger.decisions)}"
+                )
+        if path.parent != BUNDLED_DIR:
+            ledger.folders[name] = path.parent

@@ -1,0 +1,68 @@
+"""What a search may move: assumed parameters over their ranges, and the choices that the write-up leaves open."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from v7xsim.claim_checks.design import is_under, preset_of
+from v7xsim.claim_checks.trial import Point, Trial
+from v7xsim.config.parameters import Parameter, parameters
+from v7xsim.errors import InputError, suggest
+from v7xsim.runtime.deployment import Deployment
+
+DTYPE, CHIP_CAP = "model.weight_dtype", "hardware.hbm.chip_bandwidth_gb_s"
+SPLITS = ("parallel.data", "parallel.pipeline")  # each with the tensor group cut down to a pair
+DTYPES = ("int4", "int8")
+
+
+class Lever(NamedTuple):
+    name: str
+    settings: tuple[Point, ...]
+    default: float | None = None  # of a number, whose key is the name and whose settings are the ends of its range
+
+
+def levers(trial: Trial, names: Iterable[str]) -> list[Lever]:
+    """`names` are keys, tables of keys, or the ledger's groups of those. Levers come in their order."""
+    known = parameters(trial.lead.hardware)
+    keys = [DTYPE, *SPLITS, *(parameter.key for parameter in known)]
+    chosen = []
+    for name in trial.ledger.expand(names):
+        if not (under := [key for key in keys if is_under(key, [name])]):
+            raise InputError(f"Unknown assumption {name!r}. {suggest(name, [*trial.ledger.assumptions, *keys])}")
+        chosen += under
+    fixed = {key for layer in trial.lead_layers for key in layer}
+    fixed |= {key for key in trial.design.pinned if not (preset_of(trial.lead_layers) and key.startswith("hardware."))}
+    if any(is_under(key, ["parallel"]) for key in fixed):
+        fixed.update(SPLITS)
+    free = [key for key in dict.fromkeys(chosen) if key not in fixed]
+    offered = {lever.name: lever for lever in (*_choices(trial, known, DTYPE in free), *_ranges(known))}
+    return [offered[key] for key in free if key in offered]
+
+
+def _choices(trial: Trial, known: list[Parameter], any_dtype: bool) -> Iterator[Lever]:
+    yield Lever(DTYPE, tuple({DTYPE: dtype} for dtype in DTYPES))
+    hardware = trial.lead.hardware
+    if (pairs := hardware.topology.chips // 2) > 1:
+        replicas, stages = [{"parallel.tensor": 2, key: pairs} for key in SPLITS]
+        # A replica on two chips may fit only with smaller weights, and then both moves are made at once.
+        options: list[Point] = [replicas, *({DTYPE: dtype, **replicas} for dtype in reversed(DTYPES) if any_dtype)]
+        yield Lever(SPLITS[0], (next((point for point in options if _fits(trial, point)), replicas),))
+        yield Lever(SPLITS[1], (stages,))
+    # Only the write-up's own figure has two readings.
+    rate = next(parameter for parameter in known if parameter.key == "hardware.hbm.bank_bandwidth_gb_s")
+    if rate.origin == "documented" and not hardware.hbm.chip_bandwidth_gb_s:
+        yield Lever(CHIP_CAP, ({CHIP_CAP: rate.value},))
+
+
+def _fits(trial: Trial, point: Point) -> bool:
+    try:
+        Deployment(trial.scenarios(trial.claim, point)[0])
+    except InputError:
+        return False
+    return True
+
+
+def _ranges(known: list[Parameter]) -> Iterator[Lever]:
+    for each in known:
+        if each.range:
+            ends = (type(each.value)(end) for end in each.range if end != each.value)
+            yield Lever(each.key, tuple({each.key: end} for end in ends), each.value)

@@ -1,0 +1,149 @@
+"""What a claim can be measured on, and the lab in which claims share their runs."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from v7xsim.claim_checks import kernels
+from v7xsim.claim_checks.kernels import Figures
+from v7xsim.config.loading import load_scenario
+from v7xsim.config.scenario import Scenario
+from v7xsim.config.workload import DEFAULT_OUTPUT_TOKENS, DEFAULT_PROMPT_TOKENS
+from v7xsim.errors import InputError
+from v7xsim.metrics.record import RunRecord
+from v7xsim.runtime.deployment import Deployment
+from v7xsim.serving.outcomes import RequestRow
+from v7xsim.serving.pacing import ObservedStep
+from v7xsim.serving.run import Hooks
+from v7xsim.serving.saturation import sustainable_rate_per_s
+from v7xsim.serving.simulate import simulate
+from v7xsim.serving.step import probe_step_ms
+from v7xsim.units import MS
+
+Measure = Callable[[Scenario], Any]
+
+WINDOWS = 20
+_SPARE_SEATS = 1.5
+_DEVIATION_DIGITS = 3  # of a millisecond: anything finer is left over from the fit of the trend
+
+
+def run(scenario: Scenario) -> RunRecord:
+    """A run of the scenario. Any figure of `result.json` is a metric."""
+    return simulate(scenario)
+
+
+def sustained(scenario: Scenario) -> Figures:
+    """The rate at which the node serves these requests from a full queue."""
+    scheduler, prompt, output = scenario.scheduler, scenario.workload.prompt_tokens, scenario.workload.output_tokens
+    if scheduler.policy == "chunked" and isinstance(prompt, int) and isinstance(output, int):
+        # A step's tokens keep only so many requests decoding. More seats would just make the sample longer.
+        seats = math.ceil(_SPARE_SEATS * scheduler.max_batch_tokens * (output + 1) / (prompt + output)) + 1
+        scenario = load_scenario(scenario, {"scheduler.max_batch_size": min(seats, scheduler.max_batch_size)})
+    return {"rate_per_s": sustainable_rate_per_s(scenario)}
+
+
+def prefill_step(scenario: Scenario) -> Figures:
+    """The prefill of one of the workload's prompts in one step, on an idle node."""
+    return {"time_ms": probe_step_ms(Deployment(scenario), "prefill", 1, fixed_lengths(scenario)[0])}
+
+
+def decode_step(scenario: Scenario) -> Figures:
+    """The last and longest decode step of one of the workload's requests, on an idle node."""
+    time_ms = probe_step_ms(Deployment(scenario), "decode", 1, sum(fixed_lengths(scenario)) - 1)
+    return {"time_ms": time_ms, "tokens_per_s": 1e3 / time_ms}
+
+
+def fixed_lengths(scenario: Scenario) -> tuple[int, int]:
+    """Of every request's prompt and output."""
+    workload = scenario.workload
+    prompt, output = workload.prompt_tokens or DEFAULT_PROMPT_TOKENS, workload.output_tokens or DEFAULT_OUTPUT_TOKENS
+    if workload.kind == "trace" or not (isinstance(prompt, int) and isinstance(output, int)):
+        raise InputError("This needs requests of one length. Set workload.prompt_tokens and output_tokens to numbers.")
+    return prompt, output
+
+
+def spread(scenario: Scenario) -> Figures:
+    """The P99 of token latency in each of 20 equal windows of one run, less the trend of the growing context."""
+    steps: list[tuple[float, int]] = []
+
+    def see(step: ObservedStep) -> None:
+        if step.plan.decodes and step.number >= scenario.workload.warmup_steps:
+            steps.append((step.time_ps / MS, step.plan.decodes))
+
+    simulate(scenario, Hooks(on_step=see))
+    if len(steps) < WINDOWS:
+        return {"p99_deviation_ms": None, "token_deviation_ms": None}
+    times_ms, tokens = map(np.array, zip(*steps, strict=True))
+    if scenario.workload.kind == "closed":
+        order = np.arange(len(times_ms))
+        times_ms -= np.polyval(np.polyfit(order, times_ms, 1), order)
+    gaps_ms = np.repeat(times_ms, tokens)
+    p99s_ms = [np.percentile(window, 99) for window in np.array_split(gaps_ms, WINDOWS)]
+    return {
+        "p99_deviation_ms": round(float(np.std(p99s_ms)), _DEVIATION_DIGITS),
+        "token_deviation_ms": round(float(gaps_ms.std()), _DEVIATION_DIGITS),
+    }
+
+
+def copy_jitter(scenario: Scenario) -> Figures:
+    """How much later each request ends than in the same run with no jitter on KV copies."""
+
+    def latencies_ms(each: Scenario) -> list[float]:
+        rows: list[RequestRow] = []
+        simulate(each, Hooks(on_request=rows.append))
+        return [row.e2e_ms for row in rows if row.e2e_ms is not None]
+
+    steady = load_scenario(scenario, {f"hardware.topology.copy_jitter_{end}_us": 0 for end in ("min", "max")})
+    delays_us = [1e3 * (a - b) for a, b in zip(latencies_ms(scenario), latencies_ms(steady), strict=False)]
+    return {"least_us": min(delays_us, default=None), "most_us": max(delays_us, default=None)}
+
+
+def batch_changes(scenario: Scenario) -> Figures:
+    """How much longer a run takes, for each change of batch size, than one in which they are free."""
+    free = load_scenario(scenario, {"hardware.car.reconfigure_ns": 0, "hardware.car.standard_reconfigure_ns": 0})
+    paying = simulate(scenario)
+    changes = paying.counters["reconfigurations"]
+    return {"each_ns": round((paying.duration_s - simulate(free).duration_s) * 1e9 / changes, 2) if changes else None}
+
+
+MEASURES: dict[str, Measure] = {
+    measure.__name__: measure
+    for measure in (
+        *(run, sustained, prefill_step, decode_step, spread, copy_jitter, batch_changes),
+        *(kernels.dispatch, kernels.phases, kernels.forwarding, kernels.qk, kernels.tiles, kernels.bit_errors),
+        *(kernels.expert_reads, kernels.remaps, kernels.health_check, kernels.routing, kernels.expert_banks),
+        kernels.kv_buffers,
+    )
+}
+# These replay the scenario's workload, so `v7xsim run` can show them.
+REPLAYS = ("run", "sustained", "prefill_step", "decode_step", "spread", "copy_jitter", "batch_changes")
+
+
+class Lab:
+    """Remembers every measurement, a refusal included."""
+
+    def __init__(self) -> None:
+        self._results: dict[tuple[Measure, str], Any] = {}
+
+    def with_rate(self, scenario: Scenario) -> Scenario:
+        """Turns a share of the sustainable rate into a rate, so that runs need not each find it again."""
+        if not scenario.workload.load or scenario.workload.kind == "trace":
+            return scenario
+        rate_per_s = scenario.workload.load * self.read(sustained, scenario)["rate_per_s"]
+        return load_scenario(scenario, {"workload.rate_per_s": float(f"{rate_per_s:.6g}")})
+
+    def read(self, measure: Measure, scenario: Scenario) -> Any:
+        if measure is sustained:
+            scenario = load_scenario(scenario, {"workload.load": None, "workload.rate_per_s": None})
+        elif measure in (run, spread):
+            scenario = self.with_rate(scenario)
+        if (key := (measure, scenario.model_dump_json())) not in self._results:
+            try:
+                self._results[key] = measure(scenario)
+            except InputError as error:
+                self._results[key] = error
+        if isinstance(result := self._results[key], InputError):
+            raise result
+        return result

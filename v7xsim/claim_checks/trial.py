@@ -1,0 +1,121 @@
+"""One claim put to one design: its figures at any point of a search."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from v7xsim.claim_checks.bounds import BOUNDS, Bound
+from v7xsim.claim_checks.design import Design, preset_of
+from v7xsim.claim_checks.ledger import FORMULAS, Claim, Figure, Ledger
+from v7xsim.claim_checks.measures import MEASURES, Lab
+from v7xsim.config.scenario import Scenario
+from v7xsim.config.tables import Table
+from v7xsim.errors import DoesNotFitError, InputError, suggest
+from v7xsim.metrics.goals import read_metric
+
+Point = Mapping[str, Any]
+
+
+class Reading(NamedTuple):
+    value: float | None
+    sides: tuple[float | None, ...] = ()  # the one or two values that it is made of
+    obstacle: str = ""  # why the design could not run it
+
+
+class Outcome(NamedTuple):
+    point: Point
+    values: tuple[float | None, ...]
+    misses: tuple[float, ...]  # as `Figure.miss`; infinite where there is no value
+
+    @classmethod
+    def of(cls, point: Point, figures: Sequence[Figure], values: Sequence[float | None]) -> "Outcome":
+        pairs = zip(figures, values, strict=True)
+        return cls(
+            point, tuple(values), tuple(math.inf if value is None else each.miss(value) for each, value in pairs)
+        )
+
+    @property
+    def gap(self) -> float:
+        return sum(map(abs, self.misses))
+
+    @property
+    def met(self) -> bool:
+        return not self.gap
+
+
+Test = Callable[[Point], Outcome]
+
+
+class Trial:
+    def __init__(self, claim: Claim, ledger: Ledger, design: Design, lab: Lab) -> None:
+        self.claim, self.ledger, self.design, self.lab = claim, ledger, design, lab
+        self.is_users_own = claim.id in ledger.folders
+        self.figures = claim.figures
+        self.judged = [figure for figure in self.figures if figure.is_judged]
+        self._layers = {figure.name: self._resolve(figure) for figure in self.figures}
+        self.lead_layers = self._layers[claim.name][0]
+        # Composing every scenario now finds a mistake before anything has run.
+        for figure in self.figures:
+            self.scenarios(figure)
+        self.lead = self.scenarios(claim)[0]
+
+    def scenarios(self, figure: Figure, point: Point | None = None) -> list[Scenario]:
+        """A point moves the hardware that the claim is about, and not that of another machine."""
+        software = {key: value for key, value in (point or {}).items() if not key.startswith("hardware.")}
+        return [
+            self.design.side(layers, point if preset_of(layers) == preset_of(self.lead_layers) else software)
+            for layers in self._layers[figure.name]
+        ]
+
+    def read(self, figure: Figure, point: Point | None = None) -> Reading:
+        if not figure.metric:
+            return Reading(None)
+        try:
+            results = [self.lab.read(MEASURES[figure.measure], each) for each in self.scenarios(figure, point)]
+        except InputError as error:
+            if self._is_a_mistake(error, point):
+                raise
+            return Reading(None, obstacle=str(error))
+        sides = tuple(_metric(figure, result) for result in results)
+        if len(sides) == 1:
+            return Reading(sides[0], sides)
+        return Reading(_combined(figure.combine, *sides), sides)
+
+    def outcome(self, point: Point) -> Outcome:
+        return Outcome.of(point, self.judged, [self.read(figure, point).value for figure in self.judged])
+
+    def bound(self, figure: Figure, point: Point | None = None) -> Bound | None:
+        try:
+            return self.lab.read(BOUNDS[figure.bound], self.scenarios(figure, point)[0]) if figure.bound else None
+        except InputError as error:
+            if self._is_a_mistake(error, point):
+                raise
+            return None
+
+    def _is_a_mistake(self, error: InputError, point: Point | None) -> bool:
+        """Only what a user's own claim asks for can be one. Elsewhere the design just cannot run it."""
+        return not point and self.is_users_own and not isinstance(error, DoesNotFitError)
+
+    def _resolve(self, figure: Figure) -> list[list[Table]]:
+        for key, name, known in (("measure", figure.measure, MEASURES), ("bound", figure.bound, BOUNDS)):
+            if name and name not in known:
+                raise InputError(f"Unknown {key} {name!r}. {suggest(name, known)}")
+        if figure.bound and figure.against:
+            raise InputError("A bound limits a figure of one scenario. Remove bound, or against.")
+        sides = [figure.scenario]
+        if figure.against:
+            sides.append(figure.against if isinstance(figure.against[0], str) else figure.scenario + figure.against)
+        return [self.ledger.layers(self.claim, layers) for layers in sides]
+
+
+def _metric(figure: Figure, result: Any) -> float | None:
+    value = read_metric(result, str(figure.metric))
+    divisor = read_metric(result, figure.per) if figure.per else 1.0
+    return value * figure.scale / divisor if value is not None and divisor else None
+
+
+def _combined(formula: str, first: float | None, second: float | None) -> float | None:
+    try:
+        return None if first is None or second is None else FORMULAS[formula][1](first, second)
+    except ZeroDivisionError:
+        return None

@@ -1,0 +1,115 @@
+"""Is an operator worth optimising? Worth, bottleneck, remedy, and proof from end to end."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+from v7xsim.config import presets
+from v7xsim.config.loading import load_scenario
+from v7xsim.config.scenario import Scenario
+from v7xsim.config.section import LARGEST
+from v7xsim.errors import InputError
+from v7xsim.explain.advise.baseline import Baseline, changes, figures
+from v7xsim.explain.advise.kernels import judge_kernel, resolve_fleet
+from v7xsim.explain.advise.operators import advise_operators
+from v7xsim.explain.advise.record import THROUGHPUT, Advice, Limit, Remedy
+from v7xsim.explain.advise.remedies import candidates, try_remedy
+from v7xsim.explain.step_sample import OnProgress
+from v7xsim.serving.simulate import simulate
+
+# Queueing is the limit when requests spend this share of their time waiting to be admitted.
+QUEUED_SHARE = 1 / 3
+_ROOMY = 8  # times the memory
+_KV_EFFECT = 0.05
+
+
+def advise_on(
+    scenario: Scenario,
+    min_gain: float,
+    fleet_weights: Mapping[str, float] | None,
+    upkeep: float,
+    on_progress: OnProgress = None,
+) -> Advice:
+    for name, share in (("min_gain", min_gain), ("upkeep", upkeep)):
+        if not 0 <= share <= 1:
+            raise InputError(f"{name} is {share:g}, but must be a fraction from 0 to 1, such as 0.05 for 5%.")
+    scenario = load_scenario(scenario, {"fidelity": "fast"})
+    fleet, kernels = resolve_fleet(scenario, fleet_weights), scenario.software.kernels
+    baseline = Baseline.of(scenario)
+    if not baseline.run.operators:
+        raise InputError("The run measured no step, so there is nothing to advise on. `v7xsim run` says why.")
+
+    options, done = list(candidates(baseline)), itertools.count(1)
+
+    def count_one() -> None:
+        if on_progress:
+            on_progress(next(done), 1 + len(options) + len(kernels) * len(fleet))
+
+    limit, trials = _limit(baseline), []
+    count_one()
+    for candidate in options:
+        trials.append(try_remedy(baseline, candidate, limit, min_gain))
+        count_one()
+    trials.sort(key=lambda trial: (not trial.remedy.worth_it, -trial.remedy.score))
+    remedies = [trial.remedy for trial in trials]
+    return Advice(
+        model=baseline.run.model,
+        hardware=scenario.hardware.preset,
+        verdict=_verdict(baseline, limit, remedies, min_gain),
+        worth_it=any(remedy.worth_it for remedy in remedies),
+        limit=limit,
+        min_gain=min_gain,
+        baseline=figures(baseline.run),
+        operators=advise_operators(baseline, trials),
+        remedies=remedies,
+        kernels=[judge_kernel(baseline, index, fleet, upkeep, count_one) for index in range(len(kernels))],
+        warnings=baseline.run.warnings + _unknown_hardware(scenario),
+    )
+
+
+def _limit(baseline: Baseline) -> Limit:
+    """A queue looks the same whether time or memory is short. A run with more memory tells them apart."""
+    run = baseline.run
+    queues = run.overloaded or _queued_share(baseline) > QUEUED_SHARE
+    if queues or run.counters["HBM3E_OOM"]:
+        capacity_gb = min(_ROOMY * run.scenario.hardware.hbm.bank_capacity_gb, LARGEST)
+        roomy = simulate(load_scenario(baseline.scenario, {"hardware.hbm.bank_capacity_gb": capacity_gb}))
+        faster = (changes(run, roomy)[THROUGHPUT] or 0) > _KV_EFFECT
+        if faster or (roomy.e2e_ms.mean or 0) < (1 - _KV_EFFECT) * (run.e2e_ms.mean or 0):
+            return "kv-capacity"
+    return "queueing" if queues else "operators"
+
+
+def _queued_share(baseline: Baseline) -> float:
+    queue_ms, e2e_ms = baseline.run.queue_ms.mean, baseline.run.e2e_ms.mean
+    return min(queue_ms / e2e_ms, 1.0) if queue_ms and e2e_ms else 0.0
+
+
+def _verdict(baseline: Baseline, limit: Limit, remedies: Sequence[Remedy], min_gain: float) -> str:
+    run, worthy = baseline.run, [remedy for remedy in remedies if remedy.worth_it]
+    queued = f"requests spend {_queued_share(baseline):.0%} of their time waiting"
+    why = {
+        "operators": run.bottleneck.sentence if run.bottleneck else "",
+        "queueing": f"Queueing is the limit: {'the node is overloaded, and ' if run.overloaded else ''}{queued}. "
+        "Add capacity, or admit more requests at once, first.",
+        "kv-capacity": f"KV capacity is the limit: {queued}, with {run.counters['preemptions']:,.0f} preemptions, "
+        "and more memory would speed them up.",
+    }[limit]
+    if not worthy:
+        return f"Not worth it: no remedy gains {min_gain * 100:g}% end to end. {why}"
+    best = worthy[0]
+    if all(remedy.kind == "precision" for remedy in worthy):
+        return f"Kernel work is not worth it. {why} Lower precision does help: with {best.name}, {best.reason}."
+    on_graph = next(remedy for remedy in worthy if remedy.kind != "precision")
+    also = "" if on_graph is best else f" At the same precision the best is {on_graph.name}: {on_graph.reason}."
+    gain = f"The best remedy is {best.name}: {best.reason}.{also}"
+    return f"{gain} {why}" if limit == "operators" else f"{why} {gain}"
+
+
+def _unknown_hardware(scenario: Scenario) -> list[str]:
+    known = presets.names(presets.HARDWARE_DIR)
+    return [
+        f"software.kernels[{index}].hardware names {name!r}, which is none of the presets: {', '.join(known)}."
+        for index, kernel in enumerate(scenario.software.kernels)
+        for name in kernel.hardware
+        if name not in known
+    ]

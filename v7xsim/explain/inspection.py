@@ -1,0 +1,98 @@
+"""What the presets are, and what is in a model, a trace or a node."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from v7xsim.config import presets
+from v7xsim.config.hardware_files import load_hardware
+from v7xsim.config.parameters import parameters
+from v7xsim.config.scenario import Scenario
+from v7xsim.errors import InputError
+from v7xsim.files import read_toml
+from v7xsim.hardware.fabric.cluster import wires
+from v7xsim.hardware.fabric.cost import describe_fabric
+from v7xsim.hardware.fabric.network import Network
+from v7xsim.models.loading import load_model
+from v7xsim.runtime.deployment import Deployment
+from v7xsim.runtime.split import tensor_degrees
+from v7xsim.workload.traces import ReadOptions, describe_trace, read_trace
+
+
+def catalogue() -> dict[str, dict[str, str]]:
+    """Each bundled name, with a line about it."""
+    return {
+        "hardware": {name: load_hardware(name).description for name in presets.names(presets.HARDWARE_DIR)},
+        "models": {
+            name: read_toml(presets.MODEL_DIR / f"{name}.toml", "model")["description"]
+            for name in presets.names(presets.MODEL_DIR)
+        },
+        "scenarios": {
+            name: _first_comment(presets.SCENARIO_DIR / f"{name}.toml") for name in presets.names(presets.SCENARIO_DIR)
+        },
+    }
+
+
+def describe_hardware(scenario: Scenario) -> dict[str, Any]:
+    hardware = scenario.hardware
+    return {
+        "name": hardware.preset,
+        "description": hardware.description,
+        "validation": hardware.validation,
+        "peak_tflops": hardware.tensorcore.peak_flops_per_s / 1e12,
+        "hbm_gb_s": hardware.hbm.peak_gb_s,
+        "hbm_gb": hardware.hbm.banks * hardware.hbm.bank_capacity_gb,
+        "fabric": describe_fabric(Network(hardware)).model_dump(
+            exclude={"collectives", "cross_pair_bytes", "exposed_communication_s", "links"}
+        ),
+        "links": [wire._asdict() for wire in wires(hardware)],
+        "parameters": [asdict(parameter) for parameter in parameters(hardware)],
+    }
+
+
+def describe_model(scenario: Scenario) -> dict[str, Any]:
+    shape = load_model(scenario.model)
+    return {
+        "name": shape.name,
+        "parameters": shape.parameters,
+        "active_parameters": shape.active_parameters,
+        "kv_bytes_per_token": shape.kv_bytes_per_token,
+        "hidden": shape.hidden,
+        "vocabulary": shape.vocabulary,
+        "max_context": shape.max_context,
+        "dtypes": {"attention": shape.attention_dtype, "mlp": shape.mlp_dtype, "head": shape.head_dtype},
+        "tensor_degrees": tensor_degrees(shape, scenario.hardware.chips),
+        "layers": [{"count": count, **asdict(kind)} for kind, count in shape.layers],
+    }
+
+
+def describe_trace_of(scenario: Scenario) -> tuple[dict[str, Any], list[str]]:
+    """Its facts, and the reader's warnings."""
+    trace = read_trace(Path(str(scenario.workload.path)), ReadOptions.of(scenario.workload))
+    return describe_trace(trace), list(trace.warnings)
+
+
+def describe_remap(scenario: Scenario) -> dict[str, Any]:
+    """The remap table of the first chip."""
+    layout = Deployment(scenario).instances[0].programs[0].expert_layout
+    if layout is None:
+        raise InputError("This model has no experts, and so no remap entries. Try: v7xsim inspect remap phi3-mini-moe")
+    return {
+        "expert_bytes": round(layout.size_bytes),
+        "overlap": layout.overlap,
+        "entries": [
+            {
+                "expert": expert,
+                "window": f"{entry.window(expert).encode():#018x}",
+                "bank": entry.bank,
+                "base": f"{entry.base:#x}",
+                "size_bytes": 2**entry.size_log2,
+                "entry": f"{entry.encode():#018x}",
+            }
+            for expert, entry in enumerate(layout.entries)
+        ],
+    }
+
+
+def _first_comment(path: Path) -> str:
+    return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")

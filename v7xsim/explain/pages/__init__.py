@@ -1,0 +1,1 @@
+"""The pages of a run, and of `diagnose`, `advise`, `zoom` and `inspect`."""

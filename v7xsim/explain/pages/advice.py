@@ -1,0 +1,142 @@
+"""Advice as a document."""
+
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from v7xsim.config.scenario import SpecialKernel
+from v7xsim.config.workload import MAX_TOKENS
+from v7xsim.explain.advise.operators import HOT_SHARE
+from v7xsim.explain.advise.record import METRICS, Advice, KernelAdvice, OperatorAdvice
+from v7xsim.report.document import Block, Document, Heading, Plot, Table, Text, number, percent
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_LEAST_SHARE_SHOWN = 0.005
+_UNITS = ("ms", "ms", "tokens/s", "GB")
+
+
+def advice_document(advice: Advice) -> Document:
+    blocks: list[Block] = [Text(advice.verdict, "answer"), *_remedies(advice), *_operators(advice)]
+    for kernel in advice.kernels:
+        blocks += _kernel(kernel)
+    yours = "Numerical checks, and a staged roll-out with a switch back, are yours to do: only time is simulated."
+    return Document(f"Advice for {advice.model} on {advice.hardware}", [*blocks, Text(yours, "quiet")])
+
+
+def _remedies_plot(advice: Advice) -> "Figure":
+    from v7xsim.report.canvas import fixed_canvas
+
+    names = [remedy.name for remedy in advice.remedies]
+    figure, (axes,) = fixed_canvas(1.2 + 0.45 * len(names), left=2.4, top=0.35)
+    for index, (metric, title) in enumerate(METRICS.items()):
+        rows = [row + 0.2 * index - 0.3 for row in range(len(names))]
+        axes.barh(rows, [100 * (remedy.changes[metric] or 0) for remedy in advice.remedies], 0.2, label=title)
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlabel="change from the baseline (%)", ylim=(len(names) - 0.5, -0.5))
+    axes.grid(False, axis="y")
+    figure.legend(loc="upper right", ncols=len(METRICS), frameon=False)
+    return figure
+
+
+def _change(change: float | None) -> str:
+    return "–" if change is None else f"{change:+.1%}" if abs(change) >= 0.0005 else "0"
+
+
+def _remedies(advice: Advice) -> Iterator[Block]:
+    yield Heading("Remedies, each simulated end to end")
+    baseline = [number(advice.baseline[metric], unit) for metric, unit in zip(METRICS, _UNITS, strict=True)]
+    rows = [
+        (
+            remedy.name,
+            *(_change(remedy.changes[metric]) for metric in METRICS),
+            " to ".join(dict.fromkeys(map(_change, remedy.step_changes))),
+            "yes" if remedy.worth_it else f"no: {remedy.reason}",
+        )
+        for remedy in advice.remedies
+    ]
+    columns = ("remedy", *METRICS.values(), "step time", "worth it")
+    yield Table(columns, [("baseline", *baseline, "", ""), *rows], "lrrrrrl")
+    caption = "Each remedy alone. Lower is better, except for throughput."
+    yield Plot("remedies", caption, lambda: _remedies_plot(advice))
+    if worthy := [remedy.options for remedy in advice.remedies if remedy.worth_it]:
+        yield Text("To try one that is worth it, add its line:")
+        yield Text("\n".join(worthy), "code")
+
+
+def _operators(advice: Advice) -> Iterator[Block]:
+    columns = (
+        "operator",
+        "share",
+        "of a step",
+        "hot spot",
+        "FLOP/B",
+        "of roof",
+        "bottleneck",
+        "gain at roof",
+        "remedy",
+    )
+    for phase in ("decode", "prefill"):
+        operators = [each for each in advice.operators if each.phase == phase]
+        if shown := [each for each in operators if max(each.share, each.shape_shares[1] / 10) >= _LEAST_SHARE_SHOWN]:
+            yield Heading(f"{phase.capitalize()}: {percent(sum(each.share for each in operators))} of step time")
+            yield Table(columns, [_operator_row(each) for each in shown], "lrrlrrlrl")
+    yield Text(
+        "Share is of all step time, and is the most that removing the operator could save; where a step holds both "
+        "phases, prefill has what it adds. The rest comes from small, typical and large steps of one phase: "
+        f"a stable hot spot takes {HOT_SHARE:.0%} of each. The roof is the arrays' peak or the rate of all banks.",
+        "quiet",
+    )
+
+
+def _operator_row(operator: OperatorAdvice) -> tuple[str, ...]:
+    least, most = operator.shape_shares
+    return (
+        operator.name,
+        percent(operator.share),
+        "–".join(dict.fromkeys(f"{100 * share:.0f}" for share in (least, most))) + "%",
+        "stable" if operator.stable_hot_spot else "at times" if most >= HOT_SHARE else "no",
+        number(operator.flops_per_byte and float(f"{operator.flops_per_byte:.3g}")),
+        percent(operator.roof_share),
+        operator.bottleneck,
+        percent(operator.most_gain.at_roof),
+        next((remedy.name for remedy in operator.remedies if remedy.worth_it), "not worth it"),
+    )
+
+
+def _kernel(advice: KernelAdvice) -> Iterator[Block]:
+    yield Heading(f"Special kernel: {_describe(advice.kernel)}")
+    yield Text(
+        f"{advice.decision.capitalize()} it: over the fleet it gains {percent(advice.fleet_gain)} in mean end-to-end "
+        f"latency, against an upkeep of {percent(advice.upkeep)}. {percent(advice.fallback_rate)} of steps fall back.",
+        "answer",
+    )
+    uses = [
+        (
+            use.hardware,
+            *map(percent, (use.fleet_share, use.fallback_rate, use.gain)),
+            *map(_change, use.changes.values()),
+        )
+        for use in advice.fleet
+    ]
+    yield Table(("hardware", "of fleet", "fallback", "gain", *METRICS.values()), uses)
+    shapes = dict.fromkeys(f"{cell.phase} {cell.batch:,} × {cell.context:,}" for cell in advice.matrix)
+    rows = [
+        (*names, *(f"{cell.gain:.1%}" if cell.supported else "generic" for cell in cells))
+        for names, cells in itertools.groupby(advice.matrix, lambda cell: (cell.hardware, cell.dtype))
+    ]
+    yield Text("Time saved in one step of batch × context:")
+    yield Table(("hardware", "dtype", *shapes), rows, "ll" + "r" * len(shapes))
+
+
+def _describe(kernel: SpecialKernel) -> str:
+    parts = [f"{kernel.operator} at {kernel.speedup:g}×", " or ".join(kernel.hardware), " or ".join(kernel.dtypes)]
+    if kernel.max_tokens < MAX_TOKENS:
+        parts.append(f"{kernel.min_tokens:,} to {kernel.max_tokens:,} tokens")
+    elif kernel.min_tokens > 1:
+        parts.append(f"from {kernel.min_tokens:,} tokens")
+    if kernel.alignment > 1:
+        parts.append(f"multiples of {kernel.alignment:,}")
+    return ", ".join(filter(None, parts))

@@ -1,0 +1,115 @@
+"""The HTML report of a run: the answer first, then the evidence, then what it all rests on."""
+
+import json
+import textwrap
+from collections.abc import Iterator
+from functools import partial
+
+from v7xsim.config.parameters import parameters
+from v7xsim.explain.diagnose import diagnose_run
+from v7xsim.explain.pages.diagnosis import findings_in_brief
+from v7xsim.metrics.record import RunRecord, Tail
+from v7xsim.report.document import Block, Document, Heading, Plot, Table, Text, cause_name, number, percent
+from v7xsim.report.plots import PLOTS
+from v7xsim.report.plots.latency import TAIL_TITLES, notable_causes
+from v7xsim.report.summary import run_summary
+
+_LONGEST_VALUE = 60
+_TERMS = (
+    "TTFT is the time to a request's first token, ITL each gap between two of its tokens, and TPOT its mean gap. "
+    "P99 is the time that 99% of them stay within. MFU is the model's arithmetic as a share of the chips' peak."
+)
+_SECTIONS = {
+    "latency": ("Latency", "The latency at each percentile. The axis is stretched towards the tail."),
+    "load": ("Load over time", "Requests in the node, and the tokens that it put out."),
+    "health": ("Heat, power and stalls", "Of the mean chip. Stalls and rejections are those of the whole node."),
+    "banks": ("HBM banks", "The use of each bank, as the mean over the chips used, and what it held."),
+    "topology": ("Topology", "Wider links are faster; grey ones carried nothing. White chips were not used."),
+    "roofline": ("Roofline", "Matrix operators, prefill and decode together. One on a sloping roof waits for memory."),
+    "tail": ("Why the tail is slow", "The mean time of the slowest 1% of samples and of the middle 1%, by cause."),
+}
+
+
+def run_page(run: RunRecord) -> Document:
+    summary, diagnosis = run_summary(run), diagnose_run(run)
+    # The summary's answer joins the page's own.
+    details = [block for block in summary.blocks if not (isinstance(block, Text) and block.tone == "answer")]
+    blocks: list[Block] = [Text(_answer(run), "answer"), *findings_in_brief(diagnosis)]
+    blocks += [
+        *(Text(warning, "warning") for warning in run.warnings),
+        Heading("Summary"),
+        *details,
+        Text(_TERMS, "quiet"),
+    ]
+    for kind, (heading, caption) in _SECTIONS.items():
+        if kind != "health" or not diagnosis.healthy:
+            blocks += [Heading(heading), Plot(kind, caption, partial(PLOTS[kind], run))]
+    for key, title in TAIL_TITLES.items():
+        if causes := run.tail.get(key):
+            blocks.append(_tail_table(title, causes))
+    return Document(summary.title, [*blocks, *_assumptions(run)])
+
+
+def _answer(run: RunRecord) -> str:
+    requests = run.requests
+    latencies = {"TTFT": run.ttft_ms.p99, "ITL": run.itl_ms.p99}
+    figures = [f"{name} P99 is {number(p99_ms, 'ms')}" for name, p99_ms in latencies.items() if p99_ms is not None]
+    sentences = [f"{', '.join(figures)} and MFU is {percent(run.mfu)}." if figures else "No token was measured."]
+    if requests.completed < requests.total:
+        sentences.append(f"Only {requests.completed:,} of {requests.total:,} requests completed.")
+    if run.overloaded:
+        sentences.append("The node is overloaded.")
+    if run.bottleneck:
+        sentences.append(run.bottleneck.sentence)
+    if causes := run.tail.get("itl"):
+        cause, extra_ms = max(_extra_ms(causes).items(), key=lambda item: item[1])
+        if extra_ms > 0.01 * causes.median.latency_ms:
+            sentences.append(f"The slowest tokens differ most in {cause_name(cause)}: {number(extra_ms, 'ms')} more.")
+    return " ".join(sentences)
+
+
+def _extra_ms(causes: Tail) -> dict[str, float]:
+    return {cause: ms - causes.median.causes_ms.get(cause, 0) for cause, ms in causes.slowest.causes_ms.items()}
+
+
+def _tail_table(title: str, causes: Tail) -> Table:
+    bands, shown = (causes.median, causes.slowest), notable_causes(causes)
+    rows = {cause_name(cause): [band.causes_ms.get(cause, 0.0) for band in bands] for cause in shown}
+    rows["other causes"] = [sum(ms for cause, ms in band.causes_ms.items() if cause not in shown) for band in bands]
+    rows["total"] = [band.latency_ms for band in bands]
+    cells = [(name, *(f"{ms:z,.3f}" for ms in (*spent, spent[1] - spent[0]))) for name, spent in rows.items()]
+    return Table((title, "median, ms", "slowest 1%, ms", "difference, ms"), cells)
+
+
+def _assumptions(run: RunRecord) -> Iterator[Block]:
+    scenario = run.scenario
+    yield Heading("What this result rests on")
+    yield Text(f"{scenario.hardware.description} {scenario.hardware.validation}")
+    sections = scenario.model_dump(mode="json", exclude_none=True, exclude={"format", "hardware", "instruments"})
+    yield Table(
+        ("scenario", ""), [(name, _spelled(value)) for name, value in sections.items() if value or value == 0], "ll"
+    )
+    found = parameters(scenario.hardware)
+    for origin, title in (("user", "Changed"), ("fitted", "Fitted"), ("assumed", "Assumed")):
+        rows = [
+            (
+                each.key.removeprefix("hardware."),
+                f"{textwrap.shorten(_spelled(each.value), _LONGEST_VALUE, placeholder=' …')} {each.unit}",
+                "–".join(map(number, each.range or ())),
+                each.note,
+            )
+            for each in found
+            if each.origin == origin
+        ]
+        # What the user changed tells this run from others. The rest is the same in every report of the preset.
+        summary = "" if origin == "user" else f"{title} hardware values ({len(rows)})"
+        if rows:
+            yield Table((f"{title} hardware", "value", "range", "why"), rows, "llll", folded_under=summary)
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} = {json.dumps(item, ensure_ascii=False)}" for key, item in value.items())
+    if isinstance(value, list):
+        return "; ".join(map(_spelled, value)) or "none"
+    return value if isinstance(value, str) else json.dumps(value).removesuffix(".0")

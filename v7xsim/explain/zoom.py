@@ -1,0 +1,96 @@
+"""One step of a fast run, played again at event level."""
+
+from typing import Literal
+
+from v7xsim.config.loading import load_scenario
+from v7xsim.config.scenario import Scenario
+from v7xsim.errors import InputError
+from v7xsim.explain.step_sample import OnProgress, StepQuantiles
+from v7xsim.metrics.record import Record, StepRecord
+from v7xsim.metrics.recorder import Recorder
+from v7xsim.runtime.deployment import Deployment
+from v7xsim.serving.pacing import ObservedStep
+from v7xsim.serving.run import Hooks
+from v7xsim.serving.simulate import simulate
+from v7xsim.serving.step import describe_step
+from v7xsim.serving.verify import TOLERANCE
+from v7xsim.units import MS, S
+
+
+class Zoom(Record):
+    format: Literal[1] = 1
+    step: int
+    is_p99: bool
+    start_s: float
+    chips: list[int]
+    decodes: int
+    prefill_chunks: list[int]  # the new tokens of each prompt
+    run_ms: float  # all that the run spent on it
+    outside_ms: float  # of that: host time, KV copies, rare delays, and sends and waits between groups
+    fast_ms: float  # its operators, as the run timed them
+    event_ms: float  # the same, at event level
+    error: float  # fast over event, less 1
+    tolerance: float
+    agrees: bool
+    breakdown: StepRecord
+    warnings: list[str]
+
+
+class _Found(Exception):
+    """Ends the run at the step that was asked for."""
+
+
+def zoom_in(scenario: Scenario, number: int | None, recorder: Recorder, on_progress: OnProgress = None) -> Zoom:
+    """Without a number, takes the step at the 99th percentile of step time, counting each once for each token."""
+    scenario = load_scenario(scenario, {"fidelity": "fast"})
+    step = _p99_step(scenario, on_progress) if number is None else _numbered_step(scenario, number, on_progress)
+    breakdown = describe_step(Deployment(scenario), step.instance, step.condition, step.plan, recorder)
+    # Sends between stages are the same code at both resolutions.
+    event_ms = sum(each.time_ms for each in breakdown.operators if each.name != "send")
+    error = step.operators_ps / MS / event_ms - 1
+    return Zoom(
+        step=step.number,
+        is_p99=number is None,
+        start_s=step.start_ps / S,
+        chips=list(step.instance.replica.chips),
+        decodes=step.plan.decodes,
+        prefill_chunks=[new for new, _ in step.plan.chunks],
+        run_ms=step.time_ps / MS,
+        outside_ms=max(round(step.time_ps - step.operators_ps), 0) / MS,
+        fast_ms=step.operators_ps / MS,
+        event_ms=event_ms,
+        error=error,
+        tolerance=TOLERANCE,
+        agrees=abs(error) <= TOLERANCE,
+        breakdown=breakdown,
+        warnings=breakdown.warnings,
+    )
+
+
+def _p99_step(scenario: Scenario, on_progress: OnProgress) -> ObservedStep:
+    steps, workload = StepQuantiles(), scenario.workload
+
+    def see(step: ObservedStep) -> None:
+        if step.number >= workload.warmup_steps and step.start_ps >= workload.warmup_s * S:
+            steps.add(step, size=step.time_ps, weight=max(step.plan.logit_rows, 1))
+
+    simulate(scenario, Hooks(on_step=see, on_progress=on_progress))
+    if not steps:
+        raise InputError("The run measured no step, so it has no P99 step. `v7xsim run` says why.")
+    return steps.at(0.99)
+
+
+def _numbered_step(scenario: Scenario, number: int, on_progress: OnProgress) -> ObservedStep:
+    if number < 0:
+        raise InputError(f"step is {number}, but steps count from 0.")
+
+    def see(step: ObservedStep) -> None:
+        if step.number == number:
+            raise _Found(step)
+
+    try:
+        steps = simulate(scenario, Hooks(on_step=see, on_progress=on_progress)).steps
+    except _Found as found:
+        step: ObservedStep = found.args[0]
+        return step
+    raise InputError(f"step is {number:,}, but the run has {steps:,} steps, which count from 0.")

@@ -1,0 +1,104 @@
+"""Software choices as pure passes over a list of operators."""
+
+from dataclasses import replace
+
+from v7xsim.config.scenario import Software, SpecialKernel
+from v7xsim.models.operators import ACTIVATION_BYTES, Kernel, Operator, elementwise
+
+OPERATOR_NAMES = (
+    *("norm", "qkv", "rope", "attention", "attention_out", "mlp_up", "activation", "mlp_down", "logits"),
+    *("router", "experts_up", "experts_down", "shared_up", "shared_down", "transpose"),
+)
+
+# The plain PyTorch kernels behind each fused one, as (read, written) in multiples of its output.
+_UNFUSED = {
+    # Half of a norm's output is the residual. Add; to FP32, square, mean, add ε, rsqrt, scale; back; weigh.
+    "norm": ((1, 0.5), (0.5, 1), (1, 1), (1, 0), (0, 0), (0, 0), (1, 1), (1, 0.5), (0.5, 0.5)),
+    # × cos, negate a half, join, × sin, add: for queries, then for the narrower keys; two cache writes.
+    "rope": (
+        *((1, 1), (0.5, 0.5), (1, 1), (1, 1), (2, 1)),
+        *((0.25, 0.25), (0.125, 0.125), (0.25, 0.25), (0.25, 0.25), (0.5, 0.25)),
+        *((0.25, 0), (0.25, 0)),
+    ),
+    "activation": ((1, 1), (2, 1)),
+}
+
+
+def apply_software(operators: list[Operator], software: Software, special: tuple[SpecialKernel, ...]) -> list[Operator]:
+    if software.layout == "mixed":
+        operators = _with_transposes(operators)
+    if software.fusion == "none":
+        operators = [piece for operator in operators for piece in _unfused(operator)]
+    elif software.fusion == "epilogue":
+        operators = _fused_into_gemms(operators)
+    if speedups := {kernel.operator: kernel.speedup for kernel in special}:
+        return [
+            replace(operator, speedup=speedups[operator.name])
+            if isinstance(operator, Kernel) and operator.name in speedups
+            else operator
+            for operator in operators
+        ]
+    return operators
+
+
+def special_kernels(software: Software, hardware: str, dtype: str, tokens: int) -> tuple[SpecialKernel, ...]:
+    """Those that support this case; every other operator falls back to its generic kernel."""
+    return tuple(
+        kernel
+        for kernel in software.kernels
+        if (not kernel.hardware or hardware in kernel.hardware)
+        and (not kernel.dtypes or dtype in kernel.dtypes)
+        and kernel.min_tokens <= tokens <= kernel.max_tokens
+        and tokens % kernel.alignment == 0
+    )
+
+
+def _output_values(kernel: Kernel) -> float:
+    return kernel.parts[0].writes[0].size_bytes / ACTIVATION_BYTES
+
+
+def _unfused(operator: Operator) -> list[Operator]:
+    if not isinstance(operator, Kernel) or operator.name not in _UNFUSED:
+        return [operator]
+    pieces, values = _UNFUSED[operator.name], _output_values(operator)
+    flops = operator.parts[0].vector_flops / len(pieces)
+    return [elementwise(operator.name, read * values, written * values, flops) for read, written in pieces]
+
+
+def _with_transposes(operators: list[Operator]) -> list[Operator]:
+    """Attention wants heads outermost and the GEMMs want tokens, so its input and output are converted."""
+    result: list[Operator] = []
+    values = 0.0
+    for operator in operators:
+        if operator.name == "attention_out":
+            result.append(elementwise("transpose", values, values, 0))
+        result.append(operator)
+        if isinstance(operator, Kernel) and operator.name == "rope":
+            values = _output_values(operator)
+            result.append(elementwise("transpose", values, values, 0))
+    return result
+
+
+def _fused_into_gemms(operators: list[Operator]) -> list[Operator]:
+    """A norm joins the GEMM that follows it; other elementwise work joins the one before."""
+    result: list[Operator] = []
+    for operator in operators:
+        last = result[-1] if result else None
+        if not (isinstance(operator, Kernel) and isinstance(last, Kernel)):
+            result.append(operator)
+        elif last.name == "norm" and operator.kind == "gemm":
+            norm, gemm = last.parts[0], operator.parts[0]
+            residual = norm.writes[0]._replace(size_bytes=norm.writes[0].size_bytes / 2)
+            work = gemm._replace(
+                reads=(*gemm.reads, residual), writes=(*gemm.writes, residual), vector_flops=norm.vector_flops
+            )
+            result[-1] = replace(operator, parts=(work,))
+        elif last.kind == "gemm" and operator.name in ("rope", "activation"):
+            gemm, vector = last.parts[0], operator.parts[0]
+            work = gemm._replace(
+                writes=vector.writes + gemm.writes[1:], vector_flops=gemm.vector_flops + vector.vector_flops
+            )
+            result[-1] = replace(last, parts=(work,))
+        else:
+            result.append(operator)
+    return result

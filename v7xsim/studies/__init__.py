@@ -1,1 +1,0 @@
-"""Questions that take several runs, or a close look at one."""

@@ -1,0 +1,192 @@
+"""The lessons: what each one sends, what a student can vary, and what to take from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from v7xsim.config.hardware import Hardware
+from v7xsim.hardware.hbm.address import REGION_IDS, Address
+from v7xsim.teach.program import BANKS, Order, in_turn
+from v7xsim.teach.record import Value, spans
+
+# Settings of a lesson. Any other key is a scenario's.
+SRC_BANK, DST_BANK, BATCH, TEMPERATURE, SILENT = "src_bank", "dst_bank", "batch", "temperature_c", "silent"
+
+RULE = "hardware.car.packing_rule"
+PACKING = "hardware.car.packing"
+BUDGET = "hardware.car.power_budget_w"
+TRACKING = "hardware.car.track_temperature"
+VALIDATION = "hardware.car.validation"
+OFFSET = "hardware.car.timing_offset"
+HEALTH_CHECK = "hardware.car.health_check"
+WAIT_FOR_ACK = "hardware.moe.wait_for_ack"
+
+
+class Wording(NamedTuple):
+    label: str
+    unit: str = ""
+    off_on: tuple[str, str] = ("off", "on")
+
+    def of(self, value: Value) -> str:
+        if isinstance(value, bool):
+            return self.off_on[value]
+        return value if isinstance(value, str) else f"{value:g} {self.unit}".strip()
+
+
+WORDING = {
+    SRC_BANK: Wording("src bank"),
+    DST_BANK: Wording("dst bank"),
+    BATCH: Wording("batch size"),
+    TEMPERATURE: Wording("temperature", "°C"),
+    SILENT: Wording("CAR", off_on=("healthy", "silent")),
+    RULE: Wording("packing rule"),
+    BUDGET: Wording("power budget", "W"),
+    TRACKING: Wording("offset", off_on=("stale", "queried")),
+    VALIDATION: Wording("validation"),
+    OFFSET: Wording("timing offset"),
+    HEALTH_CHECK: Wording("health check"),
+    WAIT_FOR_ACK: Wording("wait for the ack", off_on=("no", "yes")),
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    title: str
+    intro: str
+    orders: Sequence[Order]
+    # The first choice is the one that the lesson is about, and each one's first value is the lesson's own.
+    choices: dict[str, tuple[Value, ...]] = field(default_factory=dict)
+    asks: tuple[str, ...] = ("verdict", "reply", "start")
+    takeaway: str = ""
+    fills_batch: bool = True  # more descriptors follow, so that a larger batch has something in it
+
+
+def plans(hardware: Hardware) -> dict[str, Plan]:
+    """In teaching order. Banks, watts and temperatures come from the hardware, so that each lesson makes its point."""
+    car, regions = hardware.car, hardware.hbm.regions
+    banks = regions.activations.banks
+    plain = in_turn(hardware, 0)
+    src, dst, third = plain.src.bank, plain.dst.bank, in_turn(hardware, 1).dst.bank
+    same_bank = _writing(plain, src)
+    foreign = next((bank for bank in (*regions.weights.banks, *range(BANKS)) if bank not in banks), None)
+    illegal = plain._replace(dst=Address(len(REGION_IDS) + 1, dst)) if foreign is None else _writing(plain, foreign)
+    three = [in_turn(hardware, number) for number in range(3)]
+    warm_c = (car.cool_c + car.hot_c) / 2
+    return {
+        "accepted": Plan(
+            "One descriptor, four phases",
+            "The host gives the chips work by sending a descriptor: an instruction, with the address to read (src) "
+            "and the address to write (dst). The CAR, an arbiter on a ring that joins the chips, checks it and "
+            "passes it on. Each chip's MXU then runs it on data in that chip's memory banks.",
+            [plain],
+            {BATCH: (1, 2, 3), TEMPERATURE: (car.cool_c, warm_c, car.hot_c)},
+            ("verdict", "start"),
+            "Request, validate, dispatch, execute: always in that order. The trip over PCIe is paid once for a "
+            "whole packet, which is why the host packs descriptors and sends them ahead of time.",
+        ),
+        "bank-conflict": Plan(
+            "src and dst in one bank",
+            "A bank cannot be read and written at once, so the CAR compares the bank fields of src and dst. "
+            "It only ever says yes or no: mending a descriptor is the host's job.",
+            [same_bank],
+            {DST_BANK: (src, dst, third), SRC_BANK: (src, dst, third)},
+            ("verdict", "reply"),
+            "A rejection costs a round trip over PCIe. Software avoids that by looking up both banks first and "
+            "keeping them apart, which is called bank isolation.",
+        ),
+        "illegal-address": Plan(
+            "An illegal address",
+            "An address has three fields: region, bank and offset. It is legal only if the bank belongs to the "
+            f"region and the offset lies inside the bank. The activations region has banks {spans(list(banks))}.",
+            [illegal],
+            {DST_BANK: (illegal.dst.bank, dst, src)},
+            ("verdict", "reply"),
+            "A rejected descriptor never reaches an MXU. A conflict is bad luck, and is tried again; an illegal "
+            "address is a bug, so the host gives up.",
+        ),
+        "power-budget": Plan(
+            "The power budget",
+            f"A chip draws {hardware.power.idle_w:g} W at rest, and the CAR sets aside {car.descriptor_power_w:g} W "
+            "for each descriptor that it admits from a batch. It admits them in order, while the sum is within "
+            "the budget.",
+            three,
+            {BUDGET: (hardware.power.idle_w + 2 * car.descriptor_power_w, car.power_budget_w), BATCH: (3, 2, 1)},
+            ("verdict", "reply"),
+            "The budget limits the size of a batch. If it is too strict, good descriptors are rejected, and "
+            "each rejection costs a round trip.",
+        ),
+        "packing": Plan(
+            "Packing: strict against reorder",
+            "A batch travels in one packet and is validated as one. Two of its descriptors collide if they write "
+            "the same bank. The strict rule admits only a batch with no collision; the reorder rule staggers "
+            "those that collide.",
+            [*three[:2], _writing(three[2], dst)],
+            {RULE: ("strict", "reorder"), BATCH: (3, 2, 8)},
+            ("verdict", "reply"),
+            "Under strict, a larger batch is more likely to sink. Under reorder, a collision costs one cycle.",
+        ),
+        "hot-chip": Plan(
+            "A hot chip with a stale offset",
+            f"A hot chip needs a longer offset: {car.cool_offset_cycles} cycles at {car.cool_c:g} °C, rising to "
+            f"{car.hot_offset_cycles} at {car.hot_c:g} °C. Software should query it; a stale offset is still the "
+            f"cool one. Above {car.conservative_above_c:g} °C a hook sets a safe one of "
+            f"{car.conservative_offset_cycles} cycles.",
+            [plain],
+            {TRACKING: (False, True), TEMPERATURE: (warm_c, car.cool_c, car.hot_c)},
+            ("start",),
+            "Validation does not look at the offset, so a stale one is never rejected. It shows only as a stall, "
+            "on every descriptor.",
+        ),
+        "remap": Plan(
+            "An expert load before the remap ack",
+            "A mixture-of-experts model reads the chosen expert's weights through an address window. D0 points "
+            "that window at a new expert (a remap), and D1 loads through it. The remap takes effect only when "
+            "the memory controllers acknowledge it (the ack).",
+            [
+                plain._replace(opcode="ROUTE", kind="route"),
+                Order(Address(REGION_IDS["experts"], regions.experts.banks[0]), plain.src, "LOAD_EXPERT", "load"),
+            ],
+            {WAIT_FOR_ACK: (False, True)},
+            ("load",),
+            "Both descriptors are valid, so the CAR cannot catch this race. Only waiting for the ack keeps the "
+            "load behind the remap.",
+        ),
+        "silent-car": Plan(
+            "The silent CAR and its health check",
+            "After an invalid remap table the CAR can fail silently: it drops every descriptor, while its status "
+            "still reads OK. The health check is a test descriptor, which has to be answered in time.",
+            [plain],
+            {HEALTH_CHECK: (True, False), SILENT: (True, False)},
+            ("verdict", "health"),
+            "A status register says only what a part believes about itself, so test the path that real work "
+            f"takes. Without the test, the host waits for its watchdog, which takes {hardware.host.watchdog_s:g} s.",
+        ),
+        "no-validation": Plan(
+            "Why validate? Switch it off",
+            "D0 writes to an illegal address, and D1 reads and writes one bank. With validation on, the CAR would "
+            "reject both.",
+            [illegal, _writing(three[1], dst)],
+            {VALIDATION: (False, True)},
+            ("verdict", "start"),
+            "Without validation a conflict becomes a stall, which can well be shorter than a retry. What the "
+            "check really buys is that a bad address never runs.",
+        ),
+        "no-offset": Plan(
+            "Why the offset? Switch it off",
+            "The broadcast reaches the pairs one after another, yet the MXUs must work in step. The timing "
+            "offset names one cycle, after the last pair has heard, on which all start.",
+            [plain],
+            {OFFSET: (False, True), BATCH: (1, 2, 3)},
+            ("start",),
+            "The offset is a short wait, paid once for a batch of independent descriptors. Without it the MXUs "
+            "fall out of step, and stall on every one.",
+        ),
+    }
+
+
+def _writing(order: Order, bank: int) -> Order:
+    return order._replace(dst=order.dst._replace(bank=bank))
+
+
+def own_plan(orders: Sequence[Order]) -> Plan:
+    return Plan("Your descriptors", "", orders, fills_batch=False)

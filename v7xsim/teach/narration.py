@@ -1,0 +1,267 @@
+"""Puts the slices that the components recorded in order, and says in a sentence what each one was.
+
+Nothing here decides what happens or when: every time and every verdict is read from a slice.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from v7xsim.counts import counted
+from v7xsim.hardware.dispatch.car import pair_count
+from v7xsim.hardware.hbm.address import Address
+from v7xsim.hardware.state import best_offset_cycles
+from v7xsim.metrics.recorder import Slice
+from v7xsim.teach.record import Buffer, Sent, Step, ns, spans
+from v7xsim.teach.rig import Recording
+from v7xsim.units import NS
+
+_COMPONENTS = {"host": "host", "CAR": "CAR", "chips": "MXU", "pair": "MXU"}
+
+
+def narrate(recording: Recording) -> list[Step]:
+    """Slices of one kind, time and outcome make one step."""
+    groups: dict[object, list[Slice]] = {}
+    for piece in sorted(_told(recording), key=lambda piece: piece.start_ps):
+        # A packet, a verdict and a broadcast cover a batch. The MXUs take one descriptor at a time.
+        alone = piece.descriptor if _component(piece) == "MXU" else None
+        groups.setdefault((piece.name, piece.start_ps, piece.end_ps, _outcome(piece), alone), []).append(piece)
+    narrator = _Narrator(recording)
+    return [narrator.step(pieces) for pieces in groups.values()]
+
+
+def _told(recording: Recording) -> Iterator[Slice]:
+    """Each slice with its descriptor. The MXUs' own slices are summed up in that descriptor's `execute`."""
+    on_mxus = {piece.descriptor for piece in recording.slices if piece.track.endswith("/MXU")}
+    given_up = {piece.descriptor for piece in recording.slices if piece.name == "give up"}
+    for index, piece in enumerate(recording.slices):
+        if piece.track.endswith("/MXU") or (piece.name == "done" and piece.descriptor in given_up):
+            continue
+        if piece.descriptor is None:
+            # The expert switch works inside a descriptor, whose own slice is recorded when that work ends.
+            owner = next(later for later in recording.slices[index:] if later.track == "chips/execute")
+            piece = piece._replace(descriptor=owner.descriptor)
+        if piece.name != "execute" or piece.descriptor in on_mxus:
+            yield piece
+        if piece.name == "remap":
+            yield piece._replace(name="ack", start_ps=piece.end_ps)
+
+
+def _component(piece: Slice) -> str:
+    return "MXU" if piece.name == "load" else _COMPONENTS[piece.track.replace("/", " ").split()[0]]
+
+
+def _outcome(piece: Slice) -> str | None:
+    if piece.name == "load":
+        return "stale" if piece.detail["stale"] else "fresh"
+    return next((piece.detail[key] for key in ("verdict", "reason", "cause") if key in piece.detail), None)
+
+
+class _Narrator:
+    """A method for each kind of slice, which words the step in hand."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._hardware = recording.hardware
+        self._fields: dict[int | None, dict[str, Any]] = {}
+
+    def step(self, pieces: list[Slice]) -> Step:
+        for piece in pieces:
+            self._fields.setdefault(piece.descriptor, {}).update(piece.detail)
+        first = pieces[0]
+        step = Step(
+            time_ns=first.start_ps / NS,
+            end_ns=first.end_ps / NS,
+            descriptors=[self._sent(number) for number in dict.fromkeys(piece.descriptor for piece in pieces)],
+            phase=first.name,
+            component=_component(first),
+            outcome=_outcome(first),
+            pairs=[piece.detail["pair"] for piece in pieces if "pair" in piece.detail],
+            text="",
+        )
+        self._slice, self._who, self._took = first, step.who, f"{ns(step.duration_ns)} ns"
+        return step.model_copy(update={"text": getattr(self, "_" + step.phase.replace(" ", "_"))(step)})
+
+    def _sent(self, number: int | None) -> Sent:
+        fields = self._fields[number]
+        return Sent(number=number, opcode=fields["opcode"], src=Buffer.at(fields["src"]), dst=Buffer.at(fields["dst"]))
+
+    def _request(self, step: Step) -> str:
+        if self._is_test(step):
+            return (
+                f"To learn whether the CAR is alive, the host sends it a test descriptor, {self._who}: "
+                f"{self._took} over PCIe."
+            )
+        how = " again, alone," if self._slice.detail["attempt"] else " in one packet" * (len(step.descriptors) > 1)
+        return f"The host sends {self._who}{how} over PCIe, which takes {self._took}."
+
+    def _validate(self, step: Step) -> str:
+        opening, them = f"The CAR checks {self._who} in {self._took} and", "them" if step.descriptors[1:] else "it"
+        if step.outcome != "accepted":
+            return f"{opening} rejects {them}: {self._objection(step)}."
+        if staggered := self._slice.detail["staggered"]:
+            return (
+                f"{opening} accepts {them}, staggering those that write the same bank, "
+                f"which takes {counted(staggered, 'cycle')} of that time."
+            )
+        return f"{opening} accepts {them}: legal addresses, src and dst in different banks, and power to spare."
+
+    def _objection(self, step: Step) -> str:
+        car, first = self._hardware.car, step.descriptors[0]
+        whose = f"D{first.number}'s " * (len(step.descriptors) > 1)
+        if step.outcome == "address":
+            return whose + self._illegality(first)
+        if step.outcome == "bank":
+            return "in each, src and dst share a bank" if whose else f"src and dst are both in bank {first.src.bank}"
+        siblings = [
+            piece.detail
+            for piece in self._recording.slices
+            if piece[:4] == self._slice[:4] and piece.detail["verdict"] in ("accepted", "batch")
+        ]
+        if step.outcome == "power":
+            idle_w, each_w, count = self._hardware.power.idle_w, car.descriptor_power_w, len(siblings) + 1
+            return (
+                f"{counted(count, 'descriptor')} would need {idle_w:g} W idle + {count} × {each_w:g} W = "
+                f"{idle_w + count * each_w:g} W, and the budget is {car.power_budget_w:g} W"
+            )
+        banks = [detail["dst"].bank for detail in siblings]
+        for bank in banks:
+            if banks.count(bank) > 1:
+                return (
+                    f"{banks.count(bank)} descriptors write bank {bank}, and under the strict rule that sinks the "
+                    "whole batch"
+                )
+        return "under the strict rule, one rejection sinks the whole batch"
+
+    def _illegality(self, sent: Sent) -> str:
+        hbm = self._hardware.hbm
+        name, buffer = next(
+            (name, buffer)
+            for name, buffer in (("src", sent.src), ("dst", sent.dst))
+            if not Address(buffer.region, buffer.bank, buffer.offset).is_legal(hbm)
+        )
+        if buffer.region_name is None:
+            return f"{name} names region 0x{buffer.region:02x}, which does not exist"
+        banks = list(getattr(hbm.regions, buffer.region_name).banks)
+        if buffer.bank not in banks:
+            own = f"bank{'s' * (len(banks) > 1)} {spans(banks)}"
+            return f"{name} names bank {buffer.bank}, but the {buffer.region_name} region has only {own}"
+        return f"{name} has the offset 0x{buffer.offset:x}, past the end of a {hbm.bank_capacity_gb:g} GB bank"
+
+    def _unchecked(self, step: Step) -> str:
+        return f"Validation is off, so the CAR lets {self._who} through without a look."
+
+    def _retry(self, step: Step) -> str:
+        if step.outcome != "bank":
+            remedy = "sends each again, alone and unchanged" if step.descriptors[1:] else "sends it again, unchanged"
+        elif step.descriptors[1:]:
+            remedy = "moves each dst to another bank"
+        else:
+            remedy = f"moves dst to bank {step.descriptors[0].dst.bank}"
+        return f"The rejection of {self._who} takes {self._took} to reach the host, which {remedy}."
+
+    def _give_up(self, step: Step) -> str:
+        why = "no retry can mend an illegal address" if step.outcome == "address" else "no retries are left"
+        return f"The rejection of {self._who} takes {self._took} to reach the host, which gives up: {why}."
+
+    def _dispatch(self, step: Step) -> str:
+        pairs = counted(pair_count(self._hardware), "pair")
+        ring = f"The CAR sends {self._who} round the ring, past {pairs} in {self._took}"
+        if self._is_test(step):
+            return f"{ring}."
+        if not self._hardware.car.timing_offset:
+            return f"{ring}, and names no cycle on which to start."
+        cycles = counted(self._slice.detail["offset_cycles"], "cycle")
+        kind = "the conservative offset of a hot chip" if self._recording.condition.conservative else "the offset"
+        return f"{ring}, and tells all to start {cycles} after that ({kind})."
+
+    def _offset(self, step: Step) -> str:
+        if self._slice.detail["after_predecessor"]:
+            return (
+                f"{self._who} depends on the descriptor before it, so its offset of {self._took} counts from that "
+                "one's end."
+            )
+        return f"Every MXU now has {self._who}, and waits {self._took} for the cycle that the offset names."
+
+    def _start(self, step: Step) -> str:
+        if step.pairs[1:]:
+            return f"Pairs {spans(step.pairs)} start {self._who} as each becomes free, with no cycle agreed among them."
+        if step.duration_ns:
+            return f"Pair {step.pairs[0]} starts {self._who} as soon as it can, {self._took} ahead of the last pair."
+        return f"Pair {step.pairs[0]}, the last on the ring, starts {self._who} only now."
+
+    def _stall(self, step: Step) -> str:
+        car, temperature_c = self._hardware.car, self._recording.temperature_c
+        if step.outcome == "bank conflict":
+            bank = step.descriptors[0].src.bank
+            return (
+                f"{self._who} reads and writes bank {bank} at once, so the MXUs stall for a row cycle of {self._took}."
+            )
+        why = "With no cycle in common the MXUs are out of step"
+        if car.timing_offset:
+            why = (
+                f"At {temperature_c:g} °C the MXUs need an offset of {best_offset_cycles(car, temperature_c)} cycles "
+                f"and were given {self._recording.condition.offset_cycles}"
+            )
+        return f"{why}, so they stall for {self._took} to drain and refill."
+
+    def _garbage(self, step: Step) -> str:
+        why = self._illegality(step.descriptors[0])
+        return f"{self._who} writes garbage, and nobody is told: its {why}."
+
+    def _execute(self, step: Step) -> str:
+        sent = step.descriptors[0]
+        mxus = sum(piece.track.endswith("/MXU") and piece.descriptor == sent.number for piece in self._recording.slices)
+        who = f"All {mxus} MXUs run {self._who} on the same cycle" if mxus > 1 else f"The MXU runs {self._who}"
+        return f"{who}, from bank {sent.src.bank} to bank {sent.dst.bank}, in {self._took}."
+
+    def _done(self, step: Step) -> str:
+        return f"The news that the work is done takes {self._took} to reach the host."
+
+    def _remap(self, step: Step) -> str:
+        software = "waits" if self._hardware.moe.wait_for_ack else "does not wait"
+        return (
+            f"To carry out {self._who}, the CAR asks the HBM controllers to point the address window at "
+            f"expert {self._expert}; their ack will take {self._took}, and software {software}."
+        )
+
+    def _ack(self, step: Step) -> str:
+        return f"The ack (CAR_ACK_REMAP) is back: only from now on does the window lead to expert {self._expert}."
+
+    def _check(self, step: Step) -> str:
+        return f"A health check of {self._took} makes sure that the CAR survived the remap."
+
+    def _load(self, step: Step) -> str:
+        if step.outcome == "stale":
+            return (
+                f"{self._who} loads before the ack, through the old mapping: it gets garbage in place of expert "
+                f"{self._expert}, and no error."
+            )
+        return (
+            f"{self._who} loads after the ack, through the new mapping, and gets the weights of expert {self._expert}."
+        )
+
+    def _drop(self, step: Step) -> str:
+        return f"The CAR drops {self._who} without a word, while its status register reads OK."
+
+    def _answer(self, step: Step) -> str:
+        return f"The answer to {self._who} comes back round the ring in {self._took}."
+
+    def _timeout(self, step: Step) -> str:
+        return f"After {self._took}, a cycle more than a healthy CAR needs, the test {self._who} still has no answer."
+
+    def _healthy(self, step: Step) -> str:
+        return f"After {self._took} the host knows that the test came back, and so that the CAR is alive."
+
+    def _alarm(self, step: Step) -> str:
+        return (
+            f"After {self._took} the host has the error CAR_SILENT_FAIL, and can reset the CAR, "
+            f"which takes {self._hardware.car.reset_ms:g} ms."
+        )
+
+    @property
+    def _expert(self) -> int:
+        expert: int = self._slice.detail["experts"][0]
+        return expert
+
+    def _is_test(self, step: Step) -> bool:
+        return step.descriptors[0].number >= len(self._recording.orders)

@@ -1,0 +1,97 @@
+"""How each kind of step is drawn, in the terminal, the SVG and the page alike."""
+
+import re
+import textwrap
+from typing import Literal, NamedTuple
+
+from v7xsim.teach.record import Buffer, Step, spans
+
+LANES = ("host", "CAR", "MXUs", "banks")
+HOST, CAR, MXUS, BANKS = range(len(LANES))
+
+Tone = Literal["plain", "good", "bad"]
+Stage = Literal["request", "validate", "dispatch", "execute", "reply"]
+
+
+class Look(NamedTuple):
+    source: int
+    target: int  # the same lane for something that happens in one place
+    stage: Stage  # the phase that it is part of, or a reply to the host
+    label: str
+    tone: Tone = "plain"
+
+    @property
+    def sign(self) -> str:
+        """Good and bad news carry a sign as well as a colour."""
+        return {"plain": "", "good": "✓ ", "bad": "✗ "}[self.tone]
+
+    @property
+    def marked(self) -> str:
+        return self.sign + self.label
+
+
+_LOOKS = {
+    "request": Look(HOST, CAR, "request", "request"),
+    "validate accepted": Look(CAR, CAR, "validate", "validate", "good"),
+    "validate": Look(CAR, CAR, "validate", "validate", "bad"),
+    "unchecked": Look(CAR, CAR, "validate", "no check"),
+    "drop": Look(CAR, CAR, "validate", "dropped", "bad"),
+    "timeout": Look(CAR, CAR, "validate", "no answer", "bad"),
+    "dispatch": Look(CAR, MXUS, "dispatch", "dispatch"),
+    "offset": Look(MXUS, MXUS, "dispatch", "offset"),
+    "start": Look(MXUS, MXUS, "execute", "start", "bad"),
+    "stall": Look(MXUS, MXUS, "execute", "stall", "bad"),
+    "garbage": Look(MXUS, BANKS, "execute", "garbage", "bad"),
+    "execute": Look(MXUS, BANKS, "execute", "execute"),
+    "remap": Look(CAR, BANKS, "execute", "remap"),
+    "ack": Look(BANKS, CAR, "reply", "ack"),
+    "check": Look(CAR, CAR, "validate", "health", "good"),
+    "load stale": Look(BANKS, MXUS, "execute", "load", "bad"),
+    "load": Look(BANKS, MXUS, "execute", "load", "good"),
+    "answer": Look(MXUS, CAR, "reply", "answer"),
+    "retry": Look(CAR, HOST, "reply", "retry", "bad"),
+    "give up": Look(CAR, HOST, "reply", "give up", "bad"),
+    "done": Look(CAR, HOST, "reply", "done"),
+    "healthy": Look(CAR, HOST, "reply", "alive", "good"),
+    "alarm": Look(CAR, HOST, "reply", "alarm", "bad"),
+}
+
+_NOTES = {
+    "validate accepted": "accepted",
+    "validate address": "illegal address",
+    "validate bank": "same bank",
+    "validate power": "over budget",
+    "validate batch": "whole batch",
+    "stall missed offset": "missed start",
+    "stall bank conflict": "bank conflict",
+    "load stale": "old mapping",
+    "load fresh": "new mapping",
+}
+
+
+def look(step: Step) -> Look:
+    return _LOOKS.get(f"{step.phase} {step.outcome}") or _LOOKS[step.phase]
+
+
+def note(step: Step) -> str:
+    """A few words to go under the label."""
+    if step.pairs:
+        return f"pair{'s' * (len(step.pairs) > 1)} {spans(step.pairs)}"
+    if step.phase == "execute":
+        return f"bank {step.descriptors[0].src.bank} to {step.descriptors[0].dst.bank}"
+    return _NOTES.get(f"{step.phase} {step.outcome}", "")
+
+
+def who(step: Step) -> str:
+    """Short enough for an arrow."""
+    return step.who if len(step.who) <= len("D0–D31") else f"×{len(step.descriptors)}"
+
+
+def wrapped(sentence: str, width: int) -> list[str]:
+    """Lines that never part a number from its unit."""
+    glued = re.sub(r"(?<=\d) (?=(ns|ms|W|°C|GB)\b)", "\N{NO-BREAK SPACE}", sentence)
+    return [line.replace("\N{NO-BREAK SPACE}", " ") for line in textwrap.wrap(glued, width)]
+
+
+def region(buffer: Buffer) -> str:
+    return f"0x{buffer.region:02x} {buffer.region_name or '(none)'}"

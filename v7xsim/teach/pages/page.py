@@ -1,0 +1,143 @@
+"""All lessons as one offline page. Every run is simulated here; the page's script only shows the frames."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, get_args
+
+from v7xsim.config.hardware import Hardware
+from v7xsim.hardware.dispatch.car import pair_count
+from v7xsim.hardware.dispatch.host import TEST_OPCODE
+from v7xsim.report.html import templates
+from v7xsim.teach.catalogue import WORDING
+from v7xsim.teach.pages.look import CAR, LANES, Stage, look, note, region, who
+from v7xsim.teach.pages.timeline import bars
+from v7xsim.teach.play import play
+from v7xsim.teach.program import BANKS
+from v7xsim.teach.questions import questions
+from v7xsim.teach.record import PHASES, Sent, Step, ns
+from v7xsim.teach.setup import Setup
+from v7xsim.version import __version__
+
+_PAIRS_DRAWN = 4
+# A bank that holds several regions is labelled with the first of these.
+_REGION_LABELS = {
+    "activations": "activations",
+    "weights": "weights",
+    "experts": "experts",
+    "kv_prefill": "KV",
+    "kv_decode": "KV",
+}
+_MXU_STATES = {"offset": "wait", "start": "go", "stall": "stall", "execute": "run", "garbage": "run"}
+
+
+def lessons_page(setups: Sequence[Setup], first: str) -> str:
+    hardware = setups[0].scenario.hardware
+    course = {"first": first, "lessons": [_lesson(setup) for setup in setups]}
+    return (
+        templates("v7xsim.teach.pages")
+        .get_template("teach.html")
+        .render(
+            course=course,
+            phases=PHASES,
+            chips=hardware.topology.chips,
+            pairs=pair_count(hardware),
+            drawn=min(pair_count(hardware), _PAIRS_DRAWN),
+            lanes=get_args(Stage),
+            banks=BANKS,
+            regions=_region_labels(hardware),
+            version=__version__,
+        )
+    )
+
+
+def _region_labels(hardware: Hardware) -> list[tuple[str, int, int]]:
+    """Each label, with the first and the last of its banks."""
+
+    def label(bank: int) -> str:
+        regions = hardware.hbm.regions
+        return next((text for name, text in _REGION_LABELS.items() if bank in getattr(regions, name).banks), "")
+
+    runs = [(text, list(banks)) for text, banks in itertools.groupby(range(BANKS), label) if text]
+    return [(text, banks[0], banks[-1]) for text, banks in runs]
+
+
+def _lesson(setup: Setup) -> dict[str, Any]:
+    options = setup.options()
+
+    def picks(variant: Setup) -> list[int]:
+        return [values.index(variant.settings[key]) for key, values in options.items()]
+
+    return {
+        "name": setup.name,
+        "title": setup.plan.title,
+        "intro": setup.plan.intro,
+        "takeaway": setup.plan.takeaway,
+        "choices": [
+            {"label": WORDING[key].label, "options": [WORDING[key].of(value) for value in values]}
+            for key, values in options.items()
+        ],
+        "picks": picks(setup),
+        "runs": {",".join(map(str, picks(variant))): _run(variant) for variant in setup.variants()},
+    }
+
+
+def _run(setup: Setup) -> dict[str, Any]:
+    lesson = play(setup)
+    asked = questions(lesson.steps, setup.plan.asks)
+    laid_out = bars(lesson)
+    width_rem, end_ns = max(bar.end_rem for bar in laid_out), max(step.end_ns for step in lesson.steps)
+    frames = [
+        _frame(step)
+        | {
+            "question": asked[index].model_dump() if index in asked else None,
+            "bar": bar.text,
+            "row": bar.row,
+            "stretched": _span(bar.start_rem, bar.end_rem, width_rem),
+            "toScale": _span(step.time_ns, step.end_ns, end_ns or 1),
+        }
+        for index, (step, bar) in enumerate(zip(lesson.steps, laid_out, strict=True))
+    ]
+    return {
+        "descriptors": [_descriptor(sent) for sent in lesson.descriptors if sent.opcode != TEST_OPCODE],
+        "frames": frames,
+        "result": lesson.result,
+        "widthRem": round(width_rem, 1),
+        "end": ns(end_ns),
+    }
+
+
+def _frame(step: Step) -> dict[str, Any]:
+    style = look(step)
+    return {
+        "from": ns(step.time_ns),
+        "to": ns(step.end_ns),
+        "duration": ns(step.duration_ns),
+        "phase": step.phase,
+        "stage": style.stage,
+        "route": f"{LANES[style.source]}-{LANES[style.target]}",
+        "tone": style.tone,
+        "label": style.marked,
+        "state": style.sign + (note(step) or style.label) if style.target == CAR else _MXU_STATES.get(step.phase, ""),
+        "who": who(step),
+        "text": step.text,
+        "pairs": step.pairs,
+        "descriptors": [_descriptor(sent) for sent in step.descriptors],
+    }
+
+
+def _descriptor(sent: Sent) -> dict[str, Any]:
+    fields = {
+        name: {
+            "address": buffer.address,
+            "region": region(buffer),
+            "bank": buffer.bank,
+            "offset": f"0x{buffer.offset:x}",
+        }
+        for name, buffer in (("src", sent.src), ("dst", sent.dst))
+    }
+    return {"name": f"D{sent.number}", "opcode": sent.opcode, **fields}
+
+
+def _span(start: float, end: float, whole: float) -> list[float]:
+    """Left edge and width, in per cent."""
+    return [round(100 * start / whole, 2), round(100 * (end - start) / whole, 2)]

@@ -1,0 +1,123 @@
+"""A lesson in the terminal: a sequence diagram between two short documents."""
+
+import itertools
+from collections.abc import Callable, Mapping
+
+from rich.text import Text as RichText
+
+from v7xsim.report import terminal
+from v7xsim.report.document import Block, Document, Table, Text
+from v7xsim.teach.pages.look import LANES, look, note, region, who, wrapped
+from v7xsim.teach.record import LessonRecord, Step, ns
+
+_TIME_WIDTH = 10
+_GAP = 19
+_COLUMNS = [_TIME_WIDTH + 3 + lane * _GAP for lane in range(len(LANES))]
+_DIAGRAM_WIDTH = _COLUMNS[-1] + 4
+_LEAST_TEXT_WIDTH = 36
+_STYLES = {"plain": "", "good": "green", "bad": "red"}
+_ASCII = str.maketrans("│─►◄█✓✗–×", "|-><#+x-x")
+
+
+def show_lesson(lesson: LessonRecord, goes_on: Callable[[], bool]) -> None:
+    """`goes_on` is asked before each step but the first, and may wait for a key."""
+    screen = terminal.console()
+    signs = _ASCII if screen.options.ascii_only else {}
+    terminal.show(_opening(lesson))
+    screen.print(RichText("\n" + _header(), "bold"), soft_wrap=True)
+    for index, step in enumerate(lesson.steps):
+        if index and not goes_on():
+            return
+        for drawing, words in _rows(step, screen.width):
+            line = RichText.assemble((drawing.translate(signs), _STYLES[look(step).tone]), words.translate(signs))
+            line.highlight_regex(r"[│|]", "default dim")
+            line.rstrip()
+            screen.print(line, soft_wrap=True)
+    screen.print()
+    terminal.show(_closing(lesson))
+
+
+def diagram(lesson: LessonRecord, width: int = 120) -> str:
+    rows = (drawing + words for step in lesson.steps for drawing, words in _rows(step, width))
+    return "\n".join([lesson.title, _header(), *map(str.rstrip, rows), lesson.result])
+
+
+def contents(titles: Mapping[str, str]) -> Document:
+    rows = [[str(number), name, title] for number, (name, title) in enumerate(titles.items(), 1)]
+    hints = (
+        "v7xsim teach bank-conflict --pause    one event for each key press\n"
+        "v7xsim teach --html lessons.html      all of them on one page, with questions"
+    )
+    return Document("\nAll lessons", [Table(["", "Name", "Shows"], rows, "rll"), Text(hints, "code")])
+
+
+def _opening(lesson: LessonRecord) -> Document:
+    rows = [
+        [
+            *((f"D{sent.number}", sent.opcode) if name == "src" else ("", "")),
+            name,
+            buffer.address,
+            region(buffer),
+            str(buffer.bank),
+            f"0x{buffer.offset:x}",
+        ]
+        for sent in lesson.descriptors
+        for name, buffer in (("src", sent.src), ("dst", sent.dst))
+    ]
+    blocks: list[Block] = [block for block in (Text(lesson.intro), Text(lesson.setup, "code")) if block.text]
+    return Document(
+        lesson.title, [*blocks, Table(["", "Opcode", "", "Address", "Region", "Bank", "Offset"], rows, "lllllrr")]
+    )
+
+
+def _closing(lesson: LessonRecord) -> Document:
+    blocks: list[Block] = []
+    if lesson.alternatives:
+        blocks.append(Table(["What if", "Result"], [[each.choice, each.result] for each in lesson.alternatives], "ll"))
+    if lesson.takeaway:
+        blocks.append(Text(lesson.takeaway, "answer"))
+    return Document(lesson.result, blocks)
+
+
+def _header() -> str:
+    line = list("time (ns)".rjust(_TIME_WIDTH).ljust(_DIAGRAM_WIDTH))
+    for column, name in zip(_COLUMNS, LANES, strict=True):
+        _write(line, column - (len(name) - 1) // 2, name)
+    return "".join(line).rstrip()
+
+
+def _rows(step: Step, width: int) -> list[tuple[str, str]]:
+    """The drawing and the words of each line. The sentence goes beside the drawing, or else under it."""
+    style, first, second = look(step), _lifelines(), _lifelines()
+    left, right = sorted((_COLUMNS[style.source], _COLUMNS[style.target]))
+    label = f" {style.marked} {who(step)} "
+    if left == right:
+        _write(first, left, "█" + label)
+        _write(second, left + 2, note(step))
+    else:
+        shaft = label.center(right - left - 2, "─")
+        _write(first, left + 1, shaft + "►" if style.target > style.source else "◄" + shaft)
+        _write(second, left + 1, note(step).center(_GAP - 1))
+    drawings = [
+        ns(step.time_ns).rjust(_TIME_WIDTH) + "".join(first[_TIME_WIDTH:]),
+        *["".join(second)] * bool(note(step)),
+    ]
+    blank = "".join(_lifelines())
+    if width - _DIAGRAM_WIDTH < _LEAST_TEXT_WIDTH:
+        under = wrapped(step.text, max(width - _COLUMNS[0] - 3, 20))
+        return [
+            *((drawing, "") for drawing in drawings),
+            *((blank[: _COLUMNS[0] + 2], line) for line in under),
+            (blank, ""),
+        ]
+    beside = wrapped(step.text, width - _DIAGRAM_WIDTH - 1)
+    rows = [(drawing or blank, words or "") for drawing, words in itertools.zip_longest(drawings, beside)]
+    return [*rows, (blank, "")]
+
+
+def _lifelines() -> list[str]:
+    return ["│" if column in _COLUMNS else " " for column in range(_DIAGRAM_WIDTH)]
+
+
+def _write(line: list[str], column: int, text: str) -> None:
+    line[column : column + len(text)] = text

@@ -1,0 +1,87 @@
+"""Plays a lesson: runs its descriptors, and sums up what happened."""
+
+from collections.abc import Iterator, Mapping
+
+from v7xsim.config.hardware import Hardware
+from v7xsim.config.loading import load_scenario
+from v7xsim.counts import counted
+from v7xsim.teach import rig
+from v7xsim.teach.catalogue import BATCH, DST_BANK, PACKING, SILENT, SRC_BANK, TEMPERATURE, WORDING, Plan
+from v7xsim.teach.narration import narrate
+from v7xsim.teach.program import Order, in_turn
+from v7xsim.teach.record import Alternative, Event, LessonRecord, Step, Value, ns
+from v7xsim.teach.setup import Setup
+
+
+def play(setup: Setup) -> LessonRecord:
+    settings, plan = setup.settings, setup.plan
+    changes = {key: value for key, value in settings.items() if key.startswith("hardware.")}
+    if BATCH in settings:
+        changes[PACKING] = settings[BATCH]
+    hardware = (load_scenario(setup.scenario, changes) if changes else setup.scenario).hardware
+    orders = _orders(plan, hardware, settings)
+    temperature_c = float(settings.get(TEMPERATURE, hardware.car.cool_c))
+    silent = bool(settings[SILENT]) if SILENT in settings else None
+    steps = narrate(rig.record(hardware, orders, temperature_c, silent))
+    first_seen = {sent.number: sent for step in reversed(steps) for sent in step.descriptors}
+    ran = [step for step in steps if step.phase in ("execute", "remap") and step.descriptors[0].number < len(orders)]
+    finished_ns = ran[-1].end_ns if ran and ran[-1].phase == "execute" else None
+    return LessonRecord(
+        name=setup.name,
+        title=plan.title,
+        intro=plan.intro,
+        settings=settings,
+        setup=", ".join(_in_words(key, value) for key, value in settings.items()),
+        descriptors=[first_seen[number] for number in sorted(first_seen)],
+        steps=steps,
+        events=list(_events(steps)),
+        finished_ns=finished_ns,
+        result=_result(steps, len(ran), len(orders), finished_ns),
+        alternatives=[],
+        takeaway=plan.takeaway,
+    )
+
+
+def play_with_alternatives(setup: Setup) -> LessonRecord:
+    alternatives = [
+        Alternative(choice=_in_words(key, value), result=play(setup.changed({key: value})).result)
+        for key, values in list(setup.options().items())[:1]
+        for value in values
+    ]
+    return play(setup).model_copy(update={"alternatives": alternatives})
+
+
+def _orders(plan: Plan, hardware: Hardware, settings: Mapping[str, Value]) -> list[Order]:
+    first, *others = plan.orders
+    src = first.src._replace(bank=int(settings.get(SRC_BANK, first.src.bank)))
+    dst = first.dst._replace(bank=int(settings.get(DST_BANK, first.dst.bank)))
+    fillers = range(len(plan.orders), int(settings.get(BATCH, 0))) if plan.fills_batch else ()
+    return [first._replace(src=src, dst=dst), *others, *(in_turn(hardware, number) for number in fillers)]
+
+
+def _in_words(key: str, value: Value) -> str:
+    return f"{WORDING[key].label}: {WORDING[key].of(value)}"
+
+
+def _events(steps: list[Step]) -> Iterator[Event]:
+    for number, step in enumerate(steps, 1):
+        shared = {key: value for key, value in step if key in Event.model_fields}
+        for sent in step.descriptors:
+            yield Event(**shared, step=number, descriptor=sent.number, src=sent.src, dst=sent.dst)
+
+
+def _result(steps: list[Step], ran: int, sent: int, finished_ns: float | None) -> str:
+    rejections = sum(len(step.descriptors) for step in steps if step.phase == "validate" and step.outcome != "accepted")
+    stall_ns = sum(step.duration_ns for step in steps if step.phase == "stall")
+    wrong = {step.who for step in steps if step.phase == "garbage" or step.outcome == "stale"}
+    alarms_ns = [step.end_ns for step in steps if step.phase == "alarm"]
+    parts = [f"{ran} of {sent} ran" + (f", ending at {ns(finished_ns)} ns" if finished_ns is not None else "")]
+    if rejections:
+        parts.append(counted(rejections, "rejection"))
+    if stall_ns:
+        parts.append(f"{ns(stall_ns)} ns of stalls")
+    if wrong:
+        parts.append(counted(len(wrong), "wrong result"))
+    if any(step.phase == "drop" for step in steps):
+        parts.append(f"the host knows at {ns(alarms_ns[0])} ns" if alarms_ns else "no error is raised")
+    return "; ".join(parts) + "."

@@ -1,0 +1,143 @@
+"""'What happens next?' The right answer is whatever the next step turns out to be."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from v7xsim.metrics.record import Record
+from v7xsim.teach.record import Step
+
+MAX_OPTIONS = 4
+
+
+class Option(Record):
+    text: str
+    is_right: bool
+    explanation: str
+
+
+class Question(Record):
+    prompt: str
+    options: list[Option]
+
+
+class _Guess(NamedTuple):
+    matches: tuple[str, ...]  # a phase, or a phase and its outcome; none for a common mistake
+    text: str
+    rule: str  # when it would be the answer
+
+
+_PROMPTS = {
+    "verdict": "What does the CAR do with {who}?",
+    "reply": "What does the host do when it hears that {who} did not pass?",
+    "start": "What do the MXUs do with {who}?",
+    "load": "{who} now loads through the window. What does it get?",
+    "health": "What becomes of the test, {who}?",
+}
+
+# The likeliest guesses come first, since only the first few are offered beside the right one.
+_GUESSES = {
+    "verdict": (
+        _Guess(
+            ("validate accepted",),
+            "Accepts",
+            "It accepts only when its checks run, and the addresses, the banks and the power all pass.",
+        ),
+        _Guess(
+            ("validate bank",),
+            "Rejects: src and dst share a bank",
+            "That happens only when the check runs and finds src and dst in one bank. Compare their bank fields.",
+        ),
+        _Guess(
+            ("validate address",),
+            "Rejects: an illegal address",
+            "That happens only when the check runs and finds a bank or an offset outside its region.",
+        ),
+        _Guess(
+            ("validate power",),
+            "Rejects: over the power budget",
+            "That happens only when a batch has more descriptors than the budget has room for.",
+        ),
+        _Guess(
+            ("validate batch",),
+            "Rejects the whole batch",
+            "Only the strict rule rejects descriptors for the sake of their neighbours.",
+        ),
+        _Guess(("unchecked",), "Passes it on unchecked", "That happens only with validation off."),
+        _Guess(("drop",), "Nothing: no verdict, no error", "Only a CAR that has failed silently gives no verdict."),
+    ),
+    "reply": (
+        _Guess(
+            ("retry bank",), "Picks a new dst, and sends again", "A new dst helps only when src and dst shared a bank."
+        ),
+        _Guess(
+            ("retry",),
+            "Sends again unchanged, one to a packet",
+            "That helps only when the fault lay in the batch, not in the descriptor.",
+        ),
+        _Guess(("give up",), "Gives up", "The host gives up only on an illegal address, or when no retries are left."),
+        _Guess((), "Nothing: the CAR mends it", "The CAR never changes a descriptor; it only says yes or no."),
+    ),
+    "start": (
+        _Guess(
+            ("execute",),
+            "All run it together, on time and correctly",
+            "That needs a sound descriptor, and an offset long enough for the temperature.",
+        ),
+        _Guess(
+            ("start",), "Each pair starts on its own", "Pairs start on their own only when there is no timing offset."
+        ),
+        _Guess(
+            ("stall",),
+            "They stall before they can run it",
+            "A stall comes from an offset that is too short, or a bank conflict that was let through.",
+        ),
+        _Guess(
+            ("garbage",),
+            "They run it, and produce garbage",
+            "Garbage comes from an illegal address that was let through.",
+        ),
+    ),
+    "load": (
+        _Guess(("load fresh",), "The new expert's weights", "The new mapping holds only once the ack is back."),
+        _Guess(
+            ("load stale",), "Garbage, through the old mapping", "The old mapping holds only until the ack is back."
+        ),
+        _Guess((), "An error from the CAR", "The CAR has already accepted the load: its addresses are legal."),
+    ),
+    "health": (
+        _Guess(("answer",), "It is answered", "A test is answered only if it gets through the CAR and the MXUs."),
+        _Guess(("timeout",), "It times out, which raises an error", "A test times out only if it is lost on the way."),
+        _Guess(
+            (),
+            "The status register changes to FAILED",
+            "The status register reads OK whether or not the CAR has failed.",
+        ),
+    ),
+}
+
+
+def questions(steps: Sequence[Step], topics: Sequence[str]) -> dict[int, Question]:
+    """By the index of the step that answers each. No descriptor, and no answer, is asked about twice."""
+    found: dict[int, Question] = {}
+    asked: set[tuple[str, object]] = set()
+    for index, step in enumerate(steps):
+        for topic in topics:
+            names = {step.phase, f"{step.phase} {step.outcome}"}
+            right = next((guess for guess in _GUESSES[topic] if names.intersection(guess.matches)), None)
+            if right is None:
+                continue
+            subjects: set[tuple[str, object]] = {(topic, right), *((topic, sent.number) for sent in step.descriptors)}
+            if not subjects & asked:
+                found[index] = _question(topic, right, step)
+            asked |= subjects
+    return found
+
+
+def _question(topic: str, right: _Guess, step: Step) -> Question:
+    wrong = [guess for guess in _GUESSES[topic] if guess is not right][: MAX_OPTIONS - 1]
+    options = [
+        Option(text=guess.text, is_right=guess is right, explanation=step.text if guess is right else guess.rule)
+        for guess in _GUESSES[topic]
+        if guess is right or guess in wrong
+    ]
+    return Question(prompt=_PROMPTS[topic].format(who=step.who), options=options)

@@ -1,0 +1,227 @@
+"""Fits a few physical parameters of a chip to measurements."""
+
+import math
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tomli_w
+
+from v7xsim.config.hardware_files import load_hardware
+from v7xsim.config.loading import load_scenario
+from v7xsim.config.scenario import Scenario
+from v7xsim.config.tables import assign, flattened
+from v7xsim.counts import counted
+from v7xsim.errors import InputError, suggest
+from v7xsim.metrics.distribution import Floats
+from v7xsim.metrics.record import Record
+from v7xsim.validation.compare import Errors, Point, Progress, compare, experiments, fitted_to, read_own
+from v7xsim.validation.measurements import Measurement
+from v7xsim.validation.predict import Predictor
+from v7xsim.version import FORMAT
+
+
+class Knob(NamedTuple):
+    low: float
+    high: float
+    scale: float  # a move by this much costs as much as one row that is off by `_PULL`
+    shown_by: frozenset[str]
+    by_default: bool
+
+
+def _knob(low: float, high: float, scale: float, *shown_by: str, by_default: bool = True) -> Knob:
+    return Knob(low, high, scale, frozenset(shown_by), by_default)
+
+
+KNOBS = {
+    "hbm.efficiency": _knob(0.3, 1, 0.1, "model", "gemm", "attention"),
+    "tensorcore.gemm_efficiency": _knob(0.1, 1, 0.15, "model", "gemm"),
+    "tensorcore.attention_efficiency": _knob(0.05, 1, 0.2, "model", "attention"),
+    "kernel.gemm_us": _knob(0, 200, 5, "model", "gemm"),
+    "kernel.attention_us": _knob(0, 500, 10, "model", "attention"),
+    "kernel.vector_us": _knob(0, 200, 3, "model"),
+    "kernel.sequence_ns": _knob(0, 5000, 100, "model", "attention"),
+    "kernel.unhidden": _knob(0, 1, 0.2, "model", "gemm", "attention"),
+    "collectives.launch_us": _knob(0, 500, 10, "links"),
+    "collectives.ring_us": _knob(0, 500, 10, "collective"),
+    "topology.link_efficiency": _knob(0.1, 1, 0.2, "links"),
+    "collectives.overlap": _knob(0, 0.95, 0.3, "links", by_default=False),
+    "topology.link_latency_ns": _knob(0, 20_000, 1000, "collective"),
+    "collectives.handshakes": _knob(0, 100, 4, "collective"),
+    "collectives.in_switch_efficiency": _knob(0.1, 1, 0.2, "in-switch"),
+    "collectives.in_switch_us": _knob(0, 500, 10, "in-switch"),
+    "cluster.nic_efficiency": _knob(0.05, 1, 0.2, "network"),
+    "cluster.latency_ns": _knob(0, 200_000, 5000, "network"),
+    "host.step_us": _knob(0, 100_000, 2000, "requests"),
+    "host.sequence_us": _knob(0, 2000, 50, "requests"),
+    "host.eager_launch_us": _knob(0, 500, 20, "eager"),
+}
+# Where the data say little, a parameter stays near its start.
+_PULL = 0.01
+# Errors beyond this count in proportion, not squared, so that one odd row cannot steer the fit.
+_OUTLIER = 0.03
+_MOST_ROUNDS = 12
+# Single kernels, the roughest of the bundled rows, stay under this mean error.
+_POOR_FIT = 0.25
+
+
+class Calibration(Record):
+    preset: str
+    start: dict[str, float]
+    values: dict[str, float]
+    fitted: Errors
+    held_back: Errors
+    points: list[Point]
+    hardware_toml: str
+    warnings: list[str]
+
+
+def calibrate(
+    base: Scenario,
+    path: Path,
+    keys: Sequence[str] = (),
+    hold_back: float = 0.25,
+    on_progress: Progress = None,
+) -> Calibration:
+    """Fits `keys`, or else every parameter that the rows bear on."""
+    if not 0 <= hold_back <= 0.5:
+        raise InputError("The share of rows held back must be from 0 to 0.5.")
+    keys = [key.removeprefix("hardware.") for key in keys]
+    for key in keys:
+        if key not in KNOBS:
+            raise InputError(f"{key!r} cannot be fitted. {suggest(key, KNOBS)}")
+    rows, warnings = read_own(path, base)
+    rows = _with_held_back(rows, hold_back)
+    training = experiments(row for row in rows if row.held_back != "yes")
+    if not training:
+        raise InputError("Every row is held back, so nothing is left to fit on.")
+    with tempfile.TemporaryDirectory() as scratch:
+        predictor = Predictor(base, Path(scratch))
+        traits = [_traits(together[0], predictor.scenario(together[0])) for together in training]
+        now = dict(flattened(base.hardware.model_dump()))
+        start = {key: float(now[key]) for key in _keys_to_fit(keys, frozenset().union(*traits))}
+        values = _least_squares(predictor, training, traits, start, on_progress)
+    fitted = load_scenario(base, {f"hardware.{key}": value for key, value in values.items()})
+    points = list(compare(fitted, rows))
+    held_back = Errors.of(point for point in points if not point.fitted)
+    errors = Errors.of(point for point in points if point.fitted)
+    if (errors.mean_error or 0) > _POOR_FIT:
+        warnings.append(
+            f"The fit misses its own rows by over {_POOR_FIT:.0%}. Check their units, models and chips, and --hardware."
+        )
+    return Calibration(
+        preset=base.hardware.preset,
+        start=start,
+        values=values,
+        fitted=errors,
+        held_back=held_back,
+        points=points,
+        hardware_toml=_hardware_toml(fitted, list(values), path, held_back),
+        warnings=warnings,
+    )
+
+
+def _with_held_back(rows: list[Measurement], share: float) -> list[Measurement]:
+    """Unless the file says which, evenly spaced experiments are held back, each with all its rows."""
+    if any(row.held_back for row in rows):
+        return rows
+    return [
+        row.model_copy(update={"held_back": "yes" if int((index + 1) * share) > int(index * share) else "no"})
+        for index, together in enumerate(experiments(rows))
+        for row in together
+    ]
+
+
+def _traits(row: Measurement, scenario: Scenario) -> frozenset[str]:
+    """What an experiment exercises, in the words of `Knob.shown_by`."""
+    traits = {
+        row.kind: True,
+        "model": row.kind in ("step", "requests"),
+        "links": scenario.parallel.tensor != 1 or scenario.parallel.pipeline > 1,
+        "network": scenario.hardware.cluster.nodes > 1,
+        "in-switch": row.title == "all-reduce" and scenario.hardware.collectives.in_switch_efficiency > 0,
+        "eager": not scenario.software.graph_capture,
+    }
+    return frozenset(trait for trait, applies in traits.items() if applies)
+
+
+def _bears_on(key: str, traits: frozenset[str]) -> bool:
+    """A model on several chips feels what only a lone collective shows clearly."""
+    return bool(KNOBS[key].shown_by & (traits | {"collective"} if "links" in traits else traits))
+
+
+def _keys_to_fit(asked: list[str], traits: frozenset[str]) -> list[str]:
+    for key in asked:
+        if not _bears_on(key, traits):
+            raise InputError(f"None of the rows to fit on depends on {key}. Add such rows, or leave it out of --fit.")
+    return asked or [key for key, knob in KNOBS.items() if knob.by_default and knob.shown_by & traits]
+
+
+def _least_squares(
+    predictor: Predictor,
+    training: list[list[Measurement]],
+    traits: list[frozenset[str]],
+    start: dict[str, float],
+    on_progress: Progress,
+) -> dict[str, float]:
+    from scipy.optimize import least_squares
+
+    low, high, scale = np.array([KNOBS[key][:3] for key in start]).T
+    origin = np.clip(list(start.values()), low, high)
+    calls, most_calls = 0, _MOST_ROUNDS * (len(start) + 1)
+
+    @cache
+    def misses(index: int, values: tuple[tuple[str, float], ...]) -> list[float]:
+        rows = training[index]
+        pairs = zip(rows, predictor.predict(rows, dict(values), quick=True), strict=True)
+        return [_softened(math.log(value / row.value)) * math.sqrt(row.weight) for row, value in pairs]
+
+    def residuals(moves: Floats) -> Floats:
+        nonlocal calls
+        values = dict(zip(start, (origin + (moves - 1) * scale).clip(low, high).tolist(), strict=True))
+        found = []
+        for index, shown in enumerate(traits):
+            # An experiment is run again only when a parameter that bears on it has moved.
+            found += misses(index, tuple((f"hardware.{key}", values[key]) for key in values if _bears_on(key, shown)))
+        calls += 1
+        if on_progress:
+            on_progress(min(calls, most_calls), most_calls)
+        return np.array([*found, *(_PULL * (moves - 1))])
+
+    def jacobian(moves: Floats) -> Floats:
+        here = residuals(moves)
+        steps = np.diag(np.where(origin + (moves - 0.95) * scale > high, -0.05, 0.05))
+        return np.array([(residuals(moves + step) - here) / step.sum() for step in steps]).T
+
+    # Moves are counted in scales, from 1, which gives the solver's first step a sensible length.
+    bounds = 1 + (low - origin) / scale, 1 + (high - origin) / scale
+    best = least_squares(residuals, np.ones(len(start)), jacobian, bounds, ftol=0.005, max_nfev=_MOST_ROUNDS)
+    fitted = (origin + (best.x - 1) * scale).clip(low, high).round(4)
+    return {key: float(f"{value:.3g}") for key, value in zip(start, fitted, strict=True)}
+
+
+def _softened(error: float) -> float:
+    return math.copysign(_OUTLIER * math.sqrt(2 * (math.hypot(1, error / _OUTLIER) - 1)), error)
+
+
+def _hardware_toml(fitted: Scenario, keys: list[str], path: Path, held_back: Errors) -> str:
+    """All that differs from the preset, so that the file also keeps what the user had set.
+
+    `collectives.handshakes` is always written, since a fitted file without it is read as having none.
+    """
+    hardware = fitted.hardware
+    checked = "no rows were held back."
+    if held_back.mean_error is not None:
+        checked = f"mean error {held_back.mean_error:.1%} on {counted(held_back.points, 'held-back row')}."
+    table: dict[str, Any] = {"format": FORMAT, "preset": hardware.preset}
+    preset = dict(flattened(load_hardware(hardware.preset).model_dump(mode="json")))
+    for key, value in flattened(hardware.model_dump(mode="json", exclude={"origins"})):
+        if key in keys or value != preset.get(key) or key == "collectives.handshakes":
+            assign(table, key, value)
+    table["validation"] = f"Calibrated on {path.name}: {checked}"
+    origins = {key: source.model_dump() for key, source in hardware.origins.items()}
+    table["origins"] = origins | {key: {"origin": "fitted", "note": fitted_to(path)} for key in keys}
+    return tomli_w.dumps(table)

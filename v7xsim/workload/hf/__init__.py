@@ -1,5 +1,0 @@
-"""Reads the keys of a Hugging Face config as a model's shape."""
-
-from v7xsim.workload.hf.layers import shape_of
-
-__all__ = ["shape_of"]
