@@ -9,10 +9,11 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict
 
-from v7xsim.claim_checks.design import values_of
+from v7xsim.claim_checks.design import is_under, values_of
 from v7xsim.claim_checks.findings import ClaimsRecord, Comparison, Difference, Finding
 from v7xsim.claim_checks.wording import spelled
 from v7xsim.config.loading import files_among
+from v7xsim.config.scenario import Scenario
 from v7xsim.config.validation import validate
 from v7xsim.errors import InputError
 from v7xsim.files import check_format, read_text
@@ -98,7 +99,9 @@ def compare(record: ClaimsRecord, baseline: Baseline, expected: Collection[str])
     differences += [
         Difference(id=name, figure="check", before="recorded", after="missing") for name in absent if name in expected
     ]
-    before, after = baseline.scenario, values_of(record.scenario)
+    # A baseline without the engine's keys was recorded with their defaults.
+    usual = {key: value for key, value in values_of(Scenario()).items() if is_under(key, ["engine"])}
+    before, after = usual | baseline.scenario, values_of(record.scenario)
     return Comparison(
         version=baseline.version,
         scenario_changes=[

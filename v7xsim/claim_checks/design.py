@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from v7xsim.config import presets
+from v7xsim.config.engine import stored_key, with_stored_keys
 from v7xsim.config.loading import load_scenario, scenario_table
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.settings import as_options
@@ -52,7 +53,7 @@ def open_design(source: Scenario | str | os.PathLike[str] | None, overrides: Map
     scenario = scenario.model_copy(update={"fidelity": "fast"})
     ours, theirs = values_of(scenario), values_of(documented)
     changed = {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
-    written = {key for key, value in flattened(overrides) if value is not None} | _keys_in(source)
+    written = {stored_key(key) for key, value in flattened(overrides) if value is not None} | _keys_in(source)
     on_preset = values_of(load_scenario(None, {PRESET: scenario.hardware.preset}))
     written |= {key for key, value in ours.items() if value != on_preset.get(key)}
     pinned = frozenset(key for key in written if ours.get(key) != "auto")
@@ -74,7 +75,7 @@ def is_under(key: str, tables: Iterable[str]) -> bool:
 
 def read_changes(table: Table, folder: Path) -> Table:
     """A scenario's table as overrides. A workload that names its kind replaces the one before it."""
-    changes = {key: value for key, value in flattened(table) if key not in ("format", "name")}
+    changes = with_stored_keys({key: value for key, value in flattened(table) if key not in ("format", "name")})
     for key, value in changes.items():
         is_path = key.endswith(".path") or key == "model.config"
         is_path |= key == PRESET and value not in presets.names(presets.HARDWARE_DIR) and str(value).endswith(".toml")
@@ -95,6 +96,6 @@ def options_for(scenario: Scenario) -> str:
 def _keys_in(source: object) -> set[str]:
     if not isinstance(source, str | os.PathLike) or not Path(source).is_file():
         return set()
-    keys = {key for key, _ in flattened(read_toml(Path(source), "scenario"))}
+    keys = {stored_key(key) for key, _ in flattened(read_toml(Path(source), "scenario"))}
     # A scenario that a run saved lists every key, chosen or not.
     return set() if "hardware.description" in keys else keys

@@ -12,6 +12,7 @@ from v7xsim.claim_checks.levers import levers
 from v7xsim.claim_checks.search import descend, nearest
 from v7xsim.claim_checks.trial import Outcome, Point, Trial
 from v7xsim.claim_checks.wording import amount, as_claimed, settings
+from v7xsim.config.engine import stored_key
 from v7xsim.config.loading import load_scenario
 from v7xsim.errors import InputError, suggest
 
@@ -176,15 +177,17 @@ def _part(trial: Trial, figure: Figure, decides: bool) -> Part:
 def _inputs(trial: Trial, figure: Figure) -> dict[str, object]:
     values = values_of(trial.scenarios(figure)[0]) if figure.input else {}
     for key in figure.input:
-        if key not in values:
+        if stored_key(key) not in values:
             raise InputError(f"Unknown input {key!r}. {suggest(key, values)}")
-    return {key: values[key] for key in figure.input}
+    return {key: values[stored_key(key)] for key in figure.input}
 
 
 def _decisions(trial: Trial) -> list[Decision]:
     values = values_of(trial.lead)
     decisions = (trial.ledger.decisions[name] for name in trial.claim.rests_on)
-    return [Decision(text=each.text, keys={key: values.get(key) for key in each.keys}) for each in decisions]
+    return [
+        Decision(text=each.text, keys={key: values.get(stored_key(key)) for key in each.keys}) for each in decisions
+    ]
 
 
 def _sentence(text: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from v7xsim.config import presets
+from v7xsim.config.engine import move_to_stored_keys
 from v7xsim.config.hardware import Hardware
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.tables import Table, flattened, merged
@@ -72,6 +73,8 @@ def select_algorithm(hardware: Table, kind_before: Any, changes: Mapping[str, An
 
 def is_hardware_file(contents: Table) -> bool:
     """Also if some of its keys are misspelt, so that the error is about them."""
+    if contents.keys() <= {"format", "engine"}:
+        return False
     changes = _hardware_part(contents)
     keys, builds_on_a_file = changes.keys(), str(changes.get("preset")).endswith(".toml")  # as only a scenario can
     return (
@@ -99,9 +102,14 @@ def preset_file(name: str) -> Table:
 
 
 def _hardware_part(contents: Table) -> Table:
-    changes = {key: value for key, value in contents.items() if key != "format"}
+    changes = {key: copy.deepcopy(value) for key, value in contents.items() if key != "format"}
+    engine = {"engine": changes.pop("engine")} if "engine" in changes else {}
     is_cut_from_a_scenario = list(changes) == ["hardware"] and isinstance(changes["hardware"], dict)
-    return dict(changes["hardware"]) if is_cut_from_a_scenario else changes
+    scenario = {"hardware": changes["hardware"] if is_cut_from_a_scenario else changes} | engine
+    # Of the engine's keys, only the host's times belong to hardware. Any other stays, and marks a scenario.
+    move_to_stored_keys(scenario)
+    hardware: Table = scenario.pop("hardware")
+    return hardware | engine if any(table != {} for table in scenario.values()) else hardware
 
 
 @cache

@@ -9,6 +9,7 @@ from typing import Any
 import tomli_w
 
 from v7xsim.config import presets
+from v7xsim.config.engine import STORED_AS, move_to_stored_keys, with_stored_keys
 from v7xsim.config.graphs import is_graph, topology_table
 from v7xsim.config.hardware_files import (
     anchor_files,
@@ -46,7 +47,7 @@ def load_scenario(
     None as a value restores a key's default. `hardware.topology` also takes a networkx graph.
     """
     table = scenario_table(source) if isinstance(source, Scenario) else _read(source or "default")
-    changes = dict(_expanded(overrides or {}))
+    changes = dict(_expanded(with_stored_keys(overrides or {})))
     if "hardware.preset" in changes:
         table["hardware"] = _on_preset(table["hardware"], changes.pop("hardware.preset") or "v7x")
     kind_before = _topology(table).get("kind")
@@ -61,7 +62,8 @@ def load_scenario(
 
 
 def scenario_table(scenario: Scenario) -> Table:
-    return scenario.model_dump(mode="json", exclude_none=True)
+    """Each value once, under its stored key."""
+    return scenario.model_dump(mode="json", exclude_none=True, exclude={"engine": set(STORED_AS)})
 
 
 def scenario_toml(scenario: Scenario) -> str:
@@ -97,6 +99,7 @@ def _read(source: str | os.PathLike[str]) -> Table:
     if "hardware" not in table and is_hardware_file(table):
         raise InputError(f"{path} has only keys of hardware. Give it as --hardware, or put them under [hardware].")
     table.setdefault("name", path.stem)
+    move_to_stored_keys(table)
     _anchor_paths(table, path.parent)
     hardware = table.get("hardware", {})
     if not isinstance(hardware, dict):

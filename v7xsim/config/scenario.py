@@ -1,19 +1,21 @@
 """A scenario: everything that decides a run's result."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from functools import reduce
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from v7xsim.config.engine import STORED_AS, Engine, disagreement
 from v7xsim.config.fabric import MAX_CHIPS, Endpoint
 from v7xsim.config.hardware import Hardware
 from v7xsim.config.section import LARGEST, SMALLEST, Section
-from v7xsim.config.workload import MAX_TOKENS, Workload
+from v7xsim.config.workload import MAX_TOKENS, Tokens, Workload
 
 Dtype = Literal["bf16", "fp16", "fp8", "int8", "int4", "int2"]
 DTYPE_BYTES: dict[str, float] = {"bf16": 2, "fp16": 2, "fp8": 1, "int8": 1, "int4": 0.5, "int2": 0.25}
 
 Degree = Annotated[int, Field(ge=1, le=MAX_CHIPS)]
-Tokens = Annotated[int, Field(ge=1, le=MAX_TOKENS)]
 Positive = Annotated[float, Field(ge=SMALLEST, le=LARGEST)]
 
 
@@ -130,8 +132,44 @@ class Scenario(Section):
     model: Model = Model.model_construct(preset="llama3-70b")
     parallel: Parallel = Parallel.model_construct()
     workload: Workload = Workload.model_construct()
+    engine: Engine = Engine.model_construct()
     scheduler: Scheduler = Scheduler.model_construct()
     software: Software = Software.model_construct()
     targets: Targets = Targets.model_construct()
     instruments: Instruments = Instruments.model_construct()
     faults: tuple[Fault, ...] = ()
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Both spellings of a key follow a change to either."""
+        copy = super().model_copy(update=update, deep=deep)
+        copy._mirror([name for name in STORED_AS if getattr(copy.engine, name) != getattr(self.engine, name)])
+        return copy
+
+    @model_validator(mode="after")
+    def _join_spellings(self) -> Self:
+        given = [name for name in STORED_AS if name in self.engine.model_fields_set]
+        for name in given:
+            home, value = self._home_of(name), getattr(self.engine, name)
+            if name in home.model_fields_set and getattr(home, name) != value:
+                raise ValueError(disagreement(f"engine.{name}", value, getattr(home, name)))
+        self._mirror(given)
+        return self
+
+    def _mirror(self, given: list[str]) -> None:
+        """Stores the engine's `given` values, and gives it the stored ones of the rest. Only a new scenario may."""
+        for name in given:
+            table, *path = STORED_AS[name].split(".")
+            self.__dict__[table] = _with_value(getattr(self, table), path, getattr(self.engine, name))
+        stored = {name: getattr(self._home_of(name), name) for name in STORED_AS}
+        # Mirrored values do not count as set, so this engine can join other hardware.
+        own = self.engine.model_fields_set - set(STORED_AS)
+        self.__dict__["engine"] = Engine.model_construct(own, **dict(self.engine) | stored)
+
+    def _home_of(self, name: str) -> Section:
+        home: Section = reduce(getattr, STORED_AS[name].split(".")[:-1], self)
+        return home
+
+
+def _with_value(section: Section, path: list[str], value: Any) -> Section:
+    name, *rest = path
+    return section.model_copy(update={name: _with_value(getattr(section, name), rest, value) if rest else value})

@@ -15,6 +15,7 @@ DEFAULT_CV = 2.0
 DEFAULT_PROMPT_TOKENS = 1024
 DEFAULT_OUTPUT_TOKENS = 256
 
+Tokens = Annotated[int, Field(ge=1, le=MAX_TOKENS)]
 TimeUnit = Literal["ns", "us", "ms", "s", "min", "h", "d"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]

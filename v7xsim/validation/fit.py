@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tomli_w
 
+from v7xsim.config.engine import stored_key
 from v7xsim.config.hardware_files import load_hardware
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
@@ -89,7 +90,7 @@ def calibrate(
     """Fits `keys`, or else every parameter that the rows bear on."""
     if not 0 <= hold_back <= 0.5:
         raise InputError("The share of rows held back must be from 0 to 0.5.")
-    keys = [key.removeprefix("hardware.") for key in keys]
+    keys = [stored_key(key).removeprefix("hardware.") for key in keys]
     for key in keys:
         if key not in KNOBS:
             raise InputError(f"{key!r} cannot be fitted. {suggest(key, KNOBS)}")

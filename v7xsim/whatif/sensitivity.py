@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from v7xsim.config.engine import stored_key
 from v7xsim.config.parameters import parameters
 from v7xsim.config.scenario import Scenario
 from v7xsim.counts import check_count
@@ -126,7 +127,7 @@ def run_sensitivity(
 def _ranges(scenario: Scenario, vary: list[str]) -> list[Range]:
     if vary:
         named = (read_range(scenario, text, may_guess=False) for text in vary)
-        return list({span.key: span for span in named}.values())
+        return list({stored_key(span.key): span for span in named}.values())
     assumed = [each for each in parameters(scenario.hardware) if each.range]
     if not assumed:
         raise InputError("This hardware has no assumed parameter with a range. Name some: --vary KEY=LOW..HIGH.")
