@@ -6,14 +6,14 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, as_completed
+from concurrent.futures import Future, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
-from multiprocessing.context import SpawnContext, SpawnProcess
-from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from v7xsim.errors import InputError
 
@@ -32,12 +32,12 @@ def cores() -> int:
 
 
 class Pool:
-    """Workers are spawned on every system: a fork is not safe beside a notebook's or a progress bar's threads."""
+    """loky's workers are fresh interpreters that skip the main script: safe beside threads, and without a guard."""
 
     def __init__(self, jobs: int, *, saves_runs: bool = False) -> None:
         self._jobs = min(jobs, _MOST_ON_WINDOWS) if os.name == "nt" else jobs
         self._run_again = "Finished runs are saved: run" if saves_runs else "Run"
-        self._pool: ProcessPoolExecutor | None = None
+        self._pool: Any = None  # loky has no types
         self._lifeline: tuple[Connection, ...] = ()
 
     @property
@@ -64,41 +64,40 @@ class Pool:
                 log.warning("A worker died. Its runs start again; finished ones are kept.")
 
     def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(kill_workers=True)
         for end in self._lifeline:
             end.close()
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
         self._pool = None
 
     def _submit(self, work: Callable[[Item], Answer], items: Mapping[int, Item]) -> dict[Future[Answer], int]:
         if not self._pool:
+            from loky import ProcessPoolExecutor
+
+            # loky replaces a worker that has grown large, which loses no work.
+            warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="loky")
             self._lifeline = multiprocessing.Pipe(duplex=False)
-            self._pool = ProcessPoolExecutor(self._jobs, _Context(), _serve_until_cut, self._lifeline[:1])
+            self._pool = ProcessPoolExecutor(self._jobs, initializer=_serve_until_cut, initargs=self._lifeline[:1])
         futures = {}
-        with suppress(BrokenProcessPool):
+        with _ctrl_c_held_back(), suppress(BrokenProcessPool):
             for index, item in items.items():
                 futures[self._pool.submit(work, item)] = index
         return futures
 
 
-class _Worker(SpawnProcess):
-    def start(self) -> None:
-        # A spawned process runs its parent's main script again, which needs a guard. Workers need nothing from it.
-        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-        with ExitStack() as undo:
-            undo.callback(sys.modules.__setitem__, "__main__", main)
-            if hasattr(signal, "pthread_sigmask"):  # Ctrl-C must not catch a worker in its imports
-                blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-                undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, blocked)
-            super().start()
-
-
-class _Context(SpawnContext):
-    Process = _Worker
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """Workers that start meanwhile inherit the mask, so Ctrl-C cannot catch them in their imports."""
+    with ExitStack() as undo:
+        if hasattr(signal, "pthread_sigmask"):
+            resource_tracker.ensure_running()  # starting it would lift the mask
+            blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, blocked)
+        yield
 
 
 def _serve_until_cut(lifeline: Connection) -> None:
-    """A worker ends when its parent lets go of the pipe, be that by choice, by Ctrl-C or by being killed."""
+    """loky's workers would outlive a killed parent. These end when its end of the pipe closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     sys.stdout = sys.stderr  # what a plugin prints must not spoil --json
 

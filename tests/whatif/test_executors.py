@@ -1,18 +1,23 @@
 """One process, several, and a Dask cluster on loopback: the same table, whatever dies on the way."""
 
 import json
+import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import time
+from contextlib import closing
 from dataclasses import replace
 
+import psutil
 import pytest
 from support import model_file
 
 import v7xsim
 from v7xsim.config.loading import scenario_toml
+from v7xsim.processes import Pool
 from v7xsim.whatif import cluster as dask_executor
 from v7xsim.whatif.store import unpack
 from v7xsim.whatif.tasks import Packer, perform_here, perform_on_worker
@@ -116,6 +121,50 @@ def test_a_killed_command_resumes_to_the_same_table(scenario, expected, tmp_path
     _, output, _ = command(*arguments)
     assert json.loads(output) == expected
     assert "Reused 3 saved runs, and simulated 1" in caplog.text
+
+
+def sweep_command(scenario, tmp_path):
+    (tmp_path / "mine.toml").write_text(scenario_toml(scenario), encoding="utf-8")
+    arguments = [tmp_path / "mine.toml", "--vary", VARY, "--plugin", tmp_path / "fragile.py", "--json", "--jobs", "2"]
+    return [sys.executable, "-m", "v7xsim", "sweep", *arguments]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs Unix signals")
+@pytest.mark.parametrize("moment", ["starting", "working"])
+def test_ctrl_c_ends_the_workers_quietly(scenario, tmp_path, moment):
+    def has_come():
+        if moment == "working":
+            return len(list(tmp_path.glob("cache/*/runs/[!.]*"))) == 3
+        return any("--process-name" in child.cmdline() for child in process.children())
+
+    (tmp_path / "wait").touch()
+    options = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with psutil.Popen(sweep_command(scenario, tmp_path), **options, **pipes) as process:
+        try:
+            while not has_come():
+                assert process.poll() is None
+                time.sleep(0.02)
+            os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+            output, _ = process.communicate(timeout=60)  # the workers hold this pipe too
+        finally:
+            (tmp_path / "wait").unlink()
+    assert process.returncode == 130
+    assert output.endswith("Interrupted: Earlier results are untouched.\n")
+    assert "Traceback" not in output and "Warning" not in output and "died" not in output
+
+
+def test_what_a_plugin_prints_on_a_worker_does_not_spoil_the_json(scenario, tmp_path):
+    talking = PLUGIN.replace("return super()", "print('planning')\n        return super()")
+    (tmp_path / "fragile.py").write_text(talking)
+    ended = subprocess.run(sweep_command(scenario, tmp_path), capture_output=True, text=True, timeout=120)
+    assert len(json.loads(ended.stdout)["points"]) == 4
+    assert "planning" in ended.stderr
+
+
+def test_workers_that_keep_dying_end_the_study():
+    with closing(Pool(1)) as pool, pytest.raises(v7xsim.InputError, match="Workers keep dying"):
+        list(pool.run(os._exit, [1]))
 
 
 def test_a_script_needs_no_main_guard_and_its_own_policy_travels(tmp_path):
