@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import v7xsim
+from v7xsim.files import replacing, staging, write_text
 
 FORMAT_1 = Path(__file__).parent / "formats" / "1"
 RUN = [sys.executable, "-m", "v7xsim", "run", "--model", "llama3.2-1b", "--set", "workload.output_tokens=4"]
@@ -84,16 +85,45 @@ def earlier(tmp_path):
 
 
 @unix_only
-def test_ctrl_c_leaves_earlier_results_whole(earlier):
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 129)])
+def test_a_signal_to_end_leaves_earlier_results_whole(earlier, name, status):
+    number = getattr(signal, name)
     command = [*RUN, "--set", "workload.requests=5000000", "--out", earlier]
     with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
     ) as process:
         assert "s left" in process.stderr.readline()
-        process.send_signal(signal.SIGINT)
+        process.send_signal(number)
         message = process.stderr.read()
-    assert process.returncode == 130
+    assert process.returncode == status
     assert message.strip() == "Interrupted: Earlier results are untouched."
+
+
+def test_drafts_that_the_same_process_id_left_never_replace_results(tmp_path):
+    (tmp_path / "result.json").write_text("good")
+    unfinished = staging(tmp_path), replacing(tmp_path / "result.json")  # entered and never left, as by a killed run
+    (unfinished[0].__enter__() / "result.json").write_text("stale")
+    unfinished[1].__enter__().write_text("stale")
+    with staging(tmp_path) as draft:
+        (draft / "advice.html").write_text("new")
+    with replacing(tmp_path / "result.json") as draft:
+        assert not draft.exists()
+        draft.write_text((tmp_path / "result.json").read_text())
+    files = {path.name: path.read_text() for path in tmp_path.iterdir() if path.is_file()}
+    assert files == {"result.json": "good", "advice.html": "new"}
+
+
+@unix_only
+def test_results_get_the_permissions_of_the_umask(tmp_path):
+    before = os.umask(0o027)
+    try:
+        with staging(tmp_path / "out") as draft:
+            (draft / "staged").touch()
+        write_text(tmp_path / "out" / "replaced", "")
+    finally:
+        os.umask(before)
+    modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")}
+    assert modes == {"out": 0o750, "staged": 0o640, "replaced": 0o640}
 
 
 @unix_only

@@ -4,7 +4,7 @@ import csv
 import hashlib
 import os
 import re
-import shutil
+import tempfile
 import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -65,35 +65,37 @@ def replacing(path: Path) -> Iterator[Path]:
     """A draft to write to, which takes the place of `path` only if the block ends well."""
     if os.path.isdir(path):
         raise InputError(f"{path} is a folder. Name a file.")
-    draft = path.with_name(f".{os.getpid()}.{path.name}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield draft
-        draft.replace(path)
+        with _drafts_in(path.parent) as drafts:
+            yield drafts / path.name
+            (drafts / path.name).replace(path)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Earlier results are untouched.") from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
     """A draft folder, whose files move into `folder` together and only if the block ends well."""
     created = [path for path in (folder, *folder.parents) if not os.path.exists(path)]
-    draft = folder / f".draft-{os.getpid()}"
     try:
-        draft.mkdir(parents=True, exist_ok=True)
-        yield draft
-        for path in draft.iterdir():
-            path.replace(folder / path.name)
+        with _drafts_in(folder) as draft:
+            yield draft
+            for path in draft.iterdir():
+                path.replace(folder / path.name)
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Earlier results are untouched.") from error
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
         for path in created:
             with suppress(OSError):
                 path.rmdir()
+
+
+@contextmanager
+def _drafts_in(folder: Path) -> Iterator[Path]:
+    """A new folder, never one that a killed run left. Files made in it get the usual permissions, unlike mkstemp's."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder, ignore_cleanup_errors=True) as drafts:
+        yield Path(drafts)
 
 
 def write_text(path: Path, text: str) -> None:

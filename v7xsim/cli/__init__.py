@@ -11,10 +11,12 @@ import typer
 
 from v7xsim.cli import catalogue, claims, explain, runs, studies, teach, validation
 from v7xsim.cli.output import warn
+from v7xsim.cli.signals import ending_as_on_ctrl_c
 from v7xsim.errors import InputError
 from v7xsim.version import __version__
 
 BAD_INPUT, BUG, INTERRUPTED = 2, 3, 130
+_BY_SIGNAL = 128  # plus its number, as shells report it
 
 app = typer.Typer(
     help="Simulate LLM serving on the v7x, an 8-chip TPU-style node, and on real chips. Start with: v7xsim run",
@@ -46,13 +48,16 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     try:
-        app(prog_name="v7xsim")
+        with ending_as_on_ctrl_c() as signals:
+            app(prog_name="v7xsim")
     except InputError as error:
         warn(str(error), "Error")
         sys.exit(BAD_INPUT)
     except SystemExit as stop:
         if stop.code == INTERRUPTED:
             warn("Earlier results are untouched.", "Interrupted")
+            if signals:
+                sys.exit(_BY_SIGNAL + signals[0])
         raise
     except OSError as error:
         warn(str(error), "Error")
