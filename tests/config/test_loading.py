@@ -70,6 +70,24 @@ def test_an_override_drops_the_keys_that_would_contradict_it():
     assert with_settings("workload.kind=closed").workload.rate_per_s is None
 
 
+@pytest.mark.parametrize("workload", ["requests = 5, rate_per_s = 2", "duration_s = 9, load = 0.5, warmup_s = 1"])
+def test_changing_the_kind_to_a_trace_replaces_the_workload_as_the_option_does(tmp_path, workload):
+    by_keys = {"workload.path": "t.csv", "workload.kind": "trace"}
+    for source in (None, written(tmp_path / "my.toml", f"workload = {{ {workload} }}")):
+        for more in ({}, {"workload.requests": 7, "workload.rate_per_s": 3}):
+            by_option = load_scenario(source, {"workload": {"kind": "trace", "path": "t.csv"}} | more).workload
+            assert load_scenario(source, more | by_keys).workload == by_option
+            assert (by_option.requests, by_option.rate_per_s) == ((7, 3) if more else (None, None))
+
+
+def test_a_traces_own_count_and_rate_stay_with_it_and_on_the_way_back():
+    trace = with_settings("workload={path='t.csv',requests=7,rate_per_s=3,start_s=1}", "workload.kind=trace")
+    assert load_scenario(trace, {"workload.kind": "trace"}).workload == trace.workload
+    for kind, rate_per_s in (("poisson", 3), (None, 3), ("closed", None)):
+        back = load_scenario(trace, {"workload.kind": kind}).workload
+        assert (back.requests, back.rate_per_s, back.path, back.start_s) == (7, rate_per_s, None, None)
+
+
 def test_none_restores_the_presets_value():
     changed = load_scenario(None, hw(preset="mesh", hbm__scrub=True))
     assert load_scenario(changed, hw(hbm__scrub=None)).hardware.hbm.scrub is False

@@ -134,7 +134,9 @@ def _apply(table: Table, key: str, value: Any, changes: Mapping[str, Any]) -> No
     if value is None and key.startswith("hardware."):
         value = dict(flattened(hardware_table(table["hardware"]["preset"], Path()), "hardware.")).get(key)
     if key == "workload.kind" and isinstance(table.get("workload"), dict):
-        _drop_keys_of_other_kinds(table["workload"], str(value))
+        if value == "trace" != table["workload"].get("kind") and "workload" not in changes:
+            table["workload"] = {}  # a count or a rate meant for made-up requests would cut or rescale the trace
+        _drop_keys_of_other_kinds(table["workload"], str(value or "poisson"))
     if key.startswith("hardware.topology."):
         _drop_replaced_graph(_topology(table), key.removeprefix("hardware.topology."), value, changes)
     if value is not None and key != "workload.sha256":
