@@ -249,3 +249,13 @@ def test_inspecting_a_trace_gives_the_readers_warnings(v7xsim, tmp_path):
     reply = v7xsim("inspect", "trace", "trace.csv", "--json")
     assert reply.json["skipped"] == 1
     assert reply.err.startswith("Warning")
+
+
+def test_running_out_of_memory_is_no_bug(v7xsim, monkeypatch):
+    def exhaust(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr("v7xsim.api.runs.simulate", exhaust)
+    reply = v7xsim("run")
+    assert (reply.status, reply.out) == (2, "")
+    assert reply.err.startswith("Error: Out of memory.")

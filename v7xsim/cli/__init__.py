@@ -62,7 +62,14 @@ def main() -> None:
     except OSError as error:
         warn(str(error), "Error")
         sys.exit(BAD_INPUT)
+    except MemoryError:
+        pass  # until this block ends, the traceback holds the run's memory, and printing could fail too
     except Exception:
         traceback.print_exc()
         warn("This is a bug in v7xsim, or in a plugin. Please report it with the scenario.", "Error")
         sys.exit(BUG)
+    else:
+        return
+    gc.collect()
+    warn("Out of memory. Use fewer requests at once, chips or --jobs. Earlier results are untouched.", "Error")
+    sys.exit(BAD_INPUT)

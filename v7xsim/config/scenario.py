@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from v7xsim.config.engine import STORED_AS, Engine, disagreement
 from v7xsim.config.fabric import MAX_CHIPS, Endpoint
@@ -93,6 +93,13 @@ FaultKind = Literal[
     "regulator",
 ]
 
+# The least and the most, for kinds with limits of their own. A factor is undone by its inverse, which must be finite.
+_SIZES_OF_KIND = {
+    **dict.fromkeys(("clock-drift", "fan-failure", "hbm-errors"), (1e-300, 1e12)),
+    "link-errors": (0.0, 1.0),
+    "link-slow": (SMALLEST, 1.0),
+}
+
 
 class Fault(Section):
     kind: FaultKind
@@ -100,6 +107,16 @@ class Fault(Section):
     duration_s: Positive | None = None
     size: float | None = Field(None, gt=0, le=1e12)
     link: tuple[Endpoint, Endpoint] = (0, 1)
+
+    @field_validator("size")
+    @classmethod
+    def _check_size(cls, size: float | None, info: ValidationInfo) -> float | None:
+        if size is not None and (kind := info.data.get("kind")) in _SIZES_OF_KIND:
+            least, most = _SIZES_OF_KIND[kind]
+            if not least <= size <= most:
+                limit = f"at least {least:g}" if size < least else f"at most {most:g}"
+                raise ValueError(f"must be {limit} for {kind}, and is {size:g}")
+        return size
 
 
 class Targets(Section):

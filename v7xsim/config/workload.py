@@ -7,6 +7,7 @@ from pydantic import Discriminator, Field, Tag, model_validator
 from v7xsim.config.section import LARGEST, SMALLEST, Section
 
 MAX_REQUESTS = 100_000_000
+MAX_IN_FLIGHT = 2_000_000  # of a closed loop, which holds them all in memory
 MAX_TOKENS = 10_000_000
 
 DEFAULT_REQUESTS = 1000
@@ -127,6 +128,12 @@ class Workload(Section):
             raise ValueError("start_s must be below end_s")
         if self.duration_s is not None and self.warmup_s >= self.duration_s:
             raise ValueError("warmup_s must be below duration_s, or nothing is left to measure")
+        most_requests = MAX_REQUESTS if self.duration_s else self.requests or DEFAULT_REQUESTS
+        if (in_flight := min(self.concurrency or 1, most_requests)) > MAX_IN_FLIGHT:
+            raise ValueError(
+                f"this closed loop holds {in_flight:,} requests at once, and the limit is {MAX_IN_FLIGHT:,}. "
+                "Lower concurrency"
+            )
         return self
 
 
