@@ -10,7 +10,7 @@ import pytest
 from pytest import approx
 from support import KV_BYTES, model_file
 
-from v7xsim import load_result, load_scenario
+from v7xsim import load_result, load_scenario, step
 from v7xsim.cli import main
 from v7xsim.config.plugins import REGISTERED
 from v7xsim.serving import verify
@@ -259,3 +259,8 @@ def test_running_out_of_memory_is_no_bug(v7xsim, monkeypatch):
     reply = v7xsim("run")
     assert (reply.status, reply.out) == (2, "")
     assert reply.err.startswith("Error: Out of memory.")
+
+
+def test_a_step_gives_python_what_it_prints_as_json(v7xsim):
+    printed = v7xsim("step", "--model", model_file(), "--context", "64", "--json").json
+    assert step(load_scenario(None, {"model.config": model_file()}), context=64).to_dict() == printed

@@ -1,6 +1,6 @@
 """The record of a run or a step: the fields of `result.json`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -236,3 +236,6 @@ class StepRecord(Record):
     operators: list[Operator]
     counters: dict[str, float]
     warnings: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
