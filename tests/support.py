@@ -16,7 +16,8 @@ from v7xsim.hardware.simulation import Simulation
 from v7xsim.hardware.state import NodeState
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.runtime.deployment import Deployment
-from v7xsim.serving.run import Hooks, Run
+from v7xsim.serving.builder import build
+from v7xsim.serving.run import Hooks
 from v7xsim.serving.simulate import simulate
 from v7xsim.serving.summary import summarise
 from v7xsim.workload.arrivals import open_load
@@ -74,6 +75,12 @@ def trace(*rows, columns=("arrival_s", "prompt_tokens", "output_tokens")):
     with tempfile.NamedTemporaryFile("w", suffix=".jsonl", dir=_folder(), delete=False, encoding="utf-8") as file:
         file.write(text)
     return {"workload": {"kind": "trace", "path": file.name}}
+
+
+def hashed(*rows, block_tokens):
+    """A trace of (arrival in s, prompt, output, the hashes of its blocks), with the prefix cache on."""
+    workload = trace(*rows, columns=("arrival_s", "prompt_tokens", "output_tokens", "hash_ids"))["workload"]
+    return {"workload": workload | {"block_tokens": block_tokens}, "scheduler.prefix_cache": True}
 
 
 def closed(requests=1, prompt=64, output=8, concurrency=None, **more):
@@ -161,8 +168,12 @@ def seeded(examples):
     return settings(max_examples=examples, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 
 
-def play(scenario, hooks=None):
+def ready(scenario, hooks=None, speedups=None):
+    return build(Deployment(scenario), open_load(scenario.workload, scenario.seed, None), hooks or Hooks(), speedups)
+
+
+def play(scenario, hooks=None, speedups=None):
     """The run itself after its end, for what no result shows."""
-    played = Run(Deployment(scenario), open_load(scenario.workload, scenario.seed, None), hooks or Hooks())
+    played = ready(scenario, hooks, speedups)
     played.play()
     return played

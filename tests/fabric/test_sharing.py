@@ -6,8 +6,9 @@ from networks import Whole, custom, graph_of, shape
 from pytest import approx
 from support import component_simulation, hw
 
-from v7xsim.hardware.fabric.links import Links
+from v7xsim.hardware.fabric.links import Transmission
 from v7xsim.hardware.fabric.planner import Planner
+from v7xsim.hardware.fluid import Fluid
 
 
 def send(design, source, target, size_bytes):
@@ -44,11 +45,11 @@ def test_between_pairs_a_small_message_takes_their_link_and_a_large_one_the_host
 def ends_ns(design, *flows):
     """Each flow is (start in ns, source, target, bytes)."""
     sim = component_simulation(design)
-    links, planner = Links(sim.env), Planner(sim.hardware)
+    fluid, planner = Fluid(sim.env), Planner(sim.hardware)
 
     def flow(start_ns, *message):
         yield sim.wait(start_ns * 1000)
-        yield from links.send(sim, planner, [message], "send")
+        yield from Transmission(sim, fluid, planner.transfer(planner.network(), [message]), "send").arrive()
         return sim.env.now / 1000
 
     processes = [sim.env.process(flow(*each)) for each in flows]

@@ -1,67 +1,24 @@
 """What must hold for any run, on random splits, policies, memory sizes and faults at both resolutions."""
 
 import json
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 from hypothesis import given
-from hypothesis import strategies as st
 from pytest import approx
-from support import between, closed, hw, kv_room, play, poisson, run, run_events, seeded, tiny, watch
+from random_runs import scenarios
+from support import between, closed, hw, play, poisson, ready, run, run_events, seeded, tiny, watch
 
 from v7xsim import simulate
 from v7xsim.models.operators import Kernel
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.summary import summarise
 
-SPLITS = [
-    {},
-    {"parallel.tensor": 2},
-    {"parallel.pipeline": 2},
-    {"parallel.data": 2, "parallel.routing": "round-robin"},
-]
-OPTIONS = [
-    {"scheduler.max_batch_tokens": 8},
-    {"scheduler.max_batch_size": 2},
-    {"scheduler.queue_timeout_s": 0.002},
-    {"scheduler.buckets": [8]},
-    {"parallel.kv_transfer": "pointer"},
-    hw(kv__policy="paged", kv__block_tokens=2),
-    hw(kv__resize_ahead=False, kv__growth_factor=1.3),
-    hw(kv__mirror=True),
-    hw(car__bank_isolation=False),
-    hw(car__health_check=False, host__watchdog_s=0.003),
-    hw(hbm__ecc="retry", hbm__error_rate_per_bit=1e-7),
-    hw(srf__forwarding=False),
-    hw(topology__kind="mesh"),
-]
-FAULTS = st.fixed_dictionaries(
-    {
-        "kind": st.sampled_from(["car-silent", "link-down", "link-cut", "link-slow", "hbm-errors", "sensor-drift"]),
-        "at_s": st.floats(0, 0.005),
-    },
-    optional={"duration_s": st.sampled_from([0.001, 0.02])},
-)
-
-
-@st.composite
-def scenarios(draw):
-    fidelity = draw(st.sampled_from(["fast", "event"]))
-    count, lengths = (20, between(1, 16)) if fidelity == "fast" else (5, between(1, 8))
-    changes = [
-        {"fidelity": fidelity, "seed": draw(st.integers(0, 99)), "faults": draw(st.lists(FAULTS, max_size=2))},
-        draw(st.sampled_from([closed(count, lengths, lengths, 4), poisson(count, 2000, lengths, lengths)])),
-        {"scheduler.policy": draw(st.sampled_from(["chunked", "prefill-first", "static", "disaggregated"]))},
-        draw(st.sampled_from(SPLITS)),
-        draw(st.sampled_from([{}, kv_room(8), kv_room(20)])),
-        *draw(st.lists(st.sampled_from(OPTIONS), max_size=4)),
-    ]
-    return tiny(*changes, model=draw(st.sampled_from(["dense", "half-windowed"])))
-
 
 def check_every_request_ends_once(result, rows):
     requests = result.requests
-    assert sorted(row.id for row in rows) == list(range(result.scenario.workload.requests))
+    assert sorted(row.id for row in rows) == list(range(requests.total))
     counts = [sum(row.status == status for row in rows) for status in ("completed", "rejected", "failed")]
     assert counts == [requests.completed, requests.rejected, requests.failed]
     assert sum(counts) == requests.total
@@ -79,13 +36,14 @@ def check_utilisations(result):
     shares = [result.mfu, result.mfu_counter, result.mxu_utilization, result.hbm_utilization, *result.bank_utilization]
     assert all(0 <= (share or 0) < 1 for share in shares + [link.utilization for link in result.fabric.links])
     assert 0 <= result.reliability.availability <= 1
+    assert not result.bottleneck or result.bottleneck.bound_ms <= result.bottleneck.step_ms
 
 
 def check_counters_equal_the_operators(result, steps):
     flops = size_bytes = 0.0
     for step in steps:
         for program in step.instance.programs:
-            for operators, times in program.layers(step.plan):
+            for operators, times in program.layers(step.shape):
                 works = [work for operator in operators if isinstance(operator, Kernel) for work in operator.parts]
                 flops += times * len(program.stage.chips) * sum(work.flops for work in works)
                 size_bytes += times * len(program.stage.chips) * sum(work.size_bytes for work in works)
@@ -94,7 +52,9 @@ def check_counters_equal_the_operators(result, steps):
     assert sum(sum(bank.values()) for bank in result.bank_bytes) == approx(counted_bytes, rel=1e-6)
     assert sum(result.samples.series["HBM3E_COUNTER_TOTAL_BYTES"]) == approx(counted_bytes, rel=1e-6)
     if result.scenario.hardware.srf.forwarding:
-        assert counted_bytes - result.counters["kv_copy_bytes"] == approx(size_bytes, rel=1e-4)
+        assert counted_bytes - sum(bank.get("kv_copies", 0) for bank in result.bank_bytes) == approx(
+            size_bytes, rel=1e-4
+        )
 
 
 def check_times_add_up(result, steps):
@@ -108,11 +68,25 @@ def check_times_add_up(result, steps):
         assert result.itl_ms.p95 <= result.tail["itl"].slowest.latency_ms * 1.006 <= result.itl_ms.max * 1.012
 
 
-@seeded(25)
+def check_kv_is_accounted_for(played):
+    for queues in (engine.queues for engine in played.engines):
+        assert min(queues.kv.memory.free_bytes) >= 0
+        if queues.kv.prefix and not queues.handed_over:
+            held = Counter(key for each in queues.running for key, _ in each.prefix[: each.kv.shared_spans])
+            assert queues.kv.prefix.references == held
+
+
+@seeded(60)
 @given(scenarios())
 def test_the_invariants_of_a_run(scenario):
     rows, steps = [], []
-    played = play(scenario, Hooks(on_request=rows.append, on_step=steps.append))
+
+    def see(step):
+        steps.append(step)
+        check_kv_is_accounted_for(played)
+
+    played = ready(scenario, Hooks(on_request=rows.append, on_step=see))
+    played.play()
     result = summarise(played, None)
     json.dumps(result.model_dump(mode="json"), allow_nan=False)
     check_every_request_ends_once(result, rows)
@@ -120,7 +94,9 @@ def test_the_invariants_of_a_run(scenario):
     check_counters_equal_the_operators(result, steps)
     check_times_add_up(result, steps)
     assert result.memory.kv_peak_gb <= result.memory.kv_capacity_gb
-    assert all(engine.kv.used_bytes(engine.bench.step) == approx(0, abs=1e-3) for engine in played.engines)
+    for engine in played.engines:
+        kv = engine.queues.kv
+        assert kv.memory.used_bytes == approx(0, abs=1e-3) and not (kv.prefix and kv.prefix.references)
 
 
 def test_the_banks_count_every_byte_when_accumulators_spill():

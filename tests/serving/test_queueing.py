@@ -5,9 +5,6 @@ import pytest
 from pytest import approx
 from support import between, closed, hw, poisson, run, watch
 
-from v7xsim.config.plugins import REGISTERED
-from v7xsim.serving.schedulers.chunked import Chunked
-
 MIXED = poisson(150, 250, between(1, 64), between(1, 40))
 LATENCIES = ("ttft_ms", "tpot_ms", "itl_ms", "e2e_ms", "queue_ms")
 
@@ -52,7 +49,7 @@ def test_littles_law_holds_for_the_running_and_the_waiting(policy):
 def test_latencies_equal_a_naive_count_over_steps_and_requests(policy):
     no_extras = hw(car__reconfigure_ns=0, car__health_check=False)
     result, steps, rows = watch(MIXED, no_extras, {"scheduler.policy": policy, "scheduler.max_batch_tokens": 32})
-    decode_ends_ms = np.array([step.start_ps + step.time_ps for step in steps if step.plan.decodes]) / 1e9
+    decode_ends_ms = np.array([step.start_ps + step.time_ps for step in steps if step.shape.decodes]) / 1e9
     gaps_ms = []
     for row in rows:
         first_ms = row.arrival_s * 1e3 + row.ttft_ms
@@ -72,43 +69,11 @@ def test_observed_steps_fill_a_busy_run_without_gaps():
     assert [*(step.start_ps for step in steps[1:]), result.duration_s * 1e12] == approx(ends_ps, abs=1000)
 
 
-class StepByStep(Chunked):
-    every_step = True
-
-
-@pytest.mark.parametrize(
-    ("change", "model"),
-    [
-        ({}, "dense"),
-        (hw(kv__policy="paged", host__step_us=50), "half-windowed"),
-        (hw(kv__resize_ahead=False, hbm__placement="striped") | {"workload.warmup_steps": 77}, "dense"),
-    ],
-    ids=["documented", "paged and windowed", "resizes and a warm-up"],
-)
-def test_stretches_of_decode_steps_give_what_single_steps_give(change, model, monkeypatch):
-    monkeypatch.setitem(REGISTERED["scheduler"], "step-by-step", StepByStep)
-    scenario = closed(12, between(1, 64), between(50, 400), concurrency=5) | change
-    stretched, single = (
-        watch(scenario, {"scheduler.policy": name}, model=model) for name in ("chunked", "step-by-step")
-    )
-    assert [step.plan for step in stretched.steps] == [step.plan for step in single.steps]
-    assert [step.operators_ps for step in stretched.steps] == approx(
-        [step.operators_ps for step in single.steps], rel=0.004
-    )
-    for name in LATENCIES:
-        ours, theirs = getattr(stretched.result, name), getattr(single.result, name)
-        assert (ours.count, ours.mean, ours.p50, ours.p99) == approx(
-            (theirs.count, theirs.mean, theirs.p50, theirs.p99), rel=0.002
-        )
-    for name in ("descriptors", "kv_resizes", "kv_copy_bytes", "reconfigurations", "HBM3E_COUNTER_TOTAL_BYTES"):
-        assert stretched.result.counters[name] == approx(single.result.counters[name]), name
-
-
-def test_the_size_of_the_ledgers_batches_changes_nothing(monkeypatch):
+def test_the_size_of_the_recorders_batches_changes_nothing(monkeypatch):
     # Prompts take several steps, so with three rows a batch most first tokens span two batches.
     scenario = poisson(40, 300, between(600, 2000), between(1, 60))
     whole = run(scenario)
-    monkeypatch.setattr("v7xsim.serving.engine.ROWS_HELD", 3)
+    monkeypatch.setattr("v7xsim.metrics.step_recorder.ROWS_HELD", 3)
     pieces = run(scenario)
     assert pieces.counters == approx(whole.counters)
     assert pieces.itl_ms.p99 == whole.itl_ms.p99

@@ -26,23 +26,23 @@ def scheduler(**values):
 )
 def test_each_policy_plans_these_steps(policy, expected):
     _, steps, _ = watch(trace((0, 10, 4), (1e-4, 40, 2)), scheduler(policy=policy, max_batch_tokens=16))
-    assert [(step.plan.decodes, [new for new, _ in step.plan.chunks]) for step in steps] == expected
+    assert [(step.shape.decodes, [new for new, _ in step.shape.chunks]) for step in steps] == expected
 
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_no_step_holds_more_than_max_batch_size(policy):
     _, steps, _ = watch(closed(12, 1, 20), scheduler(policy=policy, max_batch_size=5))
-    assert max(step.plan.decodes + len(step.plan.chunks) for step in steps) == 5
+    assert max(step.shape.decodes + len(step.shape.chunks) for step in steps) == 5
 
 
 def test_a_preempted_request_is_computed_again_with_the_tokens_that_it_had():
-    # 200 tokens of room. Two prompts of 60 and their blocks of 16 leave 48, so 24 decode steps fit.
+    # 200 tokens of room are 12 blocks of 16. Each request gets to 96 tokens, in 36 decode steps.
     result, steps, rows = watch(closed(2, 60, 40), kv_room(50), hw(kv__policy="paged"))
     assert [row.preemptions for row in rows] == [0, 1]
-    assert [step.plan.chunks for step in steps if step.plan.chunks] == [((60, 0), (60, 0)), ((60 + 25, 0),)]
-    assert [step.plan.decodes for step in steps] == [0] + [2] * 24 + [1] * 15 + [0] + [1] * 14
+    assert [step.shape.chunks for step in steps if step.shape.chunks] == [((60, 0), (60, 0)), ((60 + 37, 0),)]
+    assert [step.shape.decodes for step in steps] == [0] + [2] * 36 + [1] * 3 + [0] + [1] * 2
     assert result.itl_ms.count == 2 * 39
-    assert result.itl_ms.max == approx(sum(step.time_ps for step in steps[25:41]) / 1e9, rel=1e-3)
+    assert result.itl_ms.max == approx(sum(step.time_ps for step in steps[37:41]) / 1e9, rel=1e-3)
 
 
 @pytest.mark.parametrize("kv_policy", ["two-buffer", "paged"])
@@ -63,7 +63,7 @@ def test_a_request_that_was_admitted_is_not_lost_because_it_was_preempted():
     assert [row.status for row in rows] == ["completed", "completed"]
 
 
-@pytest.mark.parametrize(("kv_policy", "longest_prompt"), [("two-buffer", 200), ("paged", 400 - 16 - 2)])
+@pytest.mark.parametrize(("kv_policy", "longest_prompt"), [("two-buffer", 200), ("paged", 400 - 1)])
 def test_a_request_that_can_never_fit_is_rejected_with_its_reason(kv_policy, longest_prompt):
     requests = trace((0, longest_prompt, 2), (0, longest_prompt + 1, 2), (0, 65_535, 2))
     _, _, rows = watch(requests, kv_room(100), hw(kv__policy=kv_policy))
@@ -81,7 +81,7 @@ def test_the_prefix_cache_skips_leading_blocks_that_it_has_seen():
     requests = hashed([1, 2, 3], [1, 2, 4, 5], [6, 2, 3], [1, 2, 3])
     result, steps, _ = watch(requests, scheduler(prefix_cache=True))
     # The last token is always computed, for its logits.
-    assert [step.plan.chunks for step in steps] == [((48, 0),), ((32, 32),), ((48, 0),), ((1, 47),)]
+    assert [step.shape.chunks for step in steps] == [((48, 0),), ((32, 32),), ((48, 0),), ((1, 47),)]
     assert result.memory.prefix_hit_rate == approx((32 + 47) / 208)
     assert run(requests).memory.prefix_hit_rate is None
 

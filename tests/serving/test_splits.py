@@ -46,7 +46,7 @@ def test_micro_batches_keep_both_stages_of_a_pipeline_busy():
 @pytest.mark.parametrize(("routing", "shares_a_replica"), [("round-robin", True), ("least-loaded", False)])
 def test_least_loaded_routing_avoids_the_busy_replica(routing, shares_a_replica):
     _, steps, _ = watch(trace((0, 1, 50), (0, 1, 1), (0.005, 1, 2)), split(data=2, routing=routing))
-    assert any(step.plan.decodes == 2 for step in steps) is shares_a_replica
+    assert any(step.shape.decodes == 2 for step in steps) is shares_a_replica
 
 
 def test_an_expert_split_exchanges_tokens_and_keeps_the_flops():
@@ -118,5 +118,5 @@ def test_a_copy_over_the_mesh_meets_20_to_45_us_of_jitter():
 def test_every_decode_group_gets_work(prefill, targets):
     sides = split(prefill={"tensor": 1, "data": prefill}, decode={"tensor": 1, "data": 3})
     result, steps, _ = watch(closed(6, 1, 10), DISAGGREGATED, sides)
-    assert {step.instance.replica.chips[0] for step in steps if step.plan.decodes} == targets
+    assert {step.instance.replica.chips[0] for step in steps if step.shape.decodes} == targets
     assert (result.fabric.cross_pair_bytes == 0) is (prefill == 3)

@@ -1,15 +1,17 @@
 """One step against bounds worked by hand, and the fast resolution against the event one."""
 
 import pytest
+import simpy
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
-from support import FAST, between, closed, hw, one_step, run, run_events, seeded, tiny
+from support import FAST, between, closed, finish, hw, one_step, run, run_events, seeded, tiny
 
 from v7xsim import InputError, load_scenario, step
+from v7xsim.hardware.simulation import Simulation
+from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.deployment import Deployment
-from v7xsim.runtime.plan import StepPlan
-from v7xsim.timing.event import replay_step
+from v7xsim.runtime.launcher import Launcher
 
 # Of Llama-3-70B's parameters, a decode step reads all matrices but the embedding table.
 READ_BY_70B = 69_501_714_432
@@ -106,11 +108,15 @@ def test_one_chip_that_stands_for_all_gives_what_all_chips_give(model, expert):
     deployment = Deployment(
         tiny({"parallel.tensor": 4, "parallel.pipeline": 2, "parallel.expert": expert}, model=model)
     )
-    plan = StepPlan(decodes=5, kv_tokens=((900, 40, 7),), chunks=((300, 0), (20, 64)), logit_rows=6)
-    one, every = (
-        replay_step(deployment.instances[0], deployment.planner, deployment.idle_condition, plan, one_for_all=alone)
-        for alone in (True, False)
-    )
+    shape = BatchShape(decodes=5, kv_tokens=((900, 40, 7),), chunks=((300, 0), (20, 64)), logit_rows=6)
+    program = deployment.instances[0].programs[1]
+
+    def counters(one_for_all):
+        sim = Simulation(simpy.Environment(), program.hardware, deployment.idle_condition)
+        finish(sim, Launcher(sim, program, deployment.planner, one_for_all=one_for_all).run(program.layers(shape)))
+        return sim.counters
+
+    one, every = counters(True), counters(False)
     assert dict(one) == approx(dict(every))
 
 

@@ -26,19 +26,19 @@ from v7xsim.whatif.tasks import Packer, perform_here, perform_on_worker
 PLUGIN = """
 import os, pathlib, time
 import v7xsim
-from v7xsim.serving.schedulers.chunked import Chunked
 
 @v7xsim.register("scheduler", "fragile")
-class Fragile(Chunked):
-    def plan(self, bench):
+class Fragile:
+    def schedule(self, queues, batch):
         die, wait = (pathlib.Path(__file__).with_name(name) for name in ("die", "wait"))
-        if bench.max_batch_tokens == 48:
+        if batch.budget == 48:
             if die.exists():
                 die.unlink()
                 os._exit(1)
             while wait.exists():
                 time.sleep(0.05)
-        return super().plan(bench)
+        for request in [*queues.running, *queues.waiting]:
+            batch.add(request)
 """
 VARY = "scheduler.max_batch_tokens=16,32,48,64"
 

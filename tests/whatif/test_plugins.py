@@ -64,15 +64,21 @@ def test_a_ring_as_a_plugin_keeps_the_rules_and_takes_the_built_in_one_s_time():
 
 
 class SkipsWork(Chunked):
-    def plan(self, bench):
-        for request in bench.waiting:
-            request.prefilled = request.context_tokens - 1
-        return super().plan(bench)
+    def schedule(self, queues, batch):
+        for request in queues.waiting:
+            request.computed_tokens = request.context_tokens - 1
+        super().schedule(queues, batch)
 
 
-class NeverPrefills(Chunked):
+class NeverPrefills:
     def plan(self, bench):
-        return super().plan(bench)._replace(chunks=())
+        return v7xsim.Batch()
+
+
+class PreemptsAll:
+    def schedule(self, queues, batch):
+        for request in queues.running:
+            queues.preempt(request)
 
 
 class Remembers(Chunked):
@@ -81,8 +87,19 @@ class Remembers(Chunked):
     def __init__(self):
         self.most = 16 + next(self.runs)
 
-    def plan(self, bench):
-        return v7xsim.Batch(True, [(request, min(new, self.most)) for request, new in super().plan(bench).chunks])
+    def schedule(self, queues, batch):
+        batch.budget = self.most
+        super().schedule(queues, batch)
+
+
+class RoutesByNumber:
+    def route(self, request, replicas):
+        return 0
+
+
+class HoldsTooLittle:
+    def allocate(self, request, tokens):
+        return 1
 
 
 @pytest.mark.parametrize(
@@ -91,6 +108,11 @@ class Remembers(Chunked):
         ("scheduler", SkipsWork, "of the work that the requests need"),
         ("scheduler", NeverPrefills, "planned an empty step"),
         ("scheduler", Remembers, "keep no state between runs"),
+        ("scheduler", PreemptsAll, "planned an empty step"),
+        ("scheduler", RoutesByNumber, "needs a method schedule"),
+        ("router", RoutesByNumber, "returns one of its replicas"),
+        ("kv_policy", HoldsTooLittle, "made room for 1 tokens"),
+        ("kv_policy", lambda memory: None, "must be a class"),
         ("placement", lambda hbm: {"weights": [8]}, "banks from 0 to 7"),
         ("placement", lambda hbm: 1 / 0, "ZeroDivisionError"),
         ("all_reduce", lambda chips, size: ring(chips, size / 2), "the least is 2"),

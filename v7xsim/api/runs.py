@@ -1,24 +1,24 @@
 """Runs and steps, and the files that a run leaves."""
 
-import csv
 import json
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 
 from v7xsim.api.reporting import Reported, file_of_kind, write_report
+from v7xsim.api.row_files import writing_rows
 from v7xsim.config.loading import load_scenario, scenario_toml
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.validation import validate
 from v7xsim.errors import InputError
-from v7xsim.files import check_format, csv_cell, staging
+from v7xsim.files import check_format, staging
 from v7xsim.metrics.record import RunRecord, StepRecord
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.report.chrome_trace import write_chrome_trace
 from v7xsim.report.document import Document
 from v7xsim.report.summary import run_summary
 from v7xsim.serving import simulate as serving
+from v7xsim.serving.observer import StepRow
 from v7xsim.serving.outcomes import RequestRow
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.step import Phase, time_step
@@ -53,26 +53,21 @@ def simulate(
     verify: int = 0,
     out: PathLike | None = None,
     on_request: Callable[[RequestRow], None] | None = None,
+    on_step: Callable[[StepRow], None] | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Result:
     """Replays a scenario's workload.
 
     `verify` replays that many sampled steps at event level. `out` names a folder for the run's files.
-    `on_request` gets each request's row as it ends, and `on_progress` the requests ended and expected.
+    `on_request` and `on_step` get each request's and each step's row as it ends, and `on_progress` the requests ended
+    and expected.
     """
     scenario = as_scenario(scenario)
+    hooks = Hooks(on_request, (lambda step: on_step(step.row())) if on_step else None, on_progress)
     if out is None:
-        return Result.of(serving.simulate(scenario, Hooks(on_request, on_progress=on_progress), verify))
-    with staging(Path(out)) as draft, ExitStack() as files:
-        rows = csv.writer(files.enter_context((draft / "requests.csv").open("w", encoding="utf-8", newline="")))
-        rows.writerow(RequestRow._fields)
-
-        def write_row(row: RequestRow) -> None:
-            rows.writerow(row._replace(tenant=str(csv_cell(row.tenant))) if row.tenant else row)
-            if on_request:
-                on_request(row)
-
-        result = Result.of(serving.simulate(scenario, Hooks(write_row, on_progress=on_progress), verify))
+        return Result.of(serving.simulate(scenario, hooks, verify))
+    with staging(Path(out)) as draft, writing_rows(draft, hooks) as hooks:
+        result = Result.of(serving.simulate(scenario, hooks, verify))
         _save(result, draft)
     return result
 

@@ -27,7 +27,7 @@ class _Step:
     def __init__(self, scenario: Scenario, phase: Phase, context: int) -> None:
         self.deployment = Deployment(scenario)
         self._instance = instance_for(self.deployment, phase)
-        self._plan = self._instance.uniform_plan(phase, 1, context)
+        self._plan = self._instance.uniform_shape(phase, 1, context)
         self.tensor = self._instance.replica.tensor
         self.bounds_ms = resource_bounds_ms(self._instance, self._plan)
         self.limit = max(self.bounds_ms, key=self.bounds_ms.__getitem__)

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from v7xsim.claim_checks.rig import Rig, kv_cache, request_of
+from v7xsim.claim_checks.rig import Rig, kv_manager, request_of
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
 from v7xsim.hardware.hbm.stacks import Access
@@ -157,9 +157,9 @@ def expert_banks(scenario: Scenario) -> Figures:
 def kv_buffers(scenario: Scenario) -> Figures:
     """60,000 decode buffers, allocated and freed."""
     counters, request = new_counters(), request_of(1)
-    cache = kv_cache(scenario, counters)
+    kv = kv_manager(scenario, counters)
     for _ in range(BUFFERS):
-        if not cache.admit(request, 0):
+        if not kv.admit(request):
             return {"phantom_writes": None}
-        cache.release(request, 0, finished=False)
+        kv.free(request, finished=False)
     return {"phantom_writes": counters["phantom_writes"] / BUFFERS}

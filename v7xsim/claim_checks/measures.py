@@ -14,8 +14,8 @@ from v7xsim.config.workload import DEFAULT_OUTPUT_TOKENS, DEFAULT_PROMPT_TOKENS
 from v7xsim.errors import InputError
 from v7xsim.metrics.record import RunRecord
 from v7xsim.runtime.deployment import Deployment
+from v7xsim.serving.observer import ObservedStep
 from v7xsim.serving.outcomes import RequestRow
-from v7xsim.serving.pacing import ObservedStep
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.saturation import sustainable_rate_per_s
 from v7xsim.serving.simulate import simulate
@@ -69,8 +69,8 @@ def spread(scenario: Scenario) -> Figures:
     steps: list[tuple[float, int]] = []
 
     def see(step: ObservedStep) -> None:
-        if step.plan.decodes and step.number >= scenario.workload.warmup_steps:
-            steps.append((step.time_ps / MS, step.plan.decodes))
+        if step.shape.decodes and step.number >= scenario.workload.warmup_steps:
+            steps.append((step.time_ps / MS, step.shape.decodes))
 
     simulate(scenario, Hooks(on_step=see))
     if len(steps) < WINDOWS:

@@ -17,9 +17,10 @@ from v7xsim.metrics.recorder import Recorder, Slice
 from v7xsim.models.operators import Work
 from v7xsim.randomness import stream
 from v7xsim.runtime.deployment import Deployment
-from v7xsim.runtime.kv.two_buffer import TwoBufferCache
 from v7xsim.runtime.layout import Layout
-from v7xsim.runtime.request import Request
+from v7xsim.serving.kv.manager import KvManager
+from v7xsim.serving.kv.policies import make_kv_policy
+from v7xsim.serving.request import Request
 from v7xsim.workload.request import Arrival
 
 
@@ -57,8 +58,9 @@ class Rig:
         return next((each for each in self.sim.recorder.slices if each.track == track), None)
 
 
-def kv_cache(scenario: Scenario, counters: Counters) -> TwoBufferCache:
-    return TwoBufferCache(Deployment(scenario).instances[-1], counters, stream(scenario.seed, "micro-kernel"))
+def kv_manager(scenario: Scenario, counters: Counters) -> KvManager:
+    instance, random = Deployment(scenario).instances[-1], stream(scenario.seed, "micro-kernel")
+    return KvManager(make_kv_policy(instance, counters, random), prefix_cache=False)
 
 
 def request_of(prompt_tokens: int) -> Request:

@@ -6,7 +6,7 @@ from itertools import product
 from typing import get_args
 
 from v7xsim.claim_checks.findings import KernelCheck
-from v7xsim.claim_checks.rig import Rig, kv_cache, request_of
+from v7xsim.claim_checks.rig import Rig, kv_manager, request_of
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import DTYPE_BYTES, Model, Scenario
 from v7xsim.errors import DoesNotFitError
@@ -163,7 +163,7 @@ def _kv_read_bytes(scenario: Scenario, context: int) -> float:
 
 
 def _kv_held_bytes(scenario: Scenario, context: int) -> float:
-    cache = kv_cache(scenario, new_counters())
-    if not cache.admit(request_of(context), 0):
-        raise DoesNotFitError(cache.refusal())
-    return cache.used_bytes(0)
+    kv, request = kv_manager(scenario, new_counters()), request_of(context)
+    if not (kv.admit(request) and kv.allocate(request, context)):
+        raise DoesNotFitError(kv.policy.refusal(context, context + 1) or "its KV does not fit")
+    return kv.memory.used_bytes

@@ -111,7 +111,7 @@ class Hbm(Section):
 
 
 class Kv(Section):
-    policy: Literal["two-buffer", "paged"] = documented("two-buffer", "", "How KV memory is handed out.")
+    policy: str = documented("two-buffer", "", "How KV memory is handed out: two-buffer, paged or a plugin's.")
     block_tokens: int = assumed(16, "tokens", (8, 256), "A page of the paged policy, as in vLLM.")
     max_seq_len: int = assumed(0, "tokens", None, "Size of every prefill buffer; 0 fits each prompt.")
     growth_factor: float = assumed(2.0, "×", (1.1, 4), "Each resize doubles, as growing arrays do.", ge=1.01)

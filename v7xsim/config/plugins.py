@@ -13,11 +13,13 @@ from typing import Any, Literal, TypeVar
 from v7xsim.errors import InputError, suggest
 from v7xsim.files import read_text
 
-PluginKind = Literal["scheduler", "placement", "all_reduce"]
+PluginKind = Literal["scheduler", "router", "kv_policy", "placement", "all_reduce"]
 Policy = TypeVar("Policy")
 
 KEY_OF_KIND: dict[PluginKind, str] = {
     "scheduler": "scheduler.policy",
+    "router": "parallel.routing",
+    "kv_policy": "hardware.kv.policy",
     "placement": "hardware.hbm.placement",
     "all_reduce": "hardware.collectives.all_reduce",
 }
@@ -38,7 +40,7 @@ _lately_registered: list[tuple[PluginKind, str]] = []
 
 
 def register(kind: PluginKind, name: str) -> Callable[[Policy], Policy]:
-    """A decorator that lets scenarios choose a scheduler, a bank placement or an all-reduce by name."""
+    """A decorator that lets scenarios choose a policy of that kind by name."""
     if kind not in REGISTERED:
         raise InputError(f"Unknown kind of plugin {kind!r}. {suggest(str(kind), REGISTERED)}")
     if not isinstance(name, str) or not name:

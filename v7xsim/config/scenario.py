@@ -43,7 +43,7 @@ class Split(Section):
 
 
 class Parallel(Split):
-    routing: Literal["round-robin", "least-loaded", "prefix-aware"] = "least-loaded"
+    routing: str = "least-loaded"
     prefill: Split | None = None
     decode: Split | None = None
     interleave: bool | Literal["auto"] = "auto"

@@ -9,7 +9,7 @@ from v7xsim.explain.step_sample import OnProgress, StepQuantiles
 from v7xsim.metrics.record import Record, StepRecord
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.runtime.deployment import Deployment
-from v7xsim.serving.pacing import ObservedStep
+from v7xsim.serving.observer import ObservedStep
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.simulate import simulate
 from v7xsim.serving.step import describe_step
@@ -44,7 +44,7 @@ def zoom_in(scenario: Scenario, number: int | None, recorder: Recorder, on_progr
     """Without a number, takes the step at the 99th percentile of step time, counting each once for each token."""
     scenario = load_scenario(scenario, {"fidelity": "fast"})
     step = _p99_step(scenario, on_progress) if number is None else _numbered_step(scenario, number, on_progress)
-    breakdown = describe_step(Deployment(scenario), step.instance, step.condition, step.plan, recorder)
+    breakdown = describe_step(Deployment(scenario), step.instance, step.condition, step.shape, recorder)
     # Sends between stages are the same code at both resolutions.
     event_ms = sum(each.time_ms for each in breakdown.operators if each.name != "send")
     error = step.operators_ps / MS / event_ms - 1
@@ -53,8 +53,8 @@ def zoom_in(scenario: Scenario, number: int | None, recorder: Recorder, on_progr
         is_p99=number is None,
         start_s=step.start_ps / S,
         chips=list(step.instance.replica.chips),
-        decodes=step.plan.decodes,
-        prefill_chunks=[new for new, _ in step.plan.chunks],
+        decodes=step.shape.decodes,
+        prefill_chunks=[new for new, _ in step.shape.chunks],
         run_ms=step.time_ps / MS,
         outside_ms=max(round(step.time_ps - step.operators_ps), 0) / MS,
         fast_ms=step.operators_ps / MS,
@@ -72,7 +72,7 @@ def _p99_step(scenario: Scenario, on_progress: OnProgress) -> ObservedStep:
 
     def see(step: ObservedStep) -> None:
         if step.number >= workload.warmup_steps and step.start_ps >= workload.warmup_s * S:
-            steps.add(step, size=step.time_ps, weight=max(step.plan.logit_rows, 1))
+            steps.add(step, size=step.time_ps, weight=max(step.shape.logit_rows, 1))
 
     simulate(scenario, Hooks(on_step=see, on_progress=on_progress))
     if not steps:

@@ -61,7 +61,7 @@ class NodeState:
         mxu_s = mxu_cycles / 1e9
         return array_s * power.tensorcore_w + mxu_s * power.mxu_w + hbm_bytes * 8 * power.hbm_pj_per_bit * 1e-12
 
-    def advance(self, start_ps: int, end_ps: int, work_j: float) -> None:
+    def advance(self, start_ps: float, end_ps: float, work_j: float) -> None:
         """Moves on through a time in which the mean chip spent `work_j` on work."""
         elapsed_s = (end_ps - start_ps) / S
         work_w, settled_c = work_j / elapsed_s, self._settled_c(work_j / elapsed_s)

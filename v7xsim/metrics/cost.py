@@ -4,24 +4,22 @@ Terms are packed into bytes, so a part of a step that recurs is built once, and 
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 Terms = bytes
 Part = tuple[Terms, float]  # of a step, with its time in ps
-# A place in a table: the first of four entries, and the x and y that weigh them by 1, x, y and x·y.
-Place = tuple[float, float, float]
 
 TERM = np.dtype([("entry", np.int64), ("weight", np.float64)])
-_TERM, _FOUR_TERMS = struct.Struct("qd"), struct.Struct("qd" * 4)
+_TERM = struct.Struct("qd")
 
 term = _TERM.pack
 
 
-def terms_at(entry: float, x: float, y: float) -> Terms:
-    first = int(entry)
-    return _FOUR_TERMS.pack(first, 1.0, first + 1, x, first + 2, y, first + 3, x * y)
+def several_terms(count: int) -> Callable[..., Terms]:
+    """Packs that many entries, each followed by its weight."""
+    return struct.Struct("qd" * count).pack
 
 
 def pairs(terms: Terms) -> Iterator[tuple[int, float]]:
@@ -33,15 +31,18 @@ def negated(part: Part) -> Part:
 
 
 class Cost:
-    """What a step's prefill adds to its decodes is kept apart, which tells the two phases apart in results."""
+    """What a step's prefill adds to its decodes is kept apart, which tells the two phases apart in results.
 
-    __slots__ = ("prefill_ps", "prefill_terms", "streams", "terms", "time_ps")
+    So is its set-up (KV copies, a new batch size), which a repeat of the same step would not pay again.
+    """
 
-    def __init__(self) -> None:
-        self.terms = self.prefill_terms = b""
-        self.time_ps = self.prefill_ps = 0.0  # the whole, and the prefill's part of it
-        # If the terms leave the decodes' KV to the step log: the step's number, and a place for each kind of layer.
-        self.streams: tuple[float, ...] = ()
+    __slots__ = ("prefill_ps", "prefill_terms", "setup_ps", "setup_terms", "terms", "time_ps")
+
+    def __init__(self, terms: Terms = b"", time_ps: float = 0.0) -> None:
+        self.terms = terms
+        self.time_ps = time_ps  # with the prefill, and without the set-up
+        self.prefill_terms = self.setup_terms = b""
+        self.prefill_ps = self.setup_ps = 0.0
 
     def count(self, entry: int, amount: float) -> None:
         self.terms += term(entry, amount)
@@ -59,9 +60,13 @@ class Cost:
         self.prefill_ps += time_ps
         self.prefill_terms += terms
 
+    def add_setup(self, terms: Terms, time_ps: float) -> None:
+        self.setup_ps += time_ps
+        self.setup_terms += terms
+
     def include(self, other: "Cost") -> None:
         self.add(other.terms, other.time_ps - other.prefill_ps)
         self.add_prefill(other.prefill_terms, other.prefill_ps)
 
     def whole(self) -> Terms:
-        return self.terms + self.prefill_terms
+        return self.terms + self.prefill_terms + self.setup_terms

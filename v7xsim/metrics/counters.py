@@ -6,8 +6,8 @@ A key is a plain name from `COUNTERS`, or a tuple:
     ("flops", operator)         useful FLOPs
     ("bytes", operator)         HBM bytes
     ("bank", number, cause)     HBM bytes through that bank, over all chips
-    ("link", a, b)              bytes from a to b
-    ("hold", a, b)              picoseconds for which that link was busy; (a, a) is a switch with a limit
+    ("link", a, b)              bytes from a to b; (a, a) is a switch with a limit
+    ("links_busy",)             picoseconds in which the bytes of collectives flowed
     ("collective", op, algorithm)        picoseconds that those collectives take on idle links
     ("collective_bound", op, algorithm)  the least that any algorithm would take
 """

@@ -26,6 +26,7 @@ BANK_COLUMNS = slice(SAMPLED_COLUMNS.stop, SAMPLED_COLUMNS.stop + MAX_BANKS)
 ACTIVITY_COLUMNS = slice(SAMPLED_COLUMNS.start, BANK_COLUMNS.stop)
 CORRUPT_COLUMN = BANK_COLUMNS.stop
 FLAGGED_COLUMN = CORRUPT_COLUMN + 1
+LINKS_BUSY_COLUMN = FLAGGED_COLUMN + 1
 
 _COLUMN_OF_NAME = {name: SAMPLED_COLUMNS.start + index for index, name in enumerate(SAMPLED)} | {
     "stale_loads": CORRUPT_COLUMN,
@@ -37,7 +38,7 @@ _COLUMN_OF_CAUSE = {cause: index for index, cause in enumerate(CAUSES)}
 
 class Entries:
     def __init__(self) -> None:
-        self.columns: Floats = np.zeros((64, FLAGGED_COLUMN + 1))
+        self.columns: Floats = np.zeros((64, LINKS_BUSY_COLUMN + 1))
         self._counters: list[Mapping[Key, float]] = []
         self._blends: dict[int, list[tuple[int, float]]] = {}
         self._units: dict[Key, int] = {}
@@ -55,6 +56,8 @@ class Entries:
                 row[_COLUMN_OF_CAUSE[key[2]]] += value
             elif key[0] == "bank":
                 row[BANK_COLUMNS.start + key[1]] += value
+            elif key[0] == "links_busy":
+                row[LINKS_BUSY_COLUMN] += value
         return self._append(counters, np.array(row))
 
     def blend(self, terms: Iterable[tuple[int, float]]) -> int:
@@ -89,18 +92,14 @@ class Entries:
         for length in np.flatnonzero(np.bincount(lengths)[1:]) + 1:
             alike = np.flatnonzero(lengths == length)
             terms = starts[alike, None] + np.arange(length)
-            sums[alike] = self.row_sums(entries.take(terms), weights.take(terms))
+            sums[alike] = np.matmul(weights.take(terms)[:, None], self.columns.take(entries.take(terms), axis=0))[:, 0]
         return sums
 
-    def row_sums(self, entries: NDArray[np.int64], weights: Floats) -> Floats:
-        """The columns of a weighted sum for each row."""
-        sums: Floats = np.einsum("st,stc->sc", weights, self.columns.take(entries, axis=0))
-        return sums
-
-    def bank_bytes(self, terms: Terms) -> Floats:
+    def sum(self, terms: Terms) -> Floats:
+        """The columns of one weighted sum."""
         table = np.frombuffer(terms, TERM)
-        sums: Floats = table["weight"] @ self.columns[table["entry"], BANK_COLUMNS]
-        return sums
+        columns: Floats = table["weight"] @ self.columns.take(table["entry"], axis=0)
+        return columns
 
     def _append(self, counters: Mapping[Key, float], row: Floats) -> int:
         entry = len(self)
@@ -109,3 +108,10 @@ class Entries:
         self.columns[entry] = row
         self._counters.append(counters)
         return entry
+
+
+def cause_shares(columns: Floats) -> Floats:
+    """Each cause's share of the time, for each row. A difference of two probes can leave one a hair below zero."""
+    kept = np.maximum(columns[..., CAUSE_COLUMNS], 0)
+    shares: Floats = kept / np.maximum(kept @ np.ones((len(CAUSES), 1)), 1e-9)
+    return shares

@@ -172,8 +172,9 @@ class Verification(Record):
     mean_error: float
     worst_error: float
     worst_step: int
-    tolerance: float
+    tolerance: float  # of the worst step
     agrees: bool
+    contended_steps: int = 0  # of the steps, those that met other work on a link or a bank
 
 
 class RunRecord(Record):

@@ -1,56 +1,76 @@
 """Everything that a run accumulates, in memory that does not grow with its length."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 
 from v7xsim.config.scenario import Instruments
-from v7xsim.metrics.counters import Counters
+from v7xsim.metrics.counters import Counters, new_counters
 from v7xsim.metrics.distribution import Distribution, Floats
 from v7xsim.metrics.entries import MAX_BANKS, SAMPLED, Entries
 from v7xsim.metrics.tail import TailCauses
 from v7xsim.metrics.timeline import Timeline
 from v7xsim.units import MS
 
-STEP_GAUGES = ("output_tokens", "waiting", "running", "busy")
-NODE_GAUGES = ("temperature_c", "power_w")
-TIMELINE_COLUMNS = (*SAMPLED, *(f"bank_{bank}" for bank in range(MAX_BANKS)), *STEP_GAUGES, *NODE_GAUGES)
+# A gauge's column holds its integral over time.
+GAUGES = ("waiting", "running", "temperature_c", "power_w")
+TIMELINE_COLUMNS = (*SAMPLED, *(f"bank_{bank}" for bank in range(MAX_BANKS)), "output_tokens", "busy", *GAUGES)
 PHASES = ("decode", "prefill")
+ONE_CHIP = "one chip"  # both phases, on one chip of each stage
+_TOTALS = (*PHASES, ONE_CHIP)
 
 
 class Statistics:
     """The figures that a warm-up is left out of."""
 
-    def __init__(self, start_ps: int = 0, start_step: int = 0) -> None:
+    def __init__(self, start_ps: float = 0, start_step: int = 0) -> None:
         self.start_step = start_step
         self.start_ps = start_ps
         self.latencies: defaultdict[str, Distribution] = defaultdict(Distribution)
         self.class_latencies: defaultdict[tuple[str, str], Distribution] = defaultdict(Distribution)
         self.token_causes = TailCauses()
         self.first_token_causes = TailCauses()
-        self.entry_uses: Floats = np.zeros((len(PHASES), 0))
         self.output_tokens = 0
         self.completed = 0
         self.on_target = 0
         self.energy_j = 0.0
+        self._entry_uses: Floats = np.zeros((len(_TOTALS), 0))
 
-    def use(self, uses: Floats) -> None:
-        if (missing := uses.shape[1] - self.entry_uses.shape[1]) > 0:
-            self.entry_uses = np.hstack([self.entry_uses, np.zeros((len(PHASES), missing))])
-        self.entry_uses[:, : uses.shape[1]] += uses
+    def use(self, uses: Floats, tensor: int) -> None:
+        """Adds the weight of each entry in each phase, from a group of that tensor degree."""
+        if (missing := uses.shape[1] - self._entry_uses.shape[1]) > 0:
+            self._entry_uses = np.hstack([self._entry_uses, np.zeros((len(_TOTALS), missing))])
+        self._entry_uses[: len(PHASES), : uses.shape[1]] += uses
+        self._entry_uses[-1, : uses.shape[1]] += uses.sum(axis=0) / tensor
 
-    def counters(self, entries: Entries, phase: str) -> Counters:
-        return entries.expand(enumerate(self.entry_uses[PHASES.index(phase)].tolist()))
+    def counters(self, entries: Entries, total: str) -> Counters:
+        """Those of the steps, for a phase or for `ONE_CHIP`."""
+        return entries.expand(enumerate(self._entry_uses[_TOTALS.index(total)].tolist()))
 
 
-class Books:
-    """What the chip groups of one run all write to."""
+class RunMetrics:
+    """What all parts of one run write to."""
 
     def __init__(self, instruments: Instruments) -> None:
         self.entries = Entries()
         self.statistics = Statistics()
         self.timeline = Timeline(instruments.sample_ms * MS, instruments.max_samples, len(TIMELINE_COLUMNS))
+        self.counters = new_counters()  # of what happens outside steps
+        self.counters_when_warm = new_counters()
         self.activity = np.zeros(len(SAMPLED) + MAX_BANKS)  # since the power model last looked
         self.steps = 0
         self.tokens_corrupted = 0
         self.tokens_flagged = 0
+
+    def end_warmup(self, now_ps: float) -> None:
+        self.statistics = Statistics(now_ps, self.steps)
+        self.counters_when_warm = self.counters.copy()
+
+    def count_transfer(self, start_ps: float, end_ps: float, bank_bytes: Mapping[int, float]) -> None:
+        """The bytes that a KV transfer moved through the banks."""
+        for bank, size_bytes in bank_bytes.items():
+            self.counters["bank", bank, "kv_copies"] += size_bytes
+            self.counters["bytes", "kv_transfer"] += size_bytes
+            self.activity[len(SAMPLED) + bank] += size_bytes
+            self.timeline.add(len(SAMPLED) + bank, start_ps, end_ps, size_bytes)

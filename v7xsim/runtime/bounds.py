@@ -4,18 +4,18 @@ from collections import defaultdict
 
 from v7xsim.config.scenario import DTYPE_BYTES
 from v7xsim.models.operators import Kernel
-from v7xsim.runtime.plan import StepPlan
+from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.program import Program
 from v7xsim.units import GB
 
 
-def step_bounds_ms(program: Program, plan: StepPlan) -> dict[str, float]:
+def step_bounds_ms(program: Program, shape: BatchShape) -> dict[str, float]:
     """For each resource of one stage, the time in which it could at best do its part of the step."""
-    hardware = program.scenario.hardware
+    hardware = program.hardware
     core, hbm = hardware.tensorcore, hardware.hbm
     load_bytes_per_s = core.arrays * core.weight_load_bytes_per_cycle * core.clock_ghz * 1e9
     seconds: dict[str, float] = defaultdict(float)
-    for operators, times in program.layers(plan):
+    for operators, times in program.layers(shape):
         for work in (part for operator in operators if isinstance(operator, Kernel) for part in operator.parts):
             for access in program.layout.accesses(work, 0):
                 # Activations are left out: better software could keep them on the chip.

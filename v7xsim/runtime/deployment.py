@@ -11,9 +11,9 @@ from v7xsim.hardware.state import NodeState
 from v7xsim.models.layers import Shard
 from v7xsim.models.loading import load_model
 from v7xsim.models.passes import OPERATOR_NAMES
+from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.bringup import bring_up
 from v7xsim.runtime.layout import Layout
-from v7xsim.runtime.plan import StepPlan
 from v7xsim.runtime.program import Program
 from v7xsim.runtime.split import Replica, replicas
 from v7xsim.units import GB
@@ -32,16 +32,16 @@ class Instance:
         """Each stage's program, and that of the stage which takes its activations."""
         return list(zip(self.programs, [*self.programs[1:], None], strict=True))
 
-    def uniform_plan(self, phase: str, batch: int, context: int) -> StepPlan:
+    def uniform_shape(self, phase: str, batch: int, context: int) -> BatchShape:
         """`batch` sequences of one length. A decoding one has all but its last token in the prefill buffer."""
         if phase == "prefill":
-            return StepPlan(chunks=((context, 0),) * batch, logit_rows=batch)
+            return BatchShape(chunks=((context, 0),) * batch, logit_rows=batch)
         others = len(self.pool_capacities) - 1
         contexts = [min(context, window or context) for window in self.programs[0].windows]
         kv_tokens = tuple(
             (batch * (tokens - 1), *[batch / others] * others) if others else (batch * tokens,) for tokens in contexts
         )
-        return StepPlan(batch, kv_tokens, logit_rows=batch)
+        return BatchShape(batch, kv_tokens, logit_rows=batch)
 
 
 class Deployment:
@@ -71,8 +71,21 @@ class Deployment:
         return core.peak_flops_per_s * max(map(core.speedup, dtypes))
 
     def _load(self, replica: Replica) -> Instance:
-        shard = Shard(self.shape, self.scenario.model, replica.tensor, replica.expert)
-        programs = tuple(Program(self.scenario, shard, stage, self.layout) for stage in replica.stages)
+        scenario = self.scenario
+        shard = Shard(self.shape, scenario.model, replica.tensor, replica.expert)
+        programs = tuple(
+            Program(
+                scenario.hardware,
+                scenario.software,
+                scenario.engine,
+                shard,
+                stage,
+                self.layout,
+                expert_skew=scenario.model.expert_skew,
+                shares_banks=replica.role != "both",
+            )
+            for stage in replica.stages
+        )
         free = [self._free_bytes(program) for program in programs]
         capacities = tuple(_capacity(free, banks) for banks in programs[0].pools)
         return Instance(replica, programs, capacities)
@@ -85,7 +98,9 @@ class Deployment:
         remedies = ["a smaller model.weight_dtype", "more chips in parallel.tensor or parallel.pipeline"]
         if "weights" not in self.layout.interleaved:
             remedies.insert(0, 'hardware.hbm.placement = "striped"')
-        needed_gb = hbm.bank_capacity_gb - free[fullest] / GB
+        if (share := self.scenario.engine.memory_share) < 1:
+            remedies.insert(0, f"an engine.memory_share above {share:g}")
+        needed_gb = hbm.bank_capacity_gb * share - free[fullest] / GB
         raise DoesNotFitError(
             f"The weights of {self.shape.name} do not fit: bank {fullest} needs {needed_gb:.1f} GB on each of "
             f"{program.shard.tensor} chips, and hardware.hbm.bank_capacity_gb is {hbm.bank_capacity_gb:g}. "

@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 
-from v7xsim.config.scenario import Scenario, SpecialKernel
+from v7xsim.config.engine import Engine
+from v7xsim.config.hardware import Hardware
+from v7xsim.config.scenario import Software, SpecialKernel
 from v7xsim.hardware.hbm.stacks import Prices
 from v7xsim.hardware.job import Job, price
 from v7xsim.models.layers import LayerInput, Shard
@@ -13,9 +15,9 @@ from v7xsim.models.operators import Collective, Kernel, Operator, Spread, Work
 from v7xsim.models.passes import apply_software, special_kernels
 from v7xsim.models.shape import LayerKind, ModelShape
 from v7xsim.randomness import Random
+from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.expert_layout import ExpertLayout
 from v7xsim.runtime.layout import Layout
-from v7xsim.runtime.plan import StepPlan
 from v7xsim.runtime.router import Router
 from v7xsim.runtime.split import Stage
 from v7xsim.units import GB
@@ -28,32 +30,47 @@ def windows(shape: ModelShape) -> list[int | None]:
     return list(dict.fromkeys(kind.attention.window for kind, _ in shape.layers))
 
 
-def kv_pools(scenario: Scenario, layout: Layout) -> PoolBanks:
+def kv_pools(policy: str, layout: Layout) -> PoolBanks:
     """Sets of banks that fill evenly: the prefill region, then each decode bank; or one for all KV."""
     prefill, decode = layout.banks["kv_prefill"], layout.banks["kv_decode"]
-    if scenario.hardware.kv.policy == "paged" or set(prefill) & set(decode):
+    if policy != "two-buffer" or set(prefill) & set(decode):
         return (tuple(dict.fromkeys(prefill + decode)),)
     return (prefill, decode) if "kv_decode" in layout.interleaved else (prefill, *((bank,) for bank in decode))
 
 
 class Program:
-    def __init__(self, scenario: Scenario, shard: Shard, stage: Stage, layout: Layout) -> None:
-        self.scenario = scenario
+    def __init__(
+        self,
+        hardware: Hardware,
+        software: Software,
+        engine: Engine,
+        shard: Shard,
+        stage: Stage,
+        layout: Layout,
+        *,
+        expert_skew: float,
+        shares_banks: bool,
+    ) -> None:
+        """`shares_banks` says that KV is handed over to or from these chips while they work."""
+        self.hardware = hardware
+        self.software = software
+        self.shares_banks = shares_banks
+        self._memory_share = engine.memory_share
         self.shard = shard
         self.stage = stage
         self.layout = layout
-        self.pools = kv_pools(scenario, layout)
+        self.pools = kv_pools(hardware.kv.policy, layout)
         self.windows = windows(shard.shape)
-        self._prices = Prices(scenario.hardware.hbm)
+        self._prices = Prices(hardware.hbm)
         self.job = lru_cache(maxsize=512)(self._job)
-        self._buckets = sorted(scenario.scheduler.buckets)
+        self._buckets = sorted(engine.buckets)
         self.expert_layout: ExpertLayout | None = None
         self.router: Router | None = None
         if routed := [(kind.mlp, count) for kind, count in stage.layers if kind.mlp.experts]:
             mlp, size_bytes = routed[0][0], sum(shard.expert_bytes(mlp) * count for mlp, count in routed)
-            self.expert_layout = ExpertLayout(scenario.hardware, layout, mlp.experts // shard.expert, size_bytes)
+            self.expert_layout = ExpertLayout(hardware, layout, mlp.experts // shard.expert, size_bytes)
             layers = sum(count for kind, count in shard.shape.layers if kind.mlp.experts)
-            self.router = Router(mlp, scenario.model.expert_skew, shard.expert, self.expert_layout, layers)
+            self.router = Router(mlp, expert_skew, shard.expert, self.expert_layout, layers)
 
     def padding(self, tokens: int) -> int:
         """Up to the next bucket; past the last, up to a multiple of it."""
@@ -63,40 +80,39 @@ class Program:
         return self._buckets[index] - tokens if index < len(self._buckets) else -tokens % self._buckets[-1]
 
     def special(self, tokens: int) -> Special:
-        scenario = self.scenario
-        return special_kernels(scenario.software, scenario.hardware.preset, self.shard.mlp_dtype, tokens)
+        return special_kernels(self.software, self.hardware.preset, self.shard.mlp_dtype, tokens)
 
     def layer(self, kind: LayerKind, step: LayerInput, special: Special) -> list[Operator]:
         operators = self.shard.layer(kind, step)
-        if self.scenario.hardware.kv.mirror:
+        if self.hardware.kv.mirror:
             operators.append(Collective("kv_mirror", "mirror", step.tokens * self.shard.kv_bytes(kind.attention)))
-        return apply_software(operators, self.scenario.software, special)
+        return apply_software(operators, self.software, special)
 
     def head(self, rows: float, special: Special) -> list[Operator]:
         if not rows or not self.stage.is_last:
             return []
-        return apply_software(self.shard.head(rows), self.scenario.software, special)
+        return apply_software(self.shard.head(rows), self.software, special)
 
-    def layers(self, plan: StepPlan, random: Random | None = None) -> list[tuple[list[Operator], int]]:
+    def layers(self, batch: BatchShape, random: Random | None = None) -> list[tuple[list[Operator], int]]:
         """A step as (operators, times). With `random` each MoE layer is routed anew; else all are typical."""
-        padding = self.padding(plan.tokens)
-        special = self.special(plan.tokens + padding)
+        padding = self.padding(batch.tokens)
+        special = self.special(batch.tokens + padding)
         blocks: list[tuple[list[Operator], int]] = []
         for kind, count in self.stage.layers:
-            step = self._input(kind, plan, padding)
+            step = self._input(kind, batch, padding)
             if not (kind.mlp.experts and self.router):
                 blocks.append((self.layer(kind, step, special), count))
             elif random:
-                loads = self.router.draw(plan.tokens + padding, count, random)
+                loads = self.router.draw(batch.tokens + padding, count, random)
                 blocks += [(self.layer(kind, step._replace(experts=load), special), 1) for load in loads]
             else:
-                load = self.router.typical(plan.tokens + padding, plan.routing)
+                load = self.router.typical(batch.tokens + padding, batch.routing)
                 blocks.append((self.layer(kind, step._replace(experts=load), special), count))
-        return [*blocks, (self.head(plan.logit_rows, special), 1)]
+        return [*blocks, (self.head(batch.logit_rows, special), 1)]
 
     def kv_bytes_per_token(self) -> list[float]:
         """Held on one chip, for the layers of each window."""
-        return [size * (1 + self.scenario.hardware.kv.mirror) for size in self.kv_read_bytes_per_token()]
+        return [size * (1 + self.hardware.kv.mirror) for size in self.kv_read_bytes_per_token()]
 
     def kv_read_bytes_per_token(self) -> list[float]:
         sizes = [0.0] * len(self.windows)
@@ -109,7 +125,7 @@ class Program:
         shard, shape = self.shard, self.shard.shape
         weights_bytes = sum(
             traffic.size_bytes * times
-            for operators, times in self.layers(StepPlan(chunks=((1, 0),), logit_rows=1))
+            for operators, times in self.layers(BatchShape(chunks=((1, 0),), logit_rows=1))
             for operator in operators
             if isinstance(operator, Kernel)
             for traffic in operator.parts[0].reads
@@ -117,7 +133,7 @@ class Program:
         )
         if self.stage.is_first and not (shape.tied_embeddings and self.stage.is_last):
             weights_bytes += shard.weight_bytes(shape.vocabulary * shape.hidden / shard.tensor, shard.head_dtype)
-        sizes = {"weights": weights_bytes, "activations": self.scenario.hardware.hbm.workspace_gb * GB}
+        sizes = {"weights": weights_bytes, "activations": self.hardware.hbm.workspace_gb * GB}
         resident = {
             region: dict.fromkeys(self.layout.banks[region], size / len(self.layout.banks[region]))
             for region, size in sizes.items()
@@ -125,20 +141,20 @@ class Program:
         return resident | {"experts": self.expert_layout.bytes_by_bank() if self.expert_layout else {}}
 
     def free_bytes(self) -> dict[int, float]:
-        free: dict[int, float] = defaultdict(lambda: self.scenario.hardware.hbm.bank_capacity_gb * GB)
+        free: dict[int, float] = defaultdict(lambda: self.hardware.hbm.bank_capacity_gb * GB * self._memory_share)
         for by_bank in self.resident_bytes().values():
             for bank, size_bytes in by_bank.items():
                 free[bank] -= size_bytes
         return free
 
     def _job(self, name: str, work: Work, position: int, speedup: float) -> Job:
-        return price(self.scenario.hardware, self._prices, name, work, self.layout.accesses(work, position), speedup)
+        return price(self.hardware, self._prices, name, work, self.layout.accesses(work, position), speedup)
 
-    def _input(self, kind: LayerKind, plan: StepPlan, padding: int) -> LayerInput:
+    def _input(self, kind: LayerKind, batch: BatchShape, padding: int) -> LayerInput:
         window = kind.attention.window
-        in_pools = plan.kv_tokens[self.windows.index(window)] if plan.decodes else ()
-        chunks = tuple((new, min(past, window - 1) if window else past) for new, past in plan.chunks)
-        return LayerInput(plan.tokens, padding, plan.decodes, sum(in_pools), self._kv_spread(in_pools), chunks)
+        in_pools = batch.kv_tokens[self.windows.index(window)] if batch.decodes else ()
+        chunks = tuple((new, min(past, window - 1) if window else past) for new, past in batch.chunks)
+        return LayerInput(batch.tokens, padding, batch.decodes, sum(in_pools), self._kv_spread(in_pools), chunks)
 
     def _kv_spread(self, in_pools: Sequence[float]) -> Spread:
         tokens = sum(in_pools)

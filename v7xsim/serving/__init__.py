@@ -1,1 +1,1 @@
-"""The request loop, and step timing at both resolutions."""
+"""The request loop and what it is built from. Start at `engine.py`; `builder.py` wires the parts together."""

@@ -36,6 +36,8 @@ def causes_ps(counters: Counters) -> dict[str, float]:
 def operator_rows(by_phase: Mapping[str, Counters]) -> list[Operator]:
     """Largest first. In a step with both phases, prefill has what it adds to the decodes."""
     whole_ps = sum(total(counters, "time") for counters in by_phase.values())
+    # Prefill can seem to shorten an operator. That counts as nothing, and the others share the difference.
+    kept_ps = sum(max(time_ps, 0.0) for counters in by_phase.values() for time_ps in sum_by(counters, "time").values())
     rows = []
     for phase, counters in by_phase.items():
         times = family(counters, "time")
@@ -43,7 +45,7 @@ def operator_rows(by_phase: Mapping[str, Counters]) -> list[Operator]:
             # Prefill can ride on weights that the decodes read anyway, and so add work but no time.
             if added_ps < 1 and counters.get(("flops", name), 0.0) < 1 and counters.get(("bytes", name), 0.0) < 1:
                 continue
-            time_ps = max(added_ps, 0.0)
+            time_ps = max(added_ps, 0.0) * whole_ps / kept_ps
             causes = {cause: times[name, cause] for cause in CAUSES if time_ps and times.get((name, cause), 0) > 0}
             scale = time_ps / (sum(causes.values()) or 1) / MS
             rows.append(
@@ -64,30 +66,32 @@ def find_bottleneck(
     hardware: Hardware,
     network: Network,
     counters: Counters,
-    chips_per_step: float,
+    one_chip: Counters,
     peak_flops_per_s: float,
     steps: int,
 ) -> Bottleneck | None:
-    """The resource whose least possible time is the largest share of the mean step."""
+    """The resource whose least possible time is the largest share of the mean step.
+
+    `counters` are those of the steps, and `one_chip` the same for one chip of each group.
+    """
     time_ps = total(counters, "time") - counters.get(("time", "pipeline_wait", "queueing"), 0.0)
     if time_ps <= 0 or steps <= 0:
         return None
     step_ms, hbm = time_ps / steps / MS, hardware.hbm
-    each = steps * chips_per_step
     options: list[tuple[float, str, str]] = []
 
-    banks = sum_by(counters, "bank")
+    banks = sum_by(one_chip, "bank")
     bank = max(banks, key=banks.__getitem__)
-    contents = {cause: size for (number, cause), size in family(counters, "bank").items() if number == bank}
+    contents = {cause: size for (number, cause), size in family(one_chip, "bank").items() if number == bank}
     what = _CONTENTS[max(contents, key=contents.__getitem__)]
     if banks[bank] > 1.2 * sum(banks.values()) / hbm.banks:
-        name, size_gb, rate_gb_s = f"bank {bank}", banks[bank] / each / GB, hbm.bank_bandwidth_gb_s
+        name, size_gb, rate_gb_s = f"bank {bank}", banks[bank] / steps / GB, hbm.bank_bandwidth_gb_s
         options.append((size_gb / rate_gb_s, name, f"{size_gb:.3g} GB a chip, mostly {what}, at {rate_gb_s:,.0f} GB/s"))
-    size_gb = sum(banks.values()) / each / GB
+    size_gb = sum(banks.values()) / steps / GB
     options.append((size_gb / hbm.peak_gb_s, "HBM", f"{size_gb:.3g} GB a chip at {hbm.peak_gb_s:,.0f} GB/s"))
 
-    flops = total(counters, "flops") / each
-    active_s = counters["CAR_COUNTER_TENSORCORE_ACTIVE_CYCLES"] / each / (hardware.tensorcore.clock_ghz * 1e9)
+    flops = total(one_chip, "flops") / steps
+    active_s = one_chip["CAR_COUNTER_TENSORCORE_ACTIVE_CYCLES"] / steps / (hardware.tensorcore.clock_ghz * 1e9)
     if flops / peak_flops_per_s > active_s / 2:
         detail = f"{flops / 1e12:.3g} TFLOP a chip at {peak_flops_per_s / 1e12:,.0f} TFLOP/s"
         options.append((flops / peak_flops_per_s, "the arrays' peak", detail))

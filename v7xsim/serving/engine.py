@@ -1,213 +1,110 @@
-"""The request loop of one replica, or of one micro-batch of a pipeline: plan a step, time it, hand out tokens."""
+"""An engine serves requests on one replica. `Engine._serve` is the request loop."""
 
 from collections.abc import Callable
 
 import simpy
 
-from v7xsim.errors import InputError
 from v7xsim.hardware.simulation import Process
-from v7xsim.metrics.cost import Cost
-from v7xsim.metrics.counters import CAUSES
-from v7xsim.metrics.ledger import PREFILL, ROWS_HELD, Ledger
-from v7xsim.metrics.step_log import KvMeter
-from v7xsim.randomness import stream
+from v7xsim.metrics.step_recorder import StepRecorder
 from v7xsim.runtime.deployment import Instance
-from v7xsim.runtime.kv.cache import KvCache
-from v7xsim.runtime.kv.paged import PagedCache
-from v7xsim.runtime.kv.two_buffer import TwoBufferCache
-from v7xsim.runtime.plan import Chunks
-from v7xsim.runtime.request import Request
-from v7xsim.serving.bench import OUT_OF_MEMORY, Bench
-from v7xsim.serving.node import Node
-from v7xsim.serving.outcomes import Outcomes
-from v7xsim.serving.pacing import ObservedStep, Pacer
-from v7xsim.serving.schedulers import make_scheduler
-from v7xsim.serving.schedulers.base import Planned
-from v7xsim.timing.overheads import Overheads
-from v7xsim.timing.stages import StageServer
-from v7xsim.units import S
-
-_FAULTS = CAUSES.index("faults")
+from v7xsim.serving.batch import Batch
+from v7xsim.serving.executor import Executor, Step
+from v7xsim.serving.monitor import Monitor
+from v7xsim.serving.outages import Outages
+from v7xsim.serving.request import Request
+from v7xsim.serving.scheduler import Scheduler
+from v7xsim.serving.warmup import Warmup
 
 
 class Engine:
     def __init__(
-        self, node: Node, instance: Instance, stages: list[StageServer], outcomes: Outcomes, number: int
+        self,
+        env: simpy.Environment,
+        instance: Instance,
+        scheduler: Scheduler,
+        executor: Executor,
+        recorder: StepRecorder,
+        monitor: Monitor,
+        outages: Outages,
+        warmup: Warmup,
     ) -> None:
-        scenario = node.scenario
-        self._node = node
-        self._env = node.env
-        self._books = node.books
-        self._outcomes = outcomes
-        self.instance = instance
-        self.number = number
-        self.kv: KvCache
-        if scenario.hardware.kv.policy == "paged":
-            self.kv = PagedCache(instance, node.counters)
-        else:
-            self.kv = TwoBufferCache(instance, node.counters, stream(scenario.seed, f"kv {number}"))
-        overheads, attended = Overheads(instance, self.kv, node.books.entries), self.kv.attended
-        kinds, reads = len(instance.programs[0].stage.layers), stages[0].timer.kv_reads
-        self._ledger = Ledger(node.books, KvMeter(overheads.copy_entries, kinds, reads, attended.bases, attended.rates))
-        node.ledgers.append(self._ledger)
-        self.bench = Bench(node, self.kv, self._ledger, outcomes)
-        self._scheduler = make_scheduler(scenario.scheduler.policy, instance.replica.role)
-        self.pacer = Pacer(node, instance, stages, self.bench, overheads)
-        self._timeout_ps = (scenario.scheduler.queue_timeout_s or 0) * S
-        self._may_stretch = not getattr(self._scheduler, "every_step", False)
-        # Requests that arrive during a step wait for only a part of it.
-        self._step_start_ps = self._not_yet_waiting_ps = 0
-        self._was_stalled = False
-        self._wake: simpy.Event | None = None
-        self._observer: Callable[[ObservedStep], None] | None = None
-        self._env.process(self._run())
-
-    def observe(self, observer: Callable[[ObservedStep], None]) -> None:
-        self._observer, self.pacer.is_watched = observer, True
+        self._env = env
+        self.instance, self.role = instance, instance.replica.role
+        self.scheduler, self.queues = scheduler, scheduler.queues
+        self.executor = executor
+        self._kv_policy = scheduler.queues.kv.policy
+        self._recorder = recorder
+        self._monitor = monitor
+        self._outages = outages
+        self._warmup = warmup
+        self.on_step: Callable[[Batch, Step], None] | None = None
+        self._work_arrived: simpy.Event | None = None
+        # A pipeline has a batch in flight for each stage, so the loop runs that many times over, on one scheduler.
+        for _ in instance.programs:
+            env.process(self._serve())
 
     def submit(self, request: Request) -> None:
-        self.bench.waiting.add(request)
-        self._not_yet_waiting_ps += self._env.now - self._step_start_ps
+        self.scheduler.submit(request)
         self.wake()
 
     def wake(self) -> None:
-        if self._wake:
-            self._wake.succeed()
-            self._wake = None
+        if self._work_arrived:
+            self._work_arrived.succeed()
+            self._work_arrived = None
 
-    def _run(self) -> Process:
-        env, node, bench, pacer, kv = self._env, self._node, self.bench, self.pacer, self.kv
-        events, waiting, prefilling, decoding = env.events, bench.waiting, bench.prefilling, bench.decoding
-        is_alone = pacer.is_alone
+    def _serve(self) -> Process:
+        env, scheduler, monitor, warmup = self._env, self.scheduler, self._monitor, self._warmup
         while True:
             now_ps = env.now
-            if events and events[0][0] == now_ps:
-                yield env.timeout(0)  # whatever arrives at this very moment can still join the step
-            if now_ps >= node.next_tick_ps:
-                node.tick()
-            if node.outages.open and bench.load:
-                yield from self._wait_out_stall()
-                continue
-            if self._timeout_ps or bench.step >= kv.full_at_step:
-                self._drop_and_preempt(now_ps)
-
-            if prefilling or waiting.length:
-                decodes, planned, chunks, logit_rows = self._plan()
-            else:
-                logit_rows = decodes = len(decoding)
-                planned = chunks = ()
-            if not decodes and not chunks:
-                yield from self._idle()
+            if env.peek() == now_ps:
+                yield env.timeout(0)  # whatever arrives at this very moment can still join the batch
+            if now_ps >= monitor.next_tick_ps:
+                monitor.tick()
+            if self._outages.open and self.load:
+                yield from self._wait_out_outage()
                 continue
 
-            self._step_start_ps = now_ps
-            self._not_yet_waiting_ps = 0
-            if is_alone:
-                if chunks or bench.due_steps[0] - bench.step <= 1:
-                    steps, slope_ps = 1, 0.0
-                else:
-                    steps, slope_ps = self._stretch(decodes, now_ps)
-                cost, time_ps = pacer.price(decodes, chunks, logit_rows, steps)
-                end_ps = now_ps + time_ps
-                if events and events[0][0] <= end_ps:
-                    yield simpy.Timeout(env, time_ps)
-                else:
-                    env.now = end_ps
-            else:
-                cost = yield from pacer.pass_through_stages(decodes, chunks, logit_rows)
-                end_ps, time_ps, steps, slope_ps = env.now, env.now - now_ps, 1, 0.0
-            self._record(now_ps, time_ps, steps, slope_ps, decodes, logit_rows, cost)
-            bench.advance(decodes and steps, planned, end_ps, cost.time_ps)
-            if not self._outcomes.is_warm:
-                self._outcomes.end_warmup_if_due()
+            batch = scheduler.schedule(now_ps)
+            if not batch:
+                self._work_arrived = self._work_arrived or env.event()
+                yield self._work_arrived
+                continue
+            step = yield self.executor.run(batch)
+            now_ps = env.now
+            self._record(batch, step, now_ps)
+            scheduler.update(batch, now_ps)
 
-    def _plan(self) -> tuple[int, Planned, Chunks, int]:
-        """The decodes, the chunks as planned and as sizes, and the sequences that yield a token."""
-        batch = self._scheduler.plan(self.bench)
-        logit_rows = decodes = len(self.bench.decoding) if batch.decode else 0
-        planned, chunks = batch.chunks, []
-        for request, tokens in planned:
-            left = request.context_tokens - request.prefilled
-            if tokens <= 0 or tokens > left or request.admitted_ps < 0:
-                raise InputError(
-                    f"scheduler.policy planned {tokens} tokens for request {request.number}. "
-                    "A chunk needs an admitted request, and from 1 to its prefill_left tokens."
-                )
-            chunks.append((tokens, request.prefilled))
-            if tokens == left:
-                logit_rows += 1
-        return decodes, planned, tuple(chunks), logit_rows
+            if self._work_arrived:  # another loop of the pipeline is idle, and may now find requests or memory
+                self.wake()
+            if not warmup.is_over:
+                warmup.end_if_due(now_ps)
 
-    def _stretch(self, decodes: int, now_ps: int) -> tuple[int, float]:
-        most = self.bench.due_steps[0] - self.bench.step
-        if not self._outcomes.is_warm:
-            most = min(most, self._outcomes.steps_before_warm())
-        if most < 2 or not self._may_stretch:
-            return 1, 0.0
-        events, tick_ps = self._env.events, self._node.next_tick_ps
-        until_ps = events[0][0] if events and events[0][0] < tick_ps else tick_ps
-        return self.pacer.stretch(decodes, most, 1.0 * (until_ps - now_ps))
+    def _record(self, batch: Batch, step: Step, now_ps: float) -> None:
+        shape, cost, repeats, slope_ps = step.shape, step.cost, step.repeats, step.slope_ps
+        if self.on_step:
+            self.on_step(batch, step)
+        self._recorder.step(batch.start_ps, now_ps, shape.decodes, shape.logit_rows, cost, repeats, slope_ps)
+        if shape.decodes and self._kv_policy.reads_bank_use:
+            self._kv_policy.note_decode_step(step.last_kv_tokens, cost.time_ps + slope_ps * (repeats - 1) / 2)
 
-    def _drop_and_preempt(self, now_ps: int) -> None:
-        """Drops what has waited too long, and makes room for the pages of the next step."""
-        bench = self.bench
-        if self._timeout_ps:
-            for request in bench.waiting.take_older_than(now_ps - self._timeout_ps):
-                self._outcomes.time_out(request)
-        while bench.decoding and bench.step >= self.kv.full_at_step:
-            bench.make_room()
+    def _wait_out_outage(self) -> Process:
+        self.scheduler.wait_cause = "faults"
+        if not (yield from self._outages.wait_for_repair()):
+            self.scheduler.fail_all("the node stalled until the watchdog fired")
 
-    def _idle(self) -> Process:
-        bench = self.bench
-        if bench.prefilling or bench.decoding:
-            raise InputError("scheduler.policy planned an empty step while admitted requests had work left.")
-        if bench.waiting and not bench.lent:
-            # Nothing runs that could free memory, so the first in line either gets in now or never.
-            if not self.kv.finish_copies() and not bench.admit(bench.waiting.first()):
-                self._node.counters["HBM3E_OOM"] += 1
-                bench.fail([bench.waiting.first()], OUT_OF_MEMORY)
-            return
-        self.kv.finish_copies()
-        self._wake = self._env.event()
-        yield self._wake
+    # What a router reads.
 
-    def _wait_out_stall(self) -> Process:
-        node, bench = self._node, self.bench
-        self._was_stalled = True
-        node.outages.notice()
-        repaired = node.outages.repaired
-        if repaired not in (yield repaired | self._env.timeout(round(node.scenario.hardware.host.watchdog_s * S))):
-            node.outages.stalled = True
-            node.counters["watchdog_timeouts"] += 1
-            node.on_signal("watchdog")
-            bench.fail(
-                [*bench.decoding, *bench.prefilling, *bench.waiting],
-                "the node stalled until the watchdog fired",
-            )
+    @property
+    def load(self) -> int:
+        """The requests that wait or run here."""
+        return self.queues.waiting.length + len(self.scheduler.unseen) + len(self.queues.admitted)
 
-    def _record(
-        self, start_ps: int, time_ps: int, steps: int, slope_ps: float, decodes: int, tokens: int, cost: Cost
-    ) -> None:
-        bench, log = self.bench, self._ledger.log
-        if log.rows == ROWS_HELD:
-            self._ledger.settle()
-        in_step = 0 if bench.late_joiners or self._was_stalled or bench.last_decode_ps != start_ps else decodes
-        queued_ps = bench.waiting.length * time_ps - self._not_yet_waiting_ps if bench.waiting.length else 0.0
-        running = len(bench.decoding) + len(bench.prefilling)
-        row = start_ps, time_ps, steps, slope_ps, decodes, tokens, queued_ps, running, in_step
-        log.write(row, cost, self.kv.resizes, self.kv.copied)
-        if in_step != decodes:
-            self._record_odd_gaps(decodes, start_ps)
-        if self._observer:
-            for step in self.pacer.seen_steps(steps, slope_ps):
-                self._observer(step._replace(number=self._books.steps + step.number))
-        self._books.steps += steps
+    @property
+    def kv_use(self) -> float:
+        """The share of its KV memory that is held."""
+        memory = self.queues.kv.memory
+        return memory.used_bytes / (sum(memory.capacities) or 1)
 
-    def _record_odd_gaps(self, decodes: int, start_ps: float) -> None:
-        bench, waited_for = self.bench, _FAULTS if self._was_stalled else PREFILL
-        for request, cause in bench.late_joiners.items():
-            self._ledger.odd_gap(1, start_ps - request.last_token_ps, waited_for if cause < 0 else cause)
-        if others := decodes - len(bench.late_joiners):
-            self._ledger.odd_gap(others, start_ps - bench.last_decode_ps, waited_for)
-        bench.late_joiners.clear()
-        self._was_stalled = False
+    def cached_tokens(self, request: Request) -> int:
+        """How much of the request's prompt its prefix cache has."""
+        return self.queues.kv.look_up(request)

@@ -1,16 +1,19 @@
 """Faults as processes that change the node's state, and the defences that answer them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import simpy
 
+from v7xsim.config.hardware import Hardware
 from v7xsim.config.scenario import Fault
 from v7xsim.errors import InputError
 from v7xsim.hardware.dispatch.car import health_check_ps
 from v7xsim.hardware.fabric.network import Network
 from v7xsim.hardware.simulation import Process
+from v7xsim.metrics.counters import Counters
 from v7xsim.metrics.record import FaultOutcome
-from v7xsim.serving.node import Node
+from v7xsim.serving.monitor import Monitor
+from v7xsim.serving.outages import Outages
 from v7xsim.units import MS, S
 
 # For each kind that has a size: its default, and what it means.
@@ -31,26 +34,42 @@ REGULATOR_LIFE_S = 3 * 3600.0
 _REGULATOR_STAGES = 60
 
 
+def check_fault(fault: Fault, key: str, hardware: Hardware, network: Network) -> None:
+    if fault.kind.startswith("link") and fault.link not in network.links:
+        raise InputError(
+            f"{key}.link: no link joins {fault.link[0]!r} and {fault.link[1]!r}. "
+            "`v7xsim inspect hardware` lists the links."
+        )
+    if fault.kind == "car-silent" and not hardware.car.enabled:
+        raise InputError(f"{key} needs a CAR, and hardware.car.enabled is false.")
+
+
 class FaultProcess:
-    def __init__(self, node: Node, fault: Fault, index: int) -> None:
-        self._node = node
-        self._env = node.env
+    def __init__(
+        self,
+        env: simpy.Environment,
+        fault: Fault,
+        hardware: Hardware,
+        chips: Sequence[int],
+        monitor: Monitor,
+        outages: Outages,
+        counters: Counters,
+    ) -> None:
+        """`chips` are those in use."""
+        self._env = env
+        self._hardware = hardware
+        self._chips = list(chips)
+        self._monitor = monitor
+        self._state = monitor.state
+        self._outages = outages
+        self._counters = counters
         self._fault = fault
         self._size = fault.size or SIZES.get(fault.kind, (0.0, ""))[0]
         self._active = False
         self._stops_node = fault.kind == "car-silent"  # unnoticed, so that only the watchdog may find it
         self._detected_ps: float | None = None
         self.link_loss = 0.0
-        if fault.kind.startswith("link") and fault.link not in node.planner.network(node.condition).links:
-            raise InputError(
-                f"faults[{index}].link: no link joins {fault.link[0]!r} and {fault.link[1]!r}. "
-                "`v7xsim inspect hardware` lists the links."
-            )
-        if fault.kind in ("link-slow", "link-errors") and self._size > 1:
-            raise InputError(f"faults[{index}].size is the {SIZES[fault.kind][1]}, and must be at most 1.")
-        if fault.kind == "car-silent" and not node.scenario.hardware.car.enabled:
-            raise InputError(f"faults[{index}] needs a CAR, and hardware.car.enabled is false.")
-        node.env.process(self._run())
+        env.process(self._run())
 
     def outcome(self) -> FaultOutcome:
         fault, detected_ps = self._fault, self._detected_ps
@@ -60,7 +79,7 @@ class FaultProcess:
     def hear(self, signal: str) -> None:
         if self._active and signal == "resync" == _SIGNALS.get(self._fault.kind) and self._detected_ps is None:
             # An idle node is looked at late, but it resynchronised on time.
-            interval_s = self._node.scenario.hardware.car.resync_min * 60
+            interval_s = self._hardware.car.resync_min * 60
             self._detected_ps = (self._fault.at_s // interval_s + 1) * interval_s * S
         if self._active and (signal == _SIGNALS.get(self._fault.kind) or (signal == "watchdog" and self._stops_node)):
             self._detect()
@@ -71,7 +90,7 @@ class FaultProcess:
 
     def _run(self) -> Process:
         yield self._env.timeout(round(self._fault.at_s * S))
-        self._node.tick()
+        self._monitor.tick()
         self._active = True
         special: dict[str, Callable[[], Process]] = {
             "car-silent": self._silence_the_car,
@@ -90,92 +109,92 @@ class FaultProcess:
 
     def _change_state(self) -> Process:
         self._apply(1)
-        if self._fault.kind == "remap-out-of-range" and self._node.scenario.hardware.moe.wait_for_ack:
+        if self._fault.kind == "remap-out-of-range" and self._hardware.moe.wait_for_ack:
             self._detect()
         yield self._end()
-        self._node.tick()
+        self._monitor.tick()
         self._apply(-1)
 
     def _apply(self, sign: int) -> None:
-        state, kind = self._node.state, self._fault.kind
+        state, kind = self._state, self._fault.kind
         if kind in _SCALES:
             setattr(state, _SCALES[kind], getattr(state, _SCALES[kind]) * self._size**sign)
         elif kind == "sensor-drift":
             state.sensor_error_c += sign * self._size
         else:
             state.remap_faults += sign
-        self._node.update_condition()
+        self._monitor.update_condition()
 
     def _silence_the_car(self) -> Process:
-        node, hardware, end = self._node, self._node.scenario.hardware, self._end()
-        node.outages.begin()
+        hardware, end = self._hardware, self._end()
+        self._outages.begin()
         if not hardware.car.health_check:
             yield end
-        elif end not in (yield node.outages.noticed | end):
+        elif end not in (yield self._outages.noticed | end):
             yield self._env.timeout(round(health_check_ps(hardware)))
             self._detect()
-            node.counters["CAR_SILENT_FAIL"] += 1
+            self._counters["CAR_SILENT_FAIL"] += 1
             yield self._env.timeout(round(hardware.car.reset_ms * MS))
-        node.outages.end()
+        self._outages.end()
 
     def _take_a_link_down(self) -> Process:
         """The CAR runs only with all its links up."""
-        node, bringup, end = self._node, self._node.scenario.hardware.bringup, self._end()
-        node.counters["CAR_LINK_DOWN"] += 1
+        bringup, end = self._hardware.bringup, self._end()
+        self._counters["CAR_LINK_DOWN"] += 1
         self._detect()
-        node.outages.begin()
+        self._outages.begin()
         yield end | self._env.timeout(round(bringup.calibration_s * S)) if bringup.calibrate_links else end
-        node.outages.end()
+        self._outages.end()
 
     def _degrade_a_link(self) -> Process:
-        node, bringup, end = self._node, self._node.scenario.hardware.bringup, self._end()
+        bringup, end = self._hardware.bringup, self._end()
         is_noisy = self._fault.kind == "link-errors"
         if is_noisy and bringup.calibrate_links:
             self._detect()
             end = end | self._env.timeout(round(bringup.calibration_s * S))
         rate = max((1 - self._size) ** FLIT_BITS, 1e-6) if is_noisy else self._size
         self.link_loss = 1 - rate
-        node.state.link_rates.append((*self._fault.link, rate))
-        node.update_condition()
+        self._state.link_rates.append((*self._fault.link, rate))
+        self._monitor.update_condition()
         yield end
-        node.state.link_rates.remove((*self._fault.link, rate))
-        node.update_condition()
+        self._state.link_rates.remove((*self._fault.link, rate))
+        self._monitor.update_condition()
 
     def _cut_a_link(self) -> Process:
         """Traffic goes round it. With no way round nothing runs, and the steps in flight keep their routes."""
-        node, cut, end = self._node, (*self._fault.link, 0.0), self._end()
-        node.counters["CAR_LINK_DOWN"] += 1
+        cut, end = (*self._fault.link, 0.0), self._end()
+        self._counters["CAR_LINK_DOWN"] += 1
         self._detect()
         self.link_loss = 1.0
         if self._has_no_way_round():
-            node.outages.begin()
+            self._outages.begin()
             while self._has_no_way_round() and not end.processed:
-                yield end | node.outages.link_mended
-            node.outages.end()
+                yield end | self._outages.link_mended
+            self._outages.end()
         if not end.processed:
-            node.state.link_rates.append(cut)
-            node.update_condition()
+            self._state.link_rates.append(cut)
+            self._monitor.update_condition()
             yield end
-            node.state.link_rates.remove(cut)
-            node.update_condition()
-            node.outages.mend_a_link()
+            self._state.link_rates.remove(cut)
+            self._monitor.update_condition()
+            self._outages.mend_a_link()
 
     def _has_no_way_round(self) -> bool:
-        node, chips = self._node, self._node.deployment.chips
-        partners = [chip ^ 1 for chip in chips if node.scenario.hardware.kv.mirror]
-        network = Network(node.scenario.hardware, [*node.state.link_rates, (*self._fault.link, 0.0)])
+        chips = self._chips
+        partners = [chip ^ 1 for chip in chips if self._hardware.kv.mirror]
+        network = Network(self._hardware, [*self._state.link_rates, (*self._fault.link, 0.0)])
         return bool(network.unreachable(chips + partners))
 
     def _wear_out_a_regulator(self) -> Process:
         """It wastes more and more until it fails. If the alarm comes first, it is replaced in time."""
-        node, life_s = self._node, self._fault.duration_s or REGULATOR_LIFE_S
+        life_s = self._fault.duration_s or REGULATOR_LIFE_S
         for stage in range(1, _REGULATOR_STAGES + 1):
-            node.state.power_scale = 1 + self._size * stage / _REGULATOR_STAGES
+            self._state.power_scale = 1 + self._size * stage / _REGULATOR_STAGES
             yield self._env.timeout(round(life_s * S / _REGULATOR_STAGES))
-            node.tick()
+            self._monitor.tick()
             if self._detected_ps is not None:
-                node.state.power_scale = 1.0
+                self._state.power_scale = 1.0
                 return
         self._stops_node = True
-        node.outages.begin()
+        self._outages.begin()
         yield self._env.event()

@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 import simpy
 
+from v7xsim.errors import InputError
 from v7xsim.hardware.simulation import Process
-from v7xsim.runtime.request import Request
 from v7xsim.serving.engine import Engine
-from v7xsim.serving.node import Node
 from v7xsim.serving.outcomes import Outcomes
+from v7xsim.serving.request import Request
+from v7xsim.serving.routers import Router
 from v7xsim.units import S
 from v7xsim.workload.arrivals import Load
 from v7xsim.workload.request import Arrival
@@ -20,35 +21,40 @@ _REPORTS = 1000
 # Overload is a backlog that rises from each quarter of the arrivals to the next, by this share of them in all,
 # or one that ends at the larger share.
 _STEADY_GROWTH, _FINAL_BACKLOG, _FEWEST = 0.02, 0.2, 4
-# A prefix-aware router gives up a hit when that replica has this many more requests than the emptiest.
-_IMBALANCE = 8
 
 
 class Frontend:
     def __init__(
-        self, node: Node, load: Load, replicas: list[list[Engine]], engines: list[Engine], outcomes: Outcomes
+        self,
+        env: simpy.Environment,
+        load: Load,
+        duration_s: float | None,
+        max_context: int,
+        engines: list[Engine],
+        router: Router,
+        outcomes: Outcomes,
     ) -> None:
-        """`replicas` holds the engines that take new requests: one for each micro-batch."""
-        self._node = node
-        self._env = node.env
+        self._env = env
         self._load = load
-        self._replicas = replicas
+        self._duration_s = duration_s
+        self._max_context = max_context
         self._engines = engines
+        self._replicas = tuple(engine for engine in engines if engine.role != "decode")
+        self._kv_of_role = {engine.role: engine.queues.kv for engine in engines}
+        self._router = router
         self._outcomes = outcomes
-        self._max_context = node.deployment.shape.max_context
-        self._caches = list({engine.instance.replica.role: engine.kv for engine in engines}.values())
-        self._routing = node.scenario.parallel.routing
+        self._fitted = Arrival(0, 0, 0)
         self.arrived = 0
         self.all_ended = self._env.event()
         self.on_progress: Callable[[int, int], None] | None = None
         self._next_report = 0
         self._more_will_come = True
-        self._free_seats = 0
-        self._seat_freed = self._env.event()
+        self._free_clients = 0
+        self._client_freed = self._env.event()
         self._backlogs: list[int] = []
         self._backlog_stride = 1
         outcomes.on_end = self._on_end
-        self._env.process(self._keep_seats_filled(load.concurrency) if load.concurrency else self._follow_the_clock())
+        self._env.process(self._keep_clients_busy(load.concurrency) if load.concurrency else self._follow_the_clock())
 
     @property
     def overloaded(self) -> bool | None:
@@ -70,19 +76,19 @@ class Frontend:
             self._take(arrival)
         self._close()
 
-    def _keep_seats_filled(self, seats: int) -> Process:
-        self._free_seats, duration_s = seats, self._node.scenario.workload.duration_s
+    def _keep_clients_busy(self, clients: int) -> Process:
+        self._free_clients, duration_s = clients, self._duration_s
         at_once, last_ps = 0, 0.0
         for arrival in self._load.arrivals:
-            if not self._free_seats:
-                self._seat_freed = self._env.event()
-                yield self._seat_freed
+            if not self._free_clients:
+                self._client_freed = self._env.event()
+                yield self._client_freed
             # A refusal takes no time, so a loop in which nothing else happens would never reach its end.
             at_once = at_once + 1 if self._env.now == last_ps else 0
             last_ps = self._env.now
-            if duration_s and (last_ps >= duration_s * S or at_once >= seats + _MOST_REFUSALS):
+            if duration_s and (last_ps >= duration_s * S or at_once >= clients + _MOST_REFUSALS):
                 break
-            self._free_seats -= 1
+            self._free_clients -= 1
             self._take(arrival)
         self._close()
 
@@ -92,9 +98,9 @@ class Frontend:
 
     def _on_end(self) -> None:
         if self._load.concurrency:
-            self._free_seats += 1
-            if not self._seat_freed.triggered:
-                self._seat_freed.succeed()
+            self._free_clients += 1
+            if not self._client_freed.triggered:
+                self._client_freed.succeed()
         if self.on_progress and (ended := self._outcomes.ended) >= self._next_report:
             expected = max(self._load.expected_count, self.arrived)
             self._next_report = min(ended + 1 + expected // _REPORTS, self._load.expected_count)
@@ -109,43 +115,32 @@ class Frontend:
     def _take(self, arrival: Arrival) -> None:
         request = Request(self.arrived, arrival, self._env.now)
         self.arrived += 1
-        if request.prompt_tokens + request.output_tokens > self._max_context:
-            self._outcomes.reject(request, f"it exceeds the model's context of {self._max_context:,} tokens")
-            return
-        for cache in self._caches:
-            if not cache.can_ever_hold(request):
-                self._outcomes.reject(request, cache.refusal())
+        # Whatever is no longer than a request that fitted, fits.
+        if request.prompt_tokens > self._fitted.prompt_tokens or request.output_tokens > self._fitted.output_tokens:
+            if refusal := self._refusal(request):
+                self._outcomes.reject(request, refusal)
                 return
-        (self._engines[0] if len(self._engines) == 1 else self._route(request)).submit(request)
+            self._fitted = arrival
+        replica = self._router.route(request, self._replicas) if len(self._replicas) > 1 else self._replicas[0]
+        if not isinstance(replica, Engine):
+            raise InputError(f"parallel.routing chose {replica!r}. A router returns one of its replicas.")
+        replica.submit(request)
 
-    def _route(self, request: Request) -> Engine:
-        if self._routing == "round-robin":
-            return min(self._replicas[request.number % len(self._replicas)], key=_load_of)
-        emptiest = min(min(self._replicas, key=lambda lanes: sum(map(_load_of, lanes))), key=_load_of)
-        if self._routing == "least-loaded":
-            return emptiest
-        near = [
-            engine
-            for lanes in self._replicas
-            for engine in lanes
-            if _load_of(engine) <= _load_of(emptiest) + _IMBALANCE
-        ]
-        return max(near, key=lambda engine: (_cached_tokens(engine, request), -_load_of(engine)))
+    def _refusal(self, request: Request) -> str | None:
+        if request.prompt_tokens + request.output_tokens > self._max_context:
+            return f"it exceeds the model's context of {self._max_context:,} tokens"
+        for role, kv in self._kv_of_role.items():
+            generated_tokens = 0 if role == "prefill" else request.output_tokens - 1  # the last is never fed back
+            if refusal := kv.policy.refusal(request.prompt_tokens, request.prompt_tokens + generated_tokens):
+                return refusal
+        return None
 
     def _sample_backlog(self) -> None:
         # Requests that timed out still count: they are demand that the node did not meet.
         backlog = self._outcomes.timed_out
         for engine in self._engines:
-            backlog += engine.bench.waiting.length
+            backlog += engine.queues.waiting.length
         self._backlogs.append(backlog)
         if len(self._backlogs) >= _BACKLOG_SAMPLES:
             del self._backlogs[1::2]
             self._backlog_stride *= 2
-
-
-def _load_of(engine: Engine) -> int:
-    return engine.bench.load
-
-
-def _cached_tokens(engine: Engine, request: Request) -> int:
-    return engine.bench.prefix.matched_tokens(request) if engine.bench.prefix else 0

@@ -3,105 +3,132 @@
 from collections import defaultdict
 from functools import partial
 
+import simpy
+
+from v7xsim.config.fabric import Topology
 from v7xsim.hardware.dispatch.car import ring_ps
+from v7xsim.hardware.fabric.links import count_bytes
+from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.fabric.traffic import Message
 from v7xsim.hardware.simulation import Process
 from v7xsim.metrics.cost import Cost
-from v7xsim.randomness import stream
-from v7xsim.runtime.request import Request
+from v7xsim.metrics.statistics import RunMetrics
+from v7xsim.randomness import Random
+from v7xsim.serving.batch import Batch
 from v7xsim.serving.engine import Engine
-from v7xsim.serving.node import Node
+from v7xsim.serving.monitor import Monitor
+from v7xsim.serving.request import Request
+from v7xsim.timing.sharing import Contention, Sharing, Transfer
+from v7xsim.timing.transfers import through_banks
 from v7xsim.units import NS, US
 
 
 class Handover:
-    def __init__(self, node: Node, prefill: list[Engine], decode: list[Engine]) -> None:
-        self._node = node
-        self._decode = decode
-        self._random = stream(node.scenario.seed, "kv jitter")
+    def __init__(
+        self,
+        env: simpy.Environment,
+        kv_transfer: str,
+        topology: Topology,
+        engines: list[Engine],
+        planner: Planner,
+        sharing: Sharing,
+        monitor: Monitor,
+        metrics: RunMetrics,
+        random: Random,
+    ) -> None:
+        self._env = env
+        self._kv_transfer = kv_transfer
+        self._topology = topology
+        self._planner = planner
+        self._sharing = sharing
+        self._monitor = monitor
+        self._metrics = metrics
+        self._random = random
+        prefill = [engine for engine in engines if engine.role == "prefill"]
+        self._decode = decode = [engine for engine in engines if engine.role == "decode"]
         self._all_have_partners = all(any(_in_pairs(source, target) for source in prefill) for target in decode)
         self._on_the_way: dict[Engine, int] = defaultdict(int)
-        # Requests whose prompt KV stays where it was computed, and the bytes read from there in each step.
-        self._lenders: dict[Request, tuple[Engine, Request]] = {}
+        # Requests whose prompt KV stays where it was computed: that engine, and the stand-in that holds it there.
+        self._remote: dict[Request, tuple[Engine, Request]] = {}
         for engine in prefill:
-            engine.bench.hand_over = partial(self._start, engine)
+            engine.scheduler.hand_over = partial(self._start, engine)
         for engine in decode:
-            engine.bench.on_leave = self._return_loan
+            engine.queues.on_leave = self._free_remote
             if not all(self._is_copied(source, engine) for source in prefill):
-                engine.pacer.read_remote_kv = partial(self._read_remote, engine)
+                engine.executor.read_remote_kv = partial(self._read_remote, engine)
 
     def _is_copied(self, source: Engine, target: Engine) -> bool:
         """The design copies KV only inside a pair. Other topologies copy it anywhere, and no pointer leaves a node."""
-        scenario, topology = self._node.scenario, self._node.scenario.hardware.topology
-        if scenario.parallel.kv_transfer != "auto":
-            return scenario.parallel.kv_transfer == "copy"
-        leaves_node = any(a // topology.chips != b // topology.chips for a, b in _partners(source, target))
-        return topology.kind != "ring-tree" or leaves_node or _in_pairs(source, target)
+        if self._kv_transfer != "auto":
+            return self._kv_transfer == "copy"
+        chips = self._topology.chips
+        leaves_node = any(a // chips != b // chips for a, b in _partners(source, target))
+        return self._topology.kind != "ring-tree" or leaves_node or _in_pairs(source, target)
 
     def _start(self, source: Engine, request: Request) -> None:
-        # The stand-in keeps the memory on the prefill side, while the request takes its own on the other.
-        held = Request(request.number, request.arrival, request.arrival_ps)
-        held.context_tokens = request.context_tokens
-        held.prefill_buffer, held.decode_buffer = request.prefill_buffer, request.decode_buffer
-        source.bench.lent += 1
-        target = self._choose_target(source)
+        stand_in, target = source.queues.hand_over(request), self._choose_target(source)
         self._on_the_way[target] += 1
-        self._node.env.process(self._move(source, target, request, held))
+        self._env.process(self._move(source, target, request, stand_in))
 
     def _choose_target(self, source: Engine) -> Engine:
         """KV stays in its pair, unless that would leave some decode groups without work."""
 
         def cost(target: Engine) -> tuple[bool, int, bool]:
             leaves_pair = not _in_pairs(source, target)
-            return leaves_pair and self._all_have_partners, target.bench.load + self._on_the_way[target], leaves_pair
+            return leaves_pair and self._all_have_partners, target.load + self._on_the_way[target], leaves_pair
 
         return min(self._decode, key=cost)
 
-    def _move(self, source: Engine, target: Engine, request: Request, held: Request) -> Process:
-        node, topology = self._node, self._node.scenario.hardware.topology
+    def _move(self, source: Engine, target: Engine, request: Request, stand_in: Request) -> Process:
+        counters, topology = self._metrics.counters, self._topology
         if self._is_copied(source, target):
-            yield from self._transfer(_messages(source, target, request.context_tokens), "kv_copy")
-            node.counters["kv_transfers"] += 1
+            size_bytes = target.queues.kv.memory.size_bytes(request.context_tokens)
+            yield from self._transfer(_messages(source, target, size_bytes), [source, target], [])
+            counters["kv_transfers"] += 1
             if topology.kind == "mesh":
                 jitter_ps = self._random.uniform(topology.copy_jitter_min_us, topology.copy_jitter_max_us) * US
-                node.counters["kv_transfer_jitter_ns"] += jitter_ps / NS
-                yield node.env.timeout(round(jitter_ps))
-            self._free(source, held)
+                counters["kv_transfer_jitter_ns"] += jitter_ps / NS
+                yield self._env.timeout(round(jitter_ps))
+            _free(source, stand_in)
         else:
-            yield node.env.timeout(round(ring_ps(node.scenario.hardware)))
-            self._lenders[request] = source, held
+            yield self._env.timeout(round(ring_ps(source.instance.programs[0].hardware)))
+            self._remote[request] = source, stand_in
         self._on_the_way[target] -= 1
+        request.waits_for = "kv_copies"
         target.submit(request)
 
-    def _read_remote(self, target: Engine, cost: Cost) -> Process:
+    def _read_remote(self, target: Engine, batch: Batch, cost: Cost, contentions: list[Contention]) -> Process:
         """A pointer is followed in every step: the prompt's KV crosses the links again each time."""
-        sizes: dict[tuple[int, int], float] = defaultdict(float)
-        tokens_from: dict[Engine, float] = defaultdict(float)
-        for request in target.bench.decoding:
-            if request in self._lenders:
-                source = self._lenders[request][0]
-                tokens_from[source] += source.kv.size_bytes(request.context_tokens) / source.kv.size_bytes(1)
-        for source, tokens in tokens_from.items():
-            for sender, receiver, size_bytes in _messages(source, target, 1):
-                sizes[sender, receiver] += size_bytes * tokens
-        if sizes:
-            time_ps = yield from self._transfer([(*chips, size) for chips, size in sizes.items()], "kv_read")
-            cost.spend(self._node.books.entries.unit(("time", "kv_remote_read", "kv_copies")), time_ps)
+        bytes_from: dict[Engine, float] = defaultdict(float)
+        for request in batch.decodes:
+            if request in self._remote:
+                bytes_from[self._remote[request][0]] += target.queues.kv.memory.size_bytes(request.prompt_tokens)
+        if bytes_from:
+            messages = [each for source, size in bytes_from.items() for each in _messages(source, target, size)]
+            yield from self._transfer(messages, list(bytes_from), contentions)
+            time_ps = self._env.now - batch.start_ps
+            cost.spend(self._metrics.entries.unit(("time", "kv_remote_read", "kv_copies")), time_ps)
 
-    def _return_loan(self, request: Request) -> None:
-        if request in self._lenders:
-            self._free(*self._lenders.pop(request))
+    def _free_remote(self, request: Request) -> None:
+        if request in self._remote:
+            _free(*self._remote.pop(request))
 
-    @staticmethod
-    def _free(source: Engine, held: Request) -> None:
-        source.kv.release(held, source.bench.step, finished=False)
-        source.bench.lent -= 1
-        source.wake()
+    def _transfer(self, messages: list[Message], holders: list[Engine], contentions: list[Contention]) -> Process:
+        """`holders` are the engines whose banks it reads or writes."""
+        env, start_ps, condition = self._env, self._env.now, self._monitor.condition
+        programs = {chip: each for engine in holders for each in engine.instance.programs for chip in each.stage.chips}
+        on_links = self._planner.transfer(self._planner.network(condition), messages)
+        schedule, bank_bytes = through_banks(on_links, condition, messages, programs)
+        yield from self._sharing.run(Transfer(env, schedule), contentions)
+        yield env.timeout(round(schedule.latency_ps))
+        count_bytes(self._metrics.counters, on_links)
+        self._metrics.counters["kv_transfer_bytes"] += sum(size_bytes for _, _, size_bytes in messages)
+        self._metrics.count_transfer(start_ps, env.now, bank_bytes)
 
-    def _transfer(self, messages: list[Message], name: str) -> Process:
-        node = self._node
-        node.counters["kv_transfer_bytes"] += sum(size_bytes for _, _, size_bytes in messages)
-        return node.links.send(node.link_simulation(), node.planner, messages, name)
+
+def _free(source: Engine, stand_in: Request) -> None:
+    source.queues.free_handed_over(stand_in)
+    source.wake()
 
 
 def _partners(source: Engine, target: Engine) -> list[tuple[int, int]]:
@@ -115,7 +142,8 @@ def _in_pairs(source: Engine, target: Engine) -> bool:
     return all(sender // 2 == receiver // 2 for sender, receiver in _partners(source, target))
 
 
-def _messages(source: Engine, target: Engine, tokens: int) -> list[Message]:
+def _messages(source: Engine, target: Engine, chip_bytes: float) -> list[Message]:
+    """Those that bring each chip of the target this much."""
     partners = _partners(source, target)
-    size_bytes = target.kv.size_bytes(tokens) * len(target.instance.replica.chips) / len(partners)
+    size_bytes = chip_bytes * len(target.instance.replica.chips) / len(partners)
     return [(sender, receiver, size_bytes) for sender, receiver in partners]

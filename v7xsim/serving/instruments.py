@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from v7xsim.config.memory import Hbm
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import InputError, suggest
 from v7xsim.metrics.entries import SAMPLED
 from v7xsim.metrics.record import Alarm, Samples
-from v7xsim.metrics.statistics import NODE_GAUGES, TIMELINE_COLUMNS
-from v7xsim.serving.node import Node
+from v7xsim.metrics.statistics import GAUGES, TIMELINE_COLUMNS
+from v7xsim.metrics.timeline import Timeline
 from v7xsim.units import MS, ps_per_byte
 
-_MEANS = ("waiting", "running", *NODE_GAUGES)
 _DIGITS = 6
 
 
@@ -22,28 +22,27 @@ def check_watches(scenario: Scenario) -> None:
         "CAR_REG_DISPATCH_Q_DEPTH",
         *banks,
         "output_tokens",
-        *_MEANS,
+        *GAUGES,
     ]
     for index, watch in enumerate(scenario.instruments.watches):
         if watch.name not in names:
             raise InputError(f"Unknown instruments.watches[{index}].name {watch.name!r}. {suggest(watch.name, names)}")
 
 
-def read_samples(node: Node) -> Samples:
+def read_samples(timeline: Timeline, duration_ps: float, hbm: Hbm, chips: int, peak_queue_depth: int) -> Samples:
     """A counter's sample is its increase in the interval, and a register's is its mean."""
-    hbm, timeline = node.scenario.hardware.hbm, node.books.timeline
-    lengths_ps, sums = timeline.samples(node.env.now)
+    lengths_ps, sums = timeline.samples(duration_ps)
     columns = dict(zip(TIMELINE_COLUMNS, sums.T, strict=True))
     banks = [columns[f"bank_{bank}"] for bank in range(hbm.banks)]
-    peak_bytes = lengths_ps * len(node.deployment.chips) / ps_per_byte(hbm.bank_bandwidth_gb_s)
+    peak_bytes = lengths_ps * chips / ps_per_byte(hbm.bank_bandwidth_gb_s)
     series = {
         **{name: columns[name] for name in SAMPLED},
         "HBM3E_COUNTER_TOTAL_BYTES": np.sum(banks, axis=0),
         # Every step opens with the same burst of descriptors, so this is the peak wherever one ran.
-        "CAR_REG_DISPATCH_Q_DEPTH": (columns["busy"] > 1) * float(node.peak_queue_depth),
+        "CAR_REG_DISPATCH_Q_DEPTH": (columns["busy"] > 1) * float(peak_queue_depth),
         **{_bank_register(bank): np.minimum(moved / peak_bytes, 1) for bank, moved in enumerate(banks)},
         "output_tokens": columns["output_tokens"],
-        **{name: columns[name] / lengths_ps for name in _MEANS},
+        **{name: columns[name] / lengths_ps for name in GAUGES},
     }
     rounded = {name: values.round(_DIGITS).tolist() for name, values in series.items()}
     return Samples(interval_ms=timeline.interval_ps / MS, series=rounded)

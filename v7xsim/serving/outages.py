@@ -1,13 +1,24 @@
-"""Times in which the node cannot take a step."""
+"""Times in which the node cannot take a step, and the watchdog that ends a wait for them."""
+
+from collections.abc import Callable
 
 import simpy
 
+from v7xsim.hardware.simulation import Process
+from v7xsim.metrics.counters import Counters
+from v7xsim.units import S
+
 
 class Outages:
-    def __init__(self, env: simpy.Environment) -> None:
+    def __init__(
+        self, env: simpy.Environment, watchdog_s: float, counters: Counters, signal: Callable[[str], None]
+    ) -> None:
         self._env = env
+        self._watchdog_ps = round(watchdog_s * S)
+        self._counters = counters
+        self._signal = signal
         self.open = 0
-        self.repaired = env.event()
+        self._repaired = env.event()
         self.noticed = env.event()  # a step was sent, and nothing has come back yet
         self.link_mended = env.event()
         self.stalled = False  # the watchdog had to end one
@@ -22,13 +33,21 @@ class Outages:
         self.open -= 1
         if not self.open:
             self._closed_ps += self._env.now - self._since_ps
-            self.repaired.succeed()
-            self.repaired = self._env.event()
+            self._repaired.succeed()
+            self._repaired = self._env.event()
             self.noticed = self._env.event()
 
-    def notice(self) -> None:
+    def wait_for_repair(self) -> Process:
+        """For an engine that has work. Returns whether the repair came before the watchdog."""
         if not self.noticed.triggered:
             self.noticed.succeed()
+        repaired = self._repaired
+        if repaired in (yield repaired | self._env.timeout(self._watchdog_ps)):
+            return True
+        self.stalled = True
+        self._counters["watchdog_timeouts"] += 1
+        self._signal("watchdog")
+        return False
 
     def mend_a_link(self) -> None:
         self.link_mended.succeed()

@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from v7xsim.metrics.statistics import Statistics
-from v7xsim.runtime.request import Request
-from v7xsim.serving.node import Node
+from v7xsim.config.scenario import Targets
+from v7xsim.metrics.statistics import RunMetrics
+from v7xsim.serving.request import Request
 from v7xsim.units import MS, S
 
 MAX_CLASSES = 100
@@ -35,25 +36,24 @@ class RequestRow(NamedTuple):
 
 
 class Outcomes:
-    def __init__(self, node: Node, on_request: Callable[[RequestRow], None] | None = None) -> None:
-        self._node = node
-        self._env = node.env
+    def __init__(
+        self, metrics: RunMetrics, targets: Targets, on_request: Callable[[RequestRow], None] | None = None
+    ) -> None:
+        self._metrics = metrics
+        self._targets = targets
         self._on_request = on_request
         self.on_end: Callable[[], None] = lambda: None
         self.ended = self.completed = self.rejected = self.failed = self.timed_out = 0
         self.prompt_tokens = self.output_tokens = self.cached_tokens = 0
         self.reasons: Counter[str] = Counter()
-        self._unsettled: list[Request] = []  # completed
+        self._unflushed: list[Request] = []  # completed
         self._classes: set[str] = set()
-        workload = node.scenario.workload
-        self._warmup_steps, self._warmup_ps = workload.warmup_steps, workload.warmup_s * S
-        self.is_warm = not (self._warmup_steps or self._warmup_ps)
 
     def complete(self, request: Request) -> None:
         self.completed += 1
-        self._unsettled.append(request)
-        if len(self._unsettled) == _HELD:
-            self.settle()
+        self._unflushed.append(request)
+        if len(self._unflushed) == _HELD:
+            self.flush()
         self._end(request, "completed", "")
 
     def reject(self, request: Request, reason: str) -> None:
@@ -70,36 +70,25 @@ class Outcomes:
         self.reasons[reason] += 1
         self._end(request, "failed", reason)
 
-    def steps_before_warm(self) -> int:
-        return max(self._warmup_steps - self._node.books.steps, 1)
-
-    def end_warmup_if_due(self) -> None:
-        """Once the warm-up is over, the statistics start afresh."""
-        node = self._node
-        if node.books.steps >= self._warmup_steps and self._env.now >= self._warmup_ps:
-            self.is_warm = True
-            self.settle()
-            node.settle()
-            node.books.statistics = Statistics(self._env.now, node.books.steps)
-            node.counters_when_warm = node.counters.copy()
-
-    def settle(self) -> None:
-        statistics, targets = self._node.books.statistics, self._node.scenario.targets
-        by_class: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
-        for request in self._unsettled:
+    def flush(self) -> None:
+        """Adds the completed requests to the statistics."""
+        statistics, targets = self._metrics.statistics, self._targets
+        by_labels: defaultdict[tuple[str, ...], list[float]] = defaultdict(list)
+        labels_of = cache(self._labels)
+        for request in self._unflushed:
             self.prompt_tokens += request.prompt_tokens
             self.output_tokens += request.output_tokens
             self.cached_tokens += request.cached_tokens
-            self._node.books.tokens_corrupted += request.output_tokens - request.clean_tokens
-            by_class[request.priority, request.arrival.tenant] += (
+            self._metrics.tokens_corrupted += request.output_tokens - request.clean_tokens
+            by_labels[labels_of(request.priority, request.arrival.tenant)] += (
                 request.admitted_ps - request.arrival_ps,
                 request.first_token_ps - request.arrival_ps,
                 request.last_token_ps - request.arrival_ps,
                 request.output_tokens - 1,
                 request.first_token_ps >= statistics.start_ps,
             )
-        self._unsettled.clear()
-        for (priority, tenant), times in by_class.items():
+        self._unflushed.clear()
+        for labels, times in by_labels.items():
             queue, ttft, e2e, gaps, started_warm = np.array(times, float).reshape(-1, 5).T
             tpot = (e2e - ttft) / np.maximum(gaps, 1)
             on_target = np.ones(len(e2e), bool)
@@ -112,16 +101,16 @@ class Outcomes:
             statistics.latencies["queue"].add(queue[warm])
             for name, values in samples.items():
                 statistics.latencies[name].add(values)
-                for label in self._labels(priority, tenant):
+                for label in labels:
                     statistics.class_latencies[label, name].add(values)
 
-    def _labels(self, priority: int, tenant: str) -> list[str]:
+    def _labels(self, priority: int, tenant: str) -> tuple[str, ...]:
         labels = []
         for label in [f"priority={priority}"] + [f"tenant={tenant}"] * bool(tenant):
             if len(self._classes) < MAX_CLASSES:
                 self._classes.add(label)
             labels.append(label if label in self._classes else f"{label.partition('=')[0]}=(others)")
-        return labels
+        return tuple(labels)
 
     def _end(self, request: Request, status: str, reason: str) -> None:
         self.ended += 1
@@ -131,7 +120,7 @@ class Outcomes:
 
 
 def _row(request: Request, status: str, reason: str) -> RequestRow:
-    def since_arrival_ms(time_ps: int) -> float | None:
+    def since_arrival_ms(time_ps: float) -> float | None:
         return (time_ps - request.arrival_ps) / MS if time_ps >= 0 else None
 
     completed, gaps = status == "completed", request.output_tokens - 1

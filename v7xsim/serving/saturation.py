@@ -4,13 +4,15 @@ import numpy as np
 
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
+from v7xsim.config.workload import MAX_IN_FLIGHT
 from v7xsim.errors import DoesNotFitError
 from v7xsim.hardware.fabric.network import Network
 from v7xsim.models.loading import load_model
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.split import replicas
+from v7xsim.serving.builder import build
 from v7xsim.serving.outcomes import RequestRow
-from v7xsim.serving.run import Hooks, Run
+from v7xsim.serving.run import Hooks
 from v7xsim.workload.arrivals import Load, length_sample
 
 
@@ -18,13 +20,13 @@ def sustainable_rate_per_s(scenario: Scenario) -> float:
     """Requests a second with a full queue, measured between the ramp up and the ramp down."""
     healthy = load_scenario(scenario, {"fidelity": "fast", "faults": [], "scheduler.queue_timeout_s": None})
     groups = replicas(healthy, load_model(healthy.model), Network(healthy.hardware))
-    lanes = sum(len(group.stages) for group in groups if group.role != "prefill")
-    seats = 2 * lanes * min(scenario.scheduler.max_batch_size, 1024)
-    sample = length_sample(scenario.workload, scenario.seed, max(3 * seats, 512))
-    closed = load_scenario(healthy, {"workload": {"kind": "closed", "concurrency": seats, "requests": len(sample)}})
-    load = Load(iter(sample), count=len(sample), expected_count=len(sample), concurrency=seats)
+    clients = 2 * sum(group.role != "prefill" for group in groups) * min(scenario.scheduler.max_batch_size, 1024)
+    clients = min(clients, MAX_IN_FLIGHT)
+    sample = length_sample(scenario.workload, scenario.seed, max(3 * clients, 512))
+    closed = load_scenario(healthy, {"workload": {"kind": "closed", "concurrency": clients, "requests": len(sample)}})
+    load = Load(iter(sample), count=len(sample), expected_count=len(sample), concurrency=clients)
     rows: list[RequestRow] = []
-    Run(Deployment(closed), load, Hooks(on_request=rows.append)).play()
+    build(Deployment(closed), load, Hooks(on_request=rows.append)).play()
     served = np.array([(row.arrival_s, row.ttft_ms, row.e2e_ms) for row in rows if row.status == "completed"], float)
     if len(served) < 8:
         raise DoesNotFitError(

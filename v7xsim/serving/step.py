@@ -1,5 +1,6 @@
 """Times one model step on an idle node."""
 
+from functools import partial
 from typing import Literal
 
 import simpy
@@ -7,20 +8,24 @@ import simpy
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.workload import MAX_TOKENS
 from v7xsim.errors import InputError
-from v7xsim.hardware.fabric.links import count
+from v7xsim.hardware.fabric.links import Transmission
+from v7xsim.hardware.fabric.planner import Planner
+from v7xsim.hardware.fluid import Fluid
 from v7xsim.hardware.simulation import Condition, Simulation
 from v7xsim.metrics.cost import pairs
-from v7xsim.metrics.counters import Counters, add_into, total
+from v7xsim.metrics.counters import Counters, add_into, new_counters, total
 from v7xsim.metrics.entries import Entries
 from v7xsim.metrics.record import StepRecord
 from v7xsim.metrics.recorder import Recorder
+from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.bounds import step_bounds_ms
 from v7xsim.runtime.deployment import Deployment, Instance
-from v7xsim.runtime.plan import StepPlan
 from v7xsim.serving.breakdown import causes_ps, named_counters, operator_rows
-from v7xsim.timing.event import activation_messages, replay_step
-from v7xsim.timing.fast import FastTimer
+from v7xsim.timing.event import EventCost
 from v7xsim.timing.probe import Prober
+from v7xsim.timing.probed import ProbedCost
+from v7xsim.timing.step_cost import MakeStepCost
+from v7xsim.timing.transfers import activations
 from v7xsim.units import MS, NS, S
 
 Phase = Literal["prefill", "decode"]
@@ -38,11 +43,11 @@ def time_step(
         raise InputError(f"batch must be from 1 to {MAX_BATCH:,}, and context from 1 to {MAX_TOKENS:,}.")
     deployment = Deployment(scenario)
     instance = instance_for(deployment, phase)
-    plan = instance.uniform_plan(phase, batch, context)
-    parts = len(plan.chunks) * deployment.shape.layer_count * instance.replica.tensor
+    shape = instance.uniform_shape(phase, batch, context)
+    parts = len(shape.chunks) * deployment.shape.layer_count * instance.replica.tensor
     if (recorder or scenario.fidelity == "event") and parts > MAX_EVENT_PROMPT_PARTS:
         raise InputError(f"{batch:,} prompts are too many for one step at event level. Lower --batch, or use fast.")
-    return describe_step(deployment, instance, deployment.idle_condition, plan, recorder)
+    return describe_step(deployment, instance, deployment.idle_condition, shape, recorder)
 
 
 def probe_step_ms(deployment: Deployment, phase: Phase, batch: int, context: int) -> float:
@@ -52,12 +57,12 @@ def probe_step_ms(deployment: Deployment, phase: Phase, batch: int, context: int
     It leaves out the sends between pipeline stages. A test holds the two together.
     """
     instance, time_ps = instance_for(deployment, phase), 0.0
-    plan = instance.uniform_plan(phase, batch, context)
+    shape = instance.uniform_shape(phase, batch, context)
     for program in instance.programs:
         prober = Prober(program, deployment.planner, deployment.idle_condition)
-        *layers, (head, _) = program.layers(plan)
+        *layers, (head, _) = program.layers(shape)
         layers_ps = sum(total(prober.measure(operators), "time") * count for operators, count in layers)
-        time_ps += max(layers_ps + total(prober.lead(), "time"), prober.dispatch_ps(plan))
+        time_ps += max(layers_ps + total(prober.lead(), "time"), prober.dispatch_ps(shape))
         time_ps += total(prober.measure(head, steady=False), "time") if head else 0
     return time_ps / MS
 
@@ -66,11 +71,11 @@ def instance_for(deployment: Deployment, phase: Phase) -> Instance:
     return next(each for each in deployment.instances if each.replica.role in (phase, "both"))
 
 
-def resource_bounds_ms(instance: Instance, plan: StepPlan) -> dict[str, float]:
+def resource_bounds_ms(instance: Instance, shape: BatchShape) -> dict[str, float]:
     """The least time that each resource needs, summed over the pipeline's stages."""
     bounds_ms: dict[str, float] = {}
     for program in instance.programs:
-        for resource, time_ms in step_bounds_ms(program, plan).items():
+        for resource, time_ms in step_bounds_ms(program, shape).items():
             bounds_ms[resource] = bounds_ms.get(resource, 0.0) + time_ms
     return bounds_ms
 
@@ -79,19 +84,18 @@ def describe_step(
     deployment: Deployment,
     instance: Instance,
     condition: Condition,
-    plan: StepPlan,
+    shape: BatchShape,
     recorder: Recorder | None = None,
 ) -> StepRecord:
     hardware, chips = deployment.scenario.hardware, len(instance.replica.chips)
     fidelity = "event" if recorder else deployment.scenario.fidelity
-    if fidelity == "event":
-        counters = replay_step(instance, deployment.planner, condition, plan, recorder)
-    else:
-        counters = _fast_counters(deployment, instance, condition, plan)
+    counters = step_counters(
+        deployment.planner, instance, condition, shape, recorder, at_event_level=fidelity == "event"
+    )
     time_ps = total(counters, "time")
-    bounds_ms = resource_bounds_ms(instance, plan)
+    bounds_ms = resource_bounds_ms(instance, shape)
     active_ps = counters["CAR_COUNTER_TENSORCORE_ACTIVE_CYCLES"] * NS / hardware.tensorcore.clock_ghz
-    phase = "mixed" if plan.chunks and plan.decodes else "prefill" if plan.chunks else "decode"
+    phase = "mixed" if shape.chunks and shape.decodes else "prefill" if shape.chunks else "decode"
     return StepRecord(
         model=deployment.shape.name,
         hardware=hardware.preset,
@@ -107,31 +111,39 @@ def describe_step(
         causes_ms={cause: spent / MS for cause, spent in causes_ps(counters).items() if spent > 0},
         operators=operator_rows({phase: counters}),
         counters=named_counters(counters),
-        warnings=deployment.warnings + _size_warnings(deployment, instance, plan),
+        warnings=deployment.warnings + _size_warnings(deployment, instance, shape),
     )
 
 
-def _fast_counters(deployment: Deployment, instance: Instance, condition: Condition, plan: StepPlan) -> Counters:
-    entries = Entries()
-    sim = Simulation(simpy.Environment(), deployment.scenario.hardware, condition)
+def step_counters(
+    planner: Planner,
+    instance: Instance,
+    condition: Condition,
+    shape: BatchShape,
+    recorder: Recorder | None = None,
+    *,
+    at_event_level: bool,
+) -> Counters:
+    """Of one step through all stages, alone on an idle node."""
+    entries, counters, env = Entries(), new_counters(), simpy.Environment()
+    make: MakeStepCost = partial(EventCost, recorder=recorder, env=env) if at_event_level else ProbedCost
     for program, receiver in instance.with_receivers:
-        cost = FastTimer(program, deployment.planner, condition, entries).cost_of(plan)
-        add_into(sim.counters, entries.expand(pairs(cost.whole())))
+        add_into(counters, entries.expand(pairs(make(program, planner, condition, entries).cost(shape).whole())))
         if receiver:
-            messages = activation_messages(program, receiver, plan.tokens)
-            schedule = deployment.planner.transfer(deployment.planner.network(condition), messages)
-            count(sim, schedule)
-            sim.counters["time", "send", "collectives"] += schedule.duration_ps
-    return sim.counters
+            schedule, sent = activations(planner, condition, program, receiver, shape.tokens)
+            add_into(counters, sent)["time", "send", "collectives"] += schedule.duration_ps
+            sim = Simulation(env, program.hardware, condition, recorder=recorder)
+            env.run(env.process(Transmission(sim, Fluid(env), schedule, "send").arrive()))  # for the trace
+    return counters
 
 
-def _size_warnings(deployment: Deployment, instance: Instance, plan: StepPlan) -> list[str]:
+def _size_warnings(deployment: Deployment, instance: Instance, shape: BatchShape) -> list[str]:
     """A step can be timed even where no run could take it."""
     program = instance.programs[0]
-    prefilled = [sum(min(new + past, window or new + past) for new, past in plan.chunks) for window in program.windows]
-    decoded = [sum(in_pools) for in_pools in plan.kv_tokens] or [0] * len(prefilled)
+    prefilled = [sum(min(new + past, window or new + past) for new, past in shape.chunks) for window in program.windows]
+    decoded = [sum(in_pools) for in_pools in shape.kv_tokens] or [0] * len(prefilled)
     kv_bytes = sum(size * (a + b) for size, a, b in zip(program.kv_bytes_per_token(), prefilled, decoded, strict=True))
-    longest = max([*(new + past for new, past in plan.chunks), max(decoded) / max(plan.decodes, 1)])
+    longest = max([*(new + past for new, past in shape.chunks), max(decoded) / max(shape.decodes, 1)])
     warnings = []
     if kv_bytes > sum(instance.pool_capacities):
         warnings.append(f"This step's KV, {kv_bytes / 1e9:.3g} GB a chip, would not fit in memory.")

@@ -5,7 +5,7 @@ from v7xsim.hardware.fabric.cost import describe_fabric
 from v7xsim.metrics import record
 from v7xsim.metrics.counters import Counters, add_into, family, new_counters, sum_by, total
 from v7xsim.metrics.record import TRIANGLE_HBM, TRIANGLE_MFU, TRIANGLE_P99_MS, Latency, RunRecord, Verification
-from v7xsim.metrics.statistics import PHASES, Statistics
+from v7xsim.metrics.statistics import ONE_CHIP, PHASES, Statistics
 from v7xsim.serving.breakdown import causes_ps, find_bottleneck, named_counters, operator_rows
 from v7xsim.serving.instruments import raised_alarms, read_samples
 from v7xsim.serving.run import Run
@@ -17,16 +17,16 @@ SAMPLES_FOR_P99 = 100  # with fewer, the P99 is little more than the slowest sam
 
 
 def summarise(run: Run, verification: Verification | None) -> RunRecord:
-    node, outcomes, deployment = run.node, run.outcomes, run.node.deployment
-    scenario, hardware, chips = node.scenario, node.scenario.hardware, len(deployment.chips)
+    metrics, outcomes, deployment, now_ps = run.metrics, run.outcomes, run.deployment, run.env.now
+    scenario, hardware, chips = deployment.scenario, deployment.scenario.hardware, len(deployment.chips)
     # A warm-up that outlasts the run leaves nothing to measure.
-    statistics = node.books.statistics if outcomes.is_warm else Statistics(node.env.now, node.books.steps)
-    measured_s = (node.env.now - statistics.start_ps) / S
-    by_phase = {phase: statistics.counters(node.books.entries, phase) for phase in PHASES}
-    counters = new_counters()
+    statistics = metrics.statistics if run.warmup.is_over else Statistics(now_ps, metrics.steps)
+    measured_s = (now_ps - statistics.start_ps) / S
+    by_phase = {phase: statistics.counters(metrics.entries, phase) for phase in PHASES}
+    in_steps = new_counters()
     for part in by_phase.values():
-        add_into(counters, part)
-    add_into(add_into(counters, node.counters), node.counters_when_warm, -1)
+        add_into(in_steps, part)
+    counters = add_into(add_into(in_steps.copy(), metrics.counters), metrics.counters_when_warm, -1)
 
     def rate(amount: float) -> float | None:
         return amount / measured_s if measured_s else None
@@ -40,8 +40,7 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
     hbm_use = share(sum(banks.values()), hbm.peak_gb_s * GB)
     mxu_use = share(counters["CAR_COUNTER_MXU_ACTIVE_CYCLES"], hardware.mxu.clock_mhz * 1e6)
     has_targets = any(dict(scenario.targets).values())
-    samples = read_samples(node)
-    tensor = sum(instance.replica.tensor for instance in deployment.instances) / len(deployment.instances)
+    samples = read_samples(metrics.timeline, now_ps, hbm, chips, run.peak_queue_depth)
     network = deployment.planner.network(deployment.idle_condition)
     return RunRecord(
         version=__version__,
@@ -67,9 +66,9 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
             reasons=dict(outcomes.reasons),
         ),
         tokens=record.Tokens(prompt=outcomes.prompt_tokens, output=outcomes.output_tokens),
-        duration_s=node.env.now / S,
+        duration_s=now_ps / S,
         measured_s=measured_s,
-        steps=node.books.steps,
+        steps=metrics.steps,
         overloaded=run.frontend.overloaded,
         throughput=record.Throughput(
             requests_per_s=rate(statistics.completed),
@@ -97,10 +96,10 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
         bottleneck=find_bottleneck(
             hardware,
             network,
-            counters,
-            tensor,
+            in_steps,
+            statistics.counters(metrics.entries, ONE_CHIP),
             deployment.peak_flops_per_s,
-            node.books.steps - statistics.start_step,
+            metrics.steps - statistics.start_step,
         ),
         time_s={cause: time_ps / S for cause, time_ps in causes_ps(counters).items()},
         tail={"itl": statistics.token_causes.summary(), "ttft": statistics.first_token_causes.summary()},
@@ -111,15 +110,15 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
             energy_j=statistics.energy_j,
             mean_w=rate(statistics.energy_j),
             tokens_per_j=statistics.output_tokens / statistics.energy_j if statistics.energy_j else None,
-            peak_temperature_c=node.peak_temperature_c,
-            peak_sensor_c=node.peak_sensor_c,
-            peak_deviation=node.peak_power_deviation,
+            peak_temperature_c=run.monitor.peak_temperature_c,
+            peak_sensor_c=run.monitor.peak_sensor_c,
+            peak_deviation=run.monitor.peak_power_deviation,
         ),
         reliability=record.Reliability(
-            tokens_corrupted=node.books.tokens_corrupted,
-            tokens_flagged=node.books.tokens_flagged,
-            availability=1 - node.outages.down_ps / max(node.env.now, 1),
-            stalled=node.outages.stalled,
+            tokens_corrupted=metrics.tokens_corrupted,
+            tokens_flagged=metrics.tokens_flagged,
+            availability=1 - run.outages.down_ps / max(now_ps, 1),
+            stalled=run.outages.stalled,
             link_loss=max((fault.link_loss for fault in run.faults), default=0.0),
             faults=[fault.outcome() for fault in run.faults],
         ),
@@ -149,7 +148,7 @@ def _classes(statistics: Statistics) -> dict[str, record.ClassLatencies]:
 
 
 def _fabric(run: Run, counters: Counters, measured_s: float) -> record.Fabric:
-    deployment = run.node.deployment
+    deployment = run.deployment
     links = []
     for (a, b), link in deployment.planner.network(deployment.idle_condition).links.items():
         size_bytes = max(counters.get(("link", a, b), 0.0), 0.0)
@@ -176,27 +175,24 @@ def _fabric(run: Run, counters: Counters, measured_s: float) -> record.Fabric:
 
 
 def _memory(run: Run) -> record.Memory:
-    def peak_bytes(index: int) -> float:
-        instance = run.node.deployment.instances[index]
-        return sum(engine.kv.peak_bytes for engine in run.engines if engine.instance is instance)
-
-    instances, outcomes = run.node.deployment.instances, run.outcomes
-    fullest = max(range(len(instances)), key=peak_bytes)
-    resident = [program.resident_bytes() for program in instances[fullest].programs]
+    deployment, outcomes = run.deployment, run.outcomes
+    fullest = max(run.engines, key=lambda engine: engine.queues.kv.memory.peak_bytes)
+    peak_gb = fullest.queues.kv.memory.peak_bytes / GB
+    resident = [program.resident_bytes() for program in fullest.instance.programs]
     weights_gb = max(sum(each["weights"].values()) + sum(each["experts"].values()) for each in resident) / GB
-    cached = run.node.scenario.scheduler.prefix_cache and outcomes.prompt_tokens
+    cached = deployment.scenario.scheduler.prefix_cache and outcomes.prompt_tokens
     return record.Memory(
         weights_gb=weights_gb,
-        kv_capacity_gb=sum(instances[fullest].pool_capacities) / GB,
-        kv_peak_gb=peak_bytes(fullest) / GB,
-        peak_gb=weights_gb + run.node.scenario.hardware.hbm.workspace_gb + peak_bytes(fullest) / GB,
+        kv_capacity_gb=sum(fullest.instance.pool_capacities) / GB,
+        kv_peak_gb=peak_gb,
+        peak_gb=weights_gb + deployment.scenario.hardware.hbm.workspace_gb + peak_gb,
         prefix_hit_rate=outcomes.cached_tokens / outcomes.prompt_tokens if cached else None,
     )
 
 
 def _warnings(run: Run, latencies: dict[str, Latency]) -> list[str]:
-    warnings = [*run.node.deployment.warnings, *run.load.warnings]
-    if not run.outcomes.is_warm:
+    warnings = [*run.deployment.warnings, *run.load.warnings]
+    if not run.warmup.is_over:
         warnings.append("The run ended within its warm-up, so nothing was measured.")
     few = {
         name.removesuffix("_ms").upper(): latency.count

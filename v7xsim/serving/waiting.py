@@ -1,9 +1,10 @@
-"""The queue of requests that are not yet admitted."""
+"""The queue of requests that are not admitted."""
 
-from collections import defaultdict, deque
+from collections import OrderedDict
 from collections.abc import Iterator
+from heapq import heappop, heappush
 
-from v7xsim.runtime.request import Request
+from v7xsim.serving.request import Request
 
 
 class WaitingQueue:
@@ -11,44 +12,35 @@ class WaitingQueue:
 
     def __init__(self, by_priority: bool) -> None:
         self._by_priority = by_priority
-        self._lines: dict[int, deque[Request]] = defaultdict(deque)
+        self._lines: dict[int, OrderedDict[Request, None]] = {}
+        self._priorities: list[int] = []  # a heap of the lines' keys; an empty line stays until it comes to the top
         self.length = 0
 
     def __len__(self) -> int:
         return self.length
 
     def __iter__(self) -> Iterator[Request]:
-        for priority in sorted(self._lines):
-            yield from self._lines[priority]
+        """Over a copy, so that a scheduler may admit as it goes."""
+        return iter([request for priority in sorted(self._lines) for request in self._lines[priority]])
+
+    def __contains__(self, request: Request) -> bool:
+        return request in self._lines.get(request.priority * self._by_priority, ())
 
     def first(self) -> Request:
-        return self._lines[min(self._lines) if self._by_priority else 0][0]
+        while not (line := self._lines[self._priorities[0]]):
+            del self._lines[heappop(self._priorities)]
+        return next(iter(line))
 
     def add(self, request: Request, in_front: bool = False) -> None:
-        line = self._lines[request.priority if self._by_priority else 0]
+        priority = request.priority * self._by_priority
+        if priority not in self._lines:
+            self._lines[priority] = OrderedDict()
+            heappush(self._priorities, priority)
+        self._lines[priority][request] = None
         if in_front:
-            line.appendleft(request)
-        else:
-            line.append(request)
+            self._lines[priority].move_to_end(request, last=False)
         self.length += 1
 
     def remove(self, request: Request) -> None:
-        priority = request.priority if self._by_priority else 0
-        line = self._lines[priority]
-        line.remove(request)
-        if self._by_priority and not line:
-            del self._lines[priority]
+        del self._lines[request.priority * self._by_priority][request]
         self.length -= 1
-
-    def take_older_than(self, time_ps: float) -> list[Request]:
-        """Those that never started. Preempted ones stand in front, and keep their place."""
-        old = []
-        for line in self._lines.values():
-            for request in line:
-                if request.admitted_ps < 0:
-                    if request.arrival_ps >= time_ps:
-                        break
-                    old.append(request)
-        for request in old:
-            self.remove(request)
-        return old

@@ -1,1 +1,1 @@
-"""The time of a step, at both resolutions."""
+"""What a step costs: probed or at event level, alone or sharing links and banks. Start at `step_cost.py`."""

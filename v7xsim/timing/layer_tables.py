@@ -3,13 +3,13 @@
 from functools import cache
 from operator import mul
 
-from v7xsim.metrics.cost import Part, Place, term
+from v7xsim.metrics.cost import Part, several_terms, term
 from v7xsim.metrics.counters import Counters, Key, add_into, family, new_counters, total
 from v7xsim.metrics.entries import Entries
 from v7xsim.models.layers import LayerInput, causal_pairs
 from v7xsim.models.operators import Operator
 from v7xsim.models.shape import LayerKind
-from v7xsim.runtime.kv.attended import AttendedTokens
+from v7xsim.runtime.batch_shape import KvTokens
 from v7xsim.runtime.program import Special
 from v7xsim.timing.probe import Prober
 from v7xsim.timing.table import Table
@@ -31,7 +31,6 @@ class LayerTables:
         self._count = count
         program = prober.program
         self._window_index = program.windows.index(kind.attention.window)
-        self._prefill_place = self._window_index * len(program.pools)
         self._window = kind.attention.window
         self._router = program.router if kind.mlp.experts else None
         self._banks = [bank for banks in reversed(program.pools) for bank in banks]
@@ -47,7 +46,7 @@ class LayerTables:
         bare = prober.measure(operators)
         beside_ps = total(bare, "time")
         rested_ps = total(prober.measure(operators, steady=False), "time")
-        overlaps = program.scenario.hardware.collectives.overlap > 0
+        overlaps = program.hardware.collectives.overlap > 0
         self._needs_warmup = overlaps or abs(rested_ps / beside_ps - 1) > _RESTED
         self.tokens = Table(lambda tokens, _: self._measure(LayerInput(tokens)), entries, count, FIRST_SIZES)
         self.decodes = Table(
@@ -65,24 +64,28 @@ class LayerTables:
         self.flops_per_token = entries.add(
             {("flops", *key): flops * count for key, flops in family(bare, "flops").items()}
         )
+        read_bytes, self._reads = shard.kv_bytes(kind.attention) * layers, list[float]()  # an entry and a weight a pool
+        for banks in program.pools:
+            self._reads += entries.add({("bank", bank, "kv_reads"): read_bytes / len(banks) for bank in banks}), 0.0
+        self._pack_reads = several_terms(len(program.pools))
         self._flops_per_pair = entries.add(
             {("flops", "attention"): shard.prefill_flops_per_pair(kind.attention) * layers}
         )
 
-    def stream(self, attended: AttendedTokens, step: float) -> tuple[Place, float]:
-        """Decode attention's stream of KV, without the count of the bytes that it reads."""
-        index = self._window_index
-        tokens = attended.total_bases[index] + attended.total_rates[index] * step
+    def stream(self, kv_tokens: KvTokens) -> Part:
+        """Decode attention's stream of KV. It depends on the tokens, and on how unevenly the banks hold them."""
+        in_pools = kv_tokens[self._window_index]
         if self._has_one_pool:
-            return self._stream.place(tokens, 0.0)
-        place = self._prefill_place
-        prompt_tokens = attended.bases[place] + attended.rates[place] * step
+            return self._stream.at(in_pools[0], 0.0)
+        tokens = sum(in_pools)
         # The prefill pool usually holds far more than half.
-        busiest = prompt_tokens * self._bank_shares[0]
-        if busiest < tokens - prompt_tokens:
-            busiest = max(map(mul, attended.at(step)[index], self._bank_shares))
+        busiest = in_pools[0] * self._bank_shares[0]
+        if busiest < tokens - in_pools[0]:
+            busiest = max(map(mul, in_pools, self._bank_shares))
         skew = (busiest / tokens - self._even_share) * self._skew_scale
-        return self._stream.place(tokens, 0.0 if skew < 0.0 else _MOST_SKEW if skew > _MOST_SKEW else skew)
+        terms, time_ps = self._stream.at(tokens, 0.0 if skew < 0.0 else _MOST_SKEW if skew > _MOST_SKEW else skew)
+        self._reads[1::2] = in_pools
+        return terms + self._pack_reads(*self._reads), time_ps
 
     def chunk(self, new: int, past: int, after_attention: bool) -> Part:
         window = self._window
@@ -106,7 +109,7 @@ class LayerTables:
         spread = tuple((bank, others if index else busiest) for index, bank in enumerate(self._banks))
         one = LayerInput(1, decodes=1)
         added = self._added(one._replace(kv_tokens=tokens, kv_spread=spread) if tokens else one, one)
-        return _without(added, *(("bank", bank, "kv_reads") for bank in self._banks))
+        return added if self._has_one_pool else _without(added, *(("bank", bank, "kv_reads") for bank in self._banks))
 
     def _probe_chunk(self, new: int, past: int) -> Counters:
         """Idle banks catch up on refresh during attention, which speeds what follows; but only once a layer."""

@@ -5,12 +5,14 @@ import simpy
 from v7xsim.hardware.dispatch.descriptor import Descriptor
 from v7xsim.hardware.dispatch.host import Instruction
 from v7xsim.hardware.fabric.planner import Planner
+from v7xsim.hardware.fluid import Flow, Fluid
 from v7xsim.hardware.simulation import Condition, Process, Simulation
 from v7xsim.metrics.counters import Counters, add_into, new_counters, total
 from v7xsim.models.operators import Kernel, Operator
-from v7xsim.runtime.executor import Executor
-from v7xsim.runtime.plan import StepPlan
+from v7xsim.runtime.batch_shape import BatchShape
+from v7xsim.runtime.launcher import Launcher
 from v7xsim.runtime.program import Program
+from v7xsim.timing.demands import Demand, Pattern
 from v7xsim.units import S
 
 # What the host and the CAR count before a descriptor executes, and so for both passes at once.
@@ -30,7 +32,7 @@ class Prober:
         self._condition = condition
         self.peak_queue_depth = 0
         # Only refresh that was put off, and a collective that still runs, outlast an operator.
-        hardware = program.scenario.hardware
+        hardware = program.hardware
         self.operators_interact = hardware.hbm.refresh == "adaptive" or hardware.collectives.overlap > 0
 
     def measure(self, operators: list[Operator], steady: bool = True, only: str | None = None) -> Counters:
@@ -38,8 +40,8 @@ class Prober:
 
         `only` names the operators to run; the others just keep their places.
         """
-        executor = self._executor()
-        sim, instructions = executor.sim, executor.lower(operators)
+        launcher = self._launcher()
+        sim, instructions = launcher.sim, launcher.lower(operators)
         instructions = [each for each in instructions if only in (None, each.opcode)]
         steady = steady and self.operators_interact
         passes = 2 if steady else 1
@@ -52,39 +54,62 @@ class Prober:
                 before.update(sim.counters)
 
             instructions = [*instructions[:-1], last._replace(work=work_then_read), *instructions]
-        counters = add_into(self._run(executor, instructions, gated=True), before, -1)
+        counters = add_into(self._run(launcher, instructions, gated=True), before, -1)
         for key, value in sim.counters.items():
             if isinstance(key, str) and (key in _COUNTED_AHEAD or key.startswith("rejected_")):
                 counters[key] = value / passes
         return counters
 
+    def pattern(self, operators: list[Operator]) -> Pattern:
+        """What the operators demand of links and banks, and when."""
+        env, flows, ends_ps = simpy.Environment(), list[Flow](), [float(_HEAD_START_PS)]
+        fluid = Fluid(env)
+        fluid.log = flows
+        launcher = self._launcher(env, fluid)
+        *instructions, last = launcher.lower(operators)
+
+        def work_then_note(descriptor: Descriptor) -> Process:
+            yield from last.work(descriptor)
+            ends_ps.append(env.now)
+
+        # A collective that runs behind later kernels reaches into the next pass, so the middle one of three is taken.
+        passes = 3 if self.program.hardware.collectives.overlap else 1
+        self._run(launcher, [*instructions, last._replace(work=work_then_note)] * passes, gated=True)
+        start_ps, end_ps = ends_ps[passes // 2 :][:2]
+        demands = [
+            Demand(flow.start_ps - start_ps, flow.alone_ps, flow.needed_ps - start_ps, flow.uses)
+            for flow in flows
+            if start_ps <= flow.start_ps < end_ps
+        ]
+        return Pattern(demands, end_ps - start_ps)
+
     def lead(self) -> Counters:
         """What a step pays once: its first descriptors' way to the chips, and the news of its end."""
-        executors = self._executor(), self._executor()
-        idle = [Kernel("launch", "vector", ())] * executors[0].group.host.packing
+        launchers = self._launcher(), self._launcher()
+        idle = [Kernel("launch", "vector", ())] * launchers[0].group.host.packing
         cold, ahead = (
-            self._run(each, each.lower(idle), gated) for each, gated in zip(executors, (False, True), strict=True)
+            self._run(each, each.lower(idle), gated) for each, gated in zip(launchers, (False, True), strict=True)
         )
         return add_into(new_counters(), {("time", "launch", "dispatch"): total(cold, "time") - total(ahead, "time")})
 
-    def dispatch_ps(self, plan: StepPlan) -> float:
+    def dispatch_ps(self, shape: BatchShape) -> float:
         """The least time in which a step's descriptors can be sent, however quickly they execute."""
-        descriptors = sum(len(operators) * times for operators, times in self.program.layers(plan))
-        executor = self._executor()
-        sampled = min(descriptors, 4 * executor.group.host.packing)
-        self._run(executor, executor.lower([Kernel("launch", "vector", ())]) * sampled, gated=True)
-        return executor.group.host.busy_ps * descriptors / sampled
+        descriptors = sum(len(operators) * times for operators, times in self.program.layers(shape))
+        launcher = self._launcher()
+        sampled = min(descriptors, 4 * launcher.group.host.packing)
+        self._run(launcher, launcher.lower([Kernel("launch", "vector", ())]) * sampled, gated=True)
+        return launcher.group.host.busy_ps * descriptors / sampled
 
-    def _executor(self) -> Executor:
-        sim = Simulation(simpy.Environment(), self.program.scenario.hardware, self._condition)
-        return Executor(sim, self.program, self._planner, one_for_all=True)
+    def _launcher(self, env: simpy.Environment | None = None, fluid: Fluid | None = None) -> Launcher:
+        sim = Simulation(env or simpy.Environment(), self.program.hardware, self._condition)
+        return Launcher(sim, self.program, self._planner, fluid, one_for_all=True)
 
-    def _run(self, executor: Executor, instructions: list[Instruction], gated: bool) -> Counters:
-        sim = executor.sim
+    def _run(self, launcher: Launcher, instructions: list[Instruction], gated: bool) -> Counters:
+        sim = launcher.sim
         gate = sim.env.timeout(_HEAD_START_PS, _HEAD_START_PS) if gated else None
-        sim.env.run(sim.env.process(executor.send(instructions, gate)))
+        sim.env.run(sim.env.process(launcher.send(instructions, gate)))
         self.peak_queue_depth = max(self.peak_queue_depth, sim.peak_queue_depth)
         counters = sim.counters.copy()
         if gated:
-            counters["time", instructions[-1].opcode, "dispatch"] -= executor.group.host.latency_ps
+            counters["time", instructions[-1].opcode, "dispatch"] -= launcher.group.host.latency_ps
         return counters

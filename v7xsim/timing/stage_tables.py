@@ -8,7 +8,7 @@ from v7xsim.memo import Memo
 from v7xsim.metrics.cost import Part, negated, pairs, term
 from v7xsim.metrics.counters import Counters, new_counters, total
 from v7xsim.metrics.entries import Entries
-from v7xsim.runtime.plan import Chunks
+from v7xsim.runtime.batch_shape import Chunks
 from v7xsim.runtime.program import Special
 from v7xsim.timing.layer_tables import FIRST_SIZES, LayerTables
 from v7xsim.timing.probe import Prober

@@ -4,13 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from v7xsim.metrics.cost import Part, Place, terms_at
+from v7xsim.metrics.cost import Part, several_terms
 from v7xsim.metrics.counters import Counters, total
 from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.entries import Entries
 
 TOLERANCE = 0.003
 GROWTH = 8
+
+_four_terms = several_terms(4)
 
 
 class Cell:
@@ -24,7 +26,7 @@ class Cell:
     def __init__(self, x0: float, x1: float, y0: float, y1: float) -> None:
         self.x0, self.x1, self.y0, self.y1 = float(x0), float(x1), float(y0), float(y1)
         self.a = self.b = self.c = self.d = 0.0
-        self.entry = 0.0  # the first of the four, once it is probed
+        self.entry = 0  # the first of the four, once it is probed
         self.halves: tuple[Cell, Cell] | None = None
         self.split_x = self.split_y = float("inf")
 
@@ -55,15 +57,12 @@ class Table:
         self._last = Cell(0, 0, 0, 0)
 
     def at(self, x: float, y: float = 0.0) -> Part:
-        place, time_ps = self.place(x, y)
-        return terms_at(*place), time_ps
-
-    def place(self, x: float, y: float) -> tuple[Place, float]:
-        """Where the counters are, and the time."""
         cell = self._last
         if not (x > cell.x0 and x <= cell.x1 and y <= cell.y1 and (y > cell.y0 or y == cell.y0 == 0.0)):
             cell = self._find(x, y)
-        return (cell.entry, x, y), cell.a + cell.b * x + (cell.c + cell.d * x) * y
+        first = cell.entry
+        terms = _four_terms(first, 1.0, first + 1, x, first + 2, y, first + 3, x * y)
+        return terms, cell.a + cell.b * x + (cell.c + cell.d * x) * y
 
     def _find(self, x: float, y: float) -> Cell:
         (x0, x1), y0, y1 = self._x_range, 0, self._y_top
@@ -91,7 +90,7 @@ class Table:
             corners, times_ps = zip(*(self._corner(x, y) for y in (y0, y1) for x in (x0, x1)), strict=True)
             weights = np.kron(_line_through(y0, y1), _line_through(x0, x1)) * self._times
             blends = [self._entries.blend(zip(corners, row, strict=True)) for row in weights.tolist()]
-            cell.entry = float(blends[0])
+            cell.entry = blends[0]
             cell.a, cell.b, cell.c, cell.d = (weights @ times_ps).tolist()
 
     def _is_straight(self, first: tuple[int, int], middle: tuple[int, int], last: tuple[int, int]) -> bool:

@@ -139,7 +139,7 @@ def _operator_ms(scenario: Scenario, row: Measurement) -> float:
     if row.kind == "gemm":
         operator = program.shard.linear("gemm", LayerInput(row.m or 0), row.k or 0, row.n or 0, program.shard.mlp_dtype)
     else:
-        plan = deployment.instances[0].uniform_plan(str(row.phase), row.batch, row.context or 0)
+        plan = deployment.instances[0].uniform_shape(str(row.phase), row.batch, row.context or 0)
         operator = next(each for each in program.layers(plan)[0][0] if each.name == "attention")
     prober = Prober(program, deployment.planner, deployment.idle_condition)
     return total(prober.measure([operator], steady=False), "time") / MS

@@ -25,7 +25,9 @@ _LENGTHS = {
     "prompt_tokens": {"kind": "uniform", "min": 1, "max": 300},
     "output_tokens": {"kind": "uniform", "min": 1, "max": 24},
 }
+_PAGED = {"hardware.kv.policy": "paged"}
 _SMALL: dict[str, Any] = {
+    **_PAGED,
     "model.preset": "llama3.2-1b",
     "parallel.tensor": 2,
     "scheduler.max_batch_tokens": 128,
@@ -39,7 +41,6 @@ _SITUATIONS: dict[str, dict[str, Any]] = {
     "in a pipeline": {"parallel.pipeline": 2, "workload.requests": 16},
     # 12 MB are left for KV in bank 0: room for about three requests.
     "when KV memory runs out": {
-        "hardware.kv.policy": "paged",
         "hardware.hbm.regions.kv_prefill.banks": [0],
         "hardware.hbm.regions.kv_decode.banks": [0],
         "hardware.hbm.regions.activations.banks": [0, 1],
@@ -62,7 +63,9 @@ class Check(Record):
 
 def check_policy(kind: PluginKind, name: str) -> list[Check]:
     policy, scenario = plugins.REGISTERED[kind][name], load_scenario(None, _SMALL | {KEY_OF_KIND[kind]: name})
-    own_tests = {"scheduler": _of_a_scheduler, "placement": _of_a_placement, "all_reduce": _of_an_all_reduce}[kind]
+    if kind == "router":
+        scenario = load_scenario(scenario, {"parallel.data": 2, "scheduler.prefix_cache": True})
+    own_tests = {"placement": _of_a_placement, "all_reduce": _of_an_all_reduce}.get(kind, _of_a_serving_policy)
     tests = dict(own_tests(policy, scenario)) | {"gives the same result again": partial(_repeats, scenario)}
     file = plugins.FILE_OF.get((kind, name))
     checks = []
@@ -75,7 +78,7 @@ def check_policy(kind: PluginKind, name: str) -> list[Check]:
     return checks
 
 
-def _of_a_scheduler(_: Any, scenario: Scenario) -> Iterator[tuple[str, Test]]:
+def _of_a_serving_policy(_: Any, scenario: Scenario) -> Iterator[tuple[str, Test]]:
     for situation, overrides in _SITUATIONS.items():
         yield f"serves every request in full, {situation}", partial(_serves_all, scenario, overrides)
 
@@ -144,7 +147,7 @@ def _serves_all(scenario: Scenario, overrides: dict[str, Any]) -> str | None:
     """The same requests under the built-in policies say what there was to do."""
     scenario = load_scenario(scenario, overrides)
     rows, run = _watched(scenario)
-    expected, reference = _watched(load_scenario(scenario, dict.fromkeys(KEY_OF_KIND.values())))
+    expected, reference = _watched(load_scenario(scenario, dict.fromkeys(KEY_OF_KIND.values()) | _PAGED))
     for row, wanted in zip(rows, expected, strict=True):
         if row.status != wanted.status:
             return f"request {row.id} was {row.status}: {row.reason}"

@@ -22,7 +22,7 @@ from v7xsim.files import sha256
 from v7xsim.serving.simulate import simulate
 from v7xsim.whatif.policies import PackedPolicy, pack_policy
 
-_SIMULATING_LAYERS = ("config", "metrics", "workload", "hardware", "runtime", "serving")
+_SIMULATING_LAYERS = ("config", "metrics", "models", "workload", "hardware", "runtime", "timing", "serving")
 # A worker's threads share one registry of plugins. Taking turns costs nothing, as a run holds the GIL anyway.
 _ONE_AT_A_TIME = threading.Lock()
 

@@ -10,6 +10,8 @@ from v7xsim.errors import InputError
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.models.loading import load_model
 from v7xsim.runtime.layout import Layout
+from v7xsim.serving.kv.policies import KV_POLICIES
+from v7xsim.serving.routers import ROUTERS
 from v7xsim.serving.saturation import sustainable_rate_per_s
 from v7xsim.serving.schedulers import SCHEDULERS
 
@@ -26,6 +28,8 @@ def variant(scenario: Scenario, overrides: dict[str, Any]) -> Variant:
         Layout(changed.hardware)
         Planner(changed.hardware)
         choose("scheduler", changed.scheduler.policy, SCHEDULERS, "scheduler.policy")
+        choose("router", changed.parallel.routing, ROUTERS, "parallel.routing")
+        choose("kv_policy", changed.hardware.kv.policy, KV_POLICIES, "hardware.kv.policy")
     except InputError as error:
         return error
     return changed

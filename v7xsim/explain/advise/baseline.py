@@ -1,7 +1,7 @@
 """The run that advice starts from, and the shapes of its steps."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
@@ -9,9 +9,9 @@ from v7xsim.explain.advise.record import METRICS
 from v7xsim.explain.step_sample import StepQuantiles
 from v7xsim.metrics.goals import read_metric
 from v7xsim.metrics.record import RunRecord, StepRecord
+from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.deployment import Deployment
-from v7xsim.runtime.plan import StepPlan
-from v7xsim.serving.pacing import ObservedStep
+from v7xsim.serving.observer import ObservedStep
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.simulate import simulate
 from v7xsim.serving.step import describe_step
@@ -39,7 +39,7 @@ class Baseline:
 
         def see(step: ObservedStep) -> None:
             for phase, ranked in steps.items():
-                if size := _size(phase, step.plan):
+                if size := _size(phase, step.shape):
                     ranked.add(step, size, weight=1)
 
         run = simulate(scenario, Hooks(on_step=see))
@@ -59,7 +59,7 @@ def time_shapes(scenario: Scenario, shapes: Shapes) -> Timings:
     instances = {tuple(instance.replica.chips): instance for instance in deployment.instances}
     return {
         phase: [
-            describe_step(deployment, instances[tuple(step.instance.replica.chips)], step.condition, step.plan)
+            describe_step(deployment, instances[tuple(step.instance.replica.chips)], step.condition, step.shape)
             for step in steps
         ]
         for phase, steps in shapes.items()
@@ -79,23 +79,23 @@ def operator_ms(step: StepRecord, name: str) -> float:
     return sum(each.time_ms for each in step.operators if each.name == name)
 
 
-def _size(phase: str, plan: StepPlan) -> float:
+def _size(phase: str, shape: BatchShape) -> float:
     if phase == "prefill":
-        return sum(new + past / _CONTEXT_PER_TOKEN for new, past in plan.chunks)
-    return plan.decodes and plan.decodes + sum(plan.kv_tokens[0]) / _CONTEXT_PER_TOKEN
+        return sum(new + past / _CONTEXT_PER_TOKEN for new, past in shape.chunks)
+    return shape.decodes and shape.decodes + sum(shape.kv_tokens[0]) / _CONTEXT_PER_TOKEN
 
 
 def _distinct_shapes(phase: str, ranked: StepQuantiles) -> list[ObservedStep]:
     shapes: dict[float, ObservedStep] = {}
     for step in map(ranked.at, _QUANTILES):
-        size = _size(phase, step.plan)
+        size = _size(phase, step.shape)
         if not any(math.isclose(size, other, rel_tol=_SAME_SIZE) for other in shapes):
             shapes[size] = _only(phase, step)
     return list(shapes.values())
 
 
 def _only(phase: str, step: ObservedStep) -> ObservedStep:
-    plan = step.plan
+    shape = step.shape
     if phase == "decode":
-        return step._replace(plan=plan._replace(chunks=(), logit_rows=plan.decodes))
-    return step._replace(plan=StepPlan(chunks=plan.chunks, logit_rows=plan.logit_rows - plan.decodes))
+        return step._replace(shape=replace(shape, chunks=(), logit_rows=shape.decodes))
+    return step._replace(shape=BatchShape(chunks=shape.chunks, logit_rows=shape.logit_rows - shape.decodes))

@@ -10,7 +10,7 @@ from v7xsim.explain.advise.baseline import Baseline, at_same_rate, changes
 from v7xsim.explain.advise.record import KernelAdvice, KernelCell, KernelUse
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.program import Program
-from v7xsim.serving.pacing import ObservedStep
+from v7xsim.serving.observer import ObservedStep
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.simulate import simulate
 from v7xsim.serving.step import Phase, probe_step_ms
@@ -74,7 +74,7 @@ def _use(name: str, scenario: Scenario, share: float, index: int) -> KernelUse:
 
     def see(step: ObservedStep) -> None:
         nonlocal taken
-        taken += _is_taken(kernel, step.instance.programs[0], step.plan.tokens)
+        taken += _is_taken(kernel, step.instance.programs[0], step.shape.tokens)
 
     special = simulate(scenario, Hooks(on_step=see))
     generic = simulate(_without(at_same_rate(scenario, special), index)) if taken else special

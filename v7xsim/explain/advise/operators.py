@@ -78,5 +78,5 @@ def _padding_share(baseline: Baseline, phase: str) -> float:
     if phase not in baseline.shapes:
         return 0.0
     step = baseline.shapes[phase][0]
-    padding = step.instance.programs[0].padding(step.plan.tokens)
-    return padding / (padding + step.plan.tokens)
+    padding = step.instance.programs[0].padding(step.shape.tokens)
+    return padding / (padding + step.shape.tokens)

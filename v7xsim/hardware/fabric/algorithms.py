@@ -123,7 +123,12 @@ def _binomial(places: Ints) -> tuple[Ints, Ints]:
 
 
 def _swept(
-    chips: Ints, sides: tuple[int, ...], axes: Sequence[int], sweeps: list[Sweep], style: Style, mirrored: bool = False
+    chips: Ints,
+    sides: tuple[int, ...],
+    axes: Sequence[int],
+    sweeps: Sequence[Sweep],
+    style: Style,
+    mirrored: bool = False,
 ) -> Trees:
     """Rank 0's broadcast crosses the sides in the given order, all by one sweep or each by its own.
 

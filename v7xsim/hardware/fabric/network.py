@@ -15,6 +15,8 @@ from v7xsim.units import NS, ps_per_byte
 LinkName = tuple[Endpoint, Endpoint]
 LinkRates = Iterable[tuple[Endpoint, Endpoint, float]]
 
+_LEAST_SHARE = 1e-12  # of a link's rate under many faults at once, so that times stay finite
+
 
 class Link(NamedTuple):
     bandwidth_gb_s: float
@@ -32,7 +34,8 @@ class Network:
         self.graph = graph = whole_graph(hardware)
         shares: dict[frozenset[Endpoint], float] = defaultdict(lambda: 1.0)
         for a, b, share in link_rates:
-            shares[frozenset((a, b))] *= share
+            left = shares[frozenset((a, b))] * share
+            shares[frozenset((a, b))] = left and max(left, _LEAST_SHARE)
         self.has_faults = any(share != 1 for share in shares.values())
         self.links = self._merge_wires(shares)
         switches = dict.fromkeys(name for family in graph.families for name in family)

@@ -7,6 +7,8 @@ from v7xsim.units import NS, US
 
 _DRAWN_ONE_BY_ONE = 1000
 
+MOST_EXPECTED = 1e18  # errors in one draw: NumPy's limit, which only many faults at once reach
+
 
 def errors_per_byte(hbm: Hbm) -> float:
     return 8 * hbm.error_rate_per_bit / (hbm.scrub_factor if hbm.scrub else 1)

@@ -1,21 +1,16 @@
 """Continuous batching with chunked prefill, after Sarathi-Serve and vLLM V1."""
 
-from v7xsim.serving.schedulers.base import Batch, Workbench
+from v7xsim.serving.batch import Batch
+from v7xsim.serving.queues import Queues
+from v7xsim.serving.schedulers.policy import SteadyPolicy
 
 
-class Chunked:
+class Chunked(SteadyPolicy):
     """Decodes go first, and prompts fill what is left of the token budget."""
 
-    def plan(self, bench: Workbench) -> Batch:
-        budget = bench.max_batch_tokens - len(bench.decoding)
-        chunks = []
-        for request in bench.prefilling:
-            if budget > 0:
-                left = request.prefill_left
-                chunks.append((request, left if left < budget else budget))
-                budget -= left
-        while budget > 0 and bench.waiting and bench.admit(request := bench.waiting.first()):
-            left = request.prefill_left
-            chunks.append((request, left if left < budget else budget))
-            budget -= left
-        return Batch(True, chunks)
+    def schedule(self, queues: Queues, batch: Batch) -> None:
+        batch.add_decodes()
+        for request in queues.prefilling:
+            batch.add(request)
+        while queues.waiting.length and batch.add(queues.waiting.first()):
+            pass

@@ -1,14 +1,17 @@
 """Disaggregated serving, after Splitwise and DistServe. The prefill side batches as `chunked` does."""
 
-from v7xsim.serving.schedulers.base import DECODE_ONLY, Batch, Workbench
+from v7xsim.serving.batch import Batch
+from v7xsim.serving.queues import Queues
+from v7xsim.serving.schedulers.policy import SteadyPolicy
 
 
-class DecodeSide:
+class DecodeSide(SteadyPolicy):
     """Takes in every request whose KV has arrived. One that was preempted is computed again here."""
 
-    def plan(self, bench: Workbench) -> Batch:
-        while bench.waiting and bench.admit(bench.waiting.first()):
+    def schedule(self, queues: Queues, batch: Batch) -> None:
+        budget = batch.budget
+        while queues.waiting.length and queues.admit(queues.waiting.first()):
             pass
-        for request in bench.prefilling:
-            return Batch(True, [(request, min(request.prefill_left, bench.max_batch_tokens))])
-        return DECODE_ONLY
+        batch.add_decodes()
+        for request in queues.prefilling[:1]:
+            batch.add(request, budget)

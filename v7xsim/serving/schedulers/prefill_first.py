@@ -1,19 +1,19 @@
 """Continuous batching with whole prompts first, after vLLM V0."""
 
-from v7xsim.runtime.request import Request
-from v7xsim.serving.schedulers.base import Batch, Workbench
+from v7xsim.serving.batch import Batch
+from v7xsim.serving.queues import Queues
+from v7xsim.serving.schedulers.policy import SteadyPolicy
 
 
-class PrefillFirst:
+class PrefillFirst(SteadyPolicy):
     """Decodes wait while any prompt can be admitted. A prompt beyond the token budget takes a step alone."""
 
-    def plan(self, bench: Workbench) -> Batch:
-        chunks: list[tuple[Request, int]] = []
-        budget = bench.max_batch_tokens
-        while bench.waiting:
-            request = bench.waiting.first()
-            if (chunks and request.prefill_left > budget) or not bench.admit(request):
+    def schedule(self, queues: Queues, batch: Batch) -> None:
+        for request in queues.prefilling:  # it found no room in an earlier step
+            batch.add(request, request.prefill_left)
+        while queues.waiting.length:
+            request = queues.waiting.first()
+            if (batch.chunks and request.prefill_left > batch.budget) or not batch.add(request, request.prefill_left):
                 break
-            chunks.append((request, request.prefill_left))
-            budget -= request.prefill_left
-        return Batch(not chunks, chunks)
+        if not batch.chunks:
+            batch.add_decodes()

@@ -1,14 +1,17 @@
 """Static batching, after FasterTransformer."""
 
-from v7xsim.serving.schedulers.base import DECODE_ONLY, Batch, Workbench
+from v7xsim.serving.batch import Batch
+from v7xsim.serving.queues import Queues
+from v7xsim.serving.schedulers.policy import SteadyPolicy
 
 
-class Static:
+class Static(SteadyPolicy):
     """A batch is prefilled in one step, whatever the token budget, and none joins until all have ended."""
 
-    def plan(self, bench: Workbench) -> Batch:
-        if bench.decoding:
-            return DECODE_ONLY
-        while bench.waiting and bench.admit(bench.waiting.first()):
+    def schedule(self, queues: Queues, batch: Batch) -> None:
+        is_empty = not queues.admitted
+        batch.add_decodes()
+        for request in queues.prefilling:  # it found no room in an earlier step
+            batch.add(request, request.prefill_left)
+        while is_empty and queues.waiting.length and batch.add(first := queues.waiting.first(), first.prefill_left):
             pass
-        return Batch(False, [(request, request.prefill_left) for request in bench.prefilling])

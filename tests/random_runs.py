@@ -1,0 +1,71 @@
+"""Random small scenarios: splits, clusters, policies, shared prefixes, memory sizes and faults, mixed."""
+
+import random
+
+from hypothesis import strategies as st
+from support import between, closed, hashed, hw, kv_room, poisson, tiny
+
+SPLITS = [
+    {},
+    {"parallel.tensor": 2},
+    {"parallel.pipeline": 2},
+    {"parallel.data": 2, "parallel.routing": "prefix-aware"},
+    {"parallel.tensor": 2, "parallel.pipeline": 2},
+    {"parallel.tensor": 2, "parallel.data": 2} | hw(topology__rank_order=[0, 2, 1, 3, 4, 5, 6, 7]),
+    {"parallel.tensor": 4, "parallel.pipeline": 2} | hw(topology__chips=2, cluster__nodes=8),
+]
+OPTIONS = [
+    {"scheduler.max_batch_tokens": 8},
+    {"scheduler.max_batch_size": 2},
+    {"scheduler.queue_timeout_s": 0.002},
+    {"scheduler.order": "priority"},
+    {"engine.buckets": [8]},
+    {"engine.step_us": 100, "engine.sequence_us": 5},
+    {"engine.step_us": 700, "engine.scheduling": "overlapped"},
+    {"parallel.kv_transfer": "pointer"},
+    hw(kv__resize_ahead=False, kv__growth_factor=1.3),
+    hw(kv__balance_banks=False, kv__migrate_above=0.0001),
+    hw(kv__mirror=True),
+    hw(car__bank_isolation=False),
+    hw(car__health_check=False, host__watchdog_s=0.003),
+    hw(hbm__ecc="retry", hbm__error_rate_per_bit=1e-7),
+    hw(hbm__chip_bandwidth_gb_s=100),
+    hw(collectives__overlap=0.5),
+    hw(srf__forwarding=False),
+    hw(topology__kind="mesh"),
+]
+FAULTS = st.fixed_dictionaries(
+    {
+        "kind": st.sampled_from(["car-silent", "link-down", "link-cut", "link-slow", "hbm-errors", "sensor-drift"]),
+        "at_s": st.floats(0, 0.005),
+    },
+    optional={"duration_s": st.sampled_from([0.001, 0.02])},
+)
+
+
+def shared_prefixes(count, longest, seed):
+    draw = random.Random(seed)
+    prompts = [draw.randint(1, 16) for _ in range(count)]
+    rows = [
+        (index / 2000, prompt, draw.randint(1, longest), [draw.randint(0, 1) for _ in range(-(-prompt // 4))])
+        for index, prompt in enumerate(prompts)
+    ]
+    return hashed(*rows, block_tokens=4)
+
+
+@st.composite
+def scenarios(draw, fidelities=("fast", "event"), longest=16):
+    fidelity, seed = draw(st.sampled_from(fidelities)), draw(st.integers(0, 99))
+    count, longest = (20, longest) if fidelity == "fast" else (5, 8)
+    lengths = between(1, min(longest, 16)), between(1, longest)
+    workloads = [closed(count, *lengths, 4), poisson(count, 2000, *lengths), shared_prefixes(count, longest, seed)]
+    changes = [
+        {"fidelity": fidelity, "seed": seed, "faults": draw(st.lists(FAULTS, max_size=2))},
+        draw(st.sampled_from(workloads)),
+        {"scheduler.policy": draw(st.sampled_from(["chunked", "prefill-first", "static", "disaggregated"]))},
+        draw(st.sampled_from([{}, hw(kv__policy="paged", kv__block_tokens=2), hw(kv__policy="paged")])),
+        draw(st.sampled_from(SPLITS)),
+        draw(st.sampled_from([{}, kv_room(longest // 2), kv_room(longest + 4)])),
+        *draw(st.lists(st.sampled_from(OPTIONS), max_size=4)),
+    ]
+    return tiny(*changes, model=draw(st.sampled_from(["dense", "half-windowed"])))

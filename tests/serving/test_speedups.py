@@ -1,0 +1,62 @@
+"""The speed-ups give what the plain loop gives."""
+
+import pytest
+from hypothesis import given
+from pytest import approx
+from random_runs import scenarios
+from support import between, closed, hw, play, ready, seeded, tiny
+
+from v7xsim.serving.run import Hooks
+from v7xsim.serving.speedups import Speedups
+from v7xsim.serving.summary import summarise
+
+PLAIN = Speedups(lockstep=False, block_counts=False, fast_forward=False)
+LATENCIES = ("ttft_ms", "tpot_ms", "itl_ms", "e2e_ms", "queue_ms")
+
+
+def observe(scenario, speedups):
+    rows, steps = [], []
+    result = summarise(play(scenario, Hooks(rows.append, steps.append), speedups), None)
+    return result, sorted(rows), sorted(steps, key=lambda step: (step.group, step.start_ps))
+
+
+def check_same(scenario, speedups):
+    (ours, our_rows, our_steps), (plain, rows, steps) = observe(scenario, speedups), observe(scenario, PLAIN)
+    assert [(step.shape, step.kv_bytes) for step in our_steps] == [(step.shape, step.kv_bytes) for step in steps]
+    assert [step.time_ps for step in our_steps] == approx([step.time_ps for step in steps], rel=1e-5)
+    assert [(row.reason, row.preemptions, row.cached_tokens) for row in our_rows] == [
+        (row.reason, row.preemptions, row.cached_tokens) for row in rows
+    ]
+    assert [row.e2e_ms or 0 for row in our_rows] == approx([row.e2e_ms or 0 for row in rows], rel=1e-5)
+    for name in LATENCIES:
+        figures = [[each or 0 for key, each in getattr(result, name) if key != "curve"] for result in (ours, plain)]
+        assert figures[0] == approx(figures[1], rel=1e-5, abs=1e-5), name
+    assert ours.counters == approx(plain.counters, rel=1e-4, abs=1)
+    assert ours.time_s == approx(plain.time_s, rel=1e-4, abs=1e-8)
+    assert (ours.memory, ours.requests) == (plain.memory, plain.requests)
+
+
+@seeded(50)
+@given(scenarios(fidelities=["fast"], longest=100))
+def test_with_every_speedup_off_the_plain_loop_gives_the_same_results(scenario):
+    check_same(scenario, Speedups())
+
+
+@pytest.mark.parametrize("off", Speedups._fields)
+def test_each_can_be_switched_off_alone(off):
+    scenario = tiny(closed(12, between(1, 64), between(50, 400), concurrency=5), hw(kv__policy="paged"))
+    check_same(scenario, Speedups(**{off: False}))
+
+
+def test_fast_forward_takes_many_steps_at_once():
+    def timeouts(speedups):
+        times = set()
+        played = ready(
+            tiny(closed(1, 1, 1000), hw(kv__policy="paged")),
+            Hooks(on_step=lambda _: times.add(played.env.now)),
+            speedups,
+        )
+        played.play()
+        return len(times)
+
+    assert timeouts(Speedups()) < 20 and timeouts(PLAIN) == 1000

@@ -1,0 +1,126 @@
+"""Records one engine's steps and tokens, and turns them into the run's statistics, many steps at a time."""
+
+import numpy as np
+
+from v7xsim.metrics.cost import Cost
+from v7xsim.metrics.counters import CAUSES
+from v7xsim.metrics.distribution import Floats
+from v7xsim.metrics.entries import ACTIVITY_COLUMNS, CORRUPT_COLUMN, FLAGGED_COLUMN, cause_shares
+from v7xsim.metrics.statistics import RunMetrics
+from v7xsim.metrics.step_log import Rows, StepLog, pack_row
+
+ROWS_HELD = 2048
+
+_PREFILL, _QUEUEING = CAUSES.index("prefill"), CAUSES.index("queueing")
+_NOISE = 1e-3
+
+
+class StepRecorder:
+    def __init__(self, metrics: RunMetrics, tensor: int) -> None:
+        self._metrics = metrics
+        self._tensor = tensor
+        self._log = StepLog(metrics.entries)
+        self._waits: list[float] = []
+        self._first_tokens: list[float] = []
+        # The row at which each request without a token was admitted; below 0, its place in the carried causes.
+        self._admitted: dict[int, int] = {}
+        self._carried_causes = np.zeros((0, len(CAUSES)))
+        self._causes_so_far = np.zeros(len(CAUSES))
+
+    def step(
+        self, start_ps: float, end_ps: float, decodes: int, tokens: int, cost: Cost, steps: int, slope_ps: float
+    ) -> None:
+        """Each decode's token gap is the step's time, unless `waited` then says more."""
+        if self._log.rows == ROWS_HELD:
+            self.flush()
+        row = pack_row(start_ps, end_ps - start_ps, steps, slope_ps, decodes, tokens, cost.time_ps, cost.prefill_ps)
+        self._log.write(row, cost)
+        self._metrics.steps += steps
+
+    def waited(self, decodes: int, wait_ps: float, cause: str) -> None:
+        """That many decodes of the last step had waited between their previous token and its start."""
+        self._waits += (self._log.rows - 1, decodes, wait_ps, CAUSES.index(cause), 1)
+
+    def resumed(self, gap_ps: float) -> None:
+        """The token gap of a request that was preempted and computed again."""
+        self._waits += (self._log.rows - 1, 1, gap_ps, CAUSES.index("preemption"), 0)
+
+    def admitted(self, request: int) -> None:
+        self._admitted[request] = self._log.rows
+
+    def first_token(self, request: int, latency_ps: float) -> None:
+        self._first_tokens += (self._admitted.pop(request), self._log.rows, latency_ps)
+
+    def forget(self, request: int) -> None:
+        self._admitted.pop(request, None)
+
+    def flush_counters(self) -> None:
+        """All that the power model needs, and far less work than `flush`."""
+        metrics, uses = self._metrics, self._log.tally()
+        metrics.statistics.use(uses, self._tensor)
+        metrics.activity += (uses[0] + uses[1]) @ metrics.entries.columns[: uses.shape[1], ACTIVITY_COLUMNS]
+
+    def flush(self) -> None:
+        """Brings all the statistics up to date."""
+        self.flush_counters()
+        causes = self._flush_rows(*self._log.read()) if self._log.rows else np.zeros((0, len(CAUSES)))
+        self._flush_first_tokens(causes)
+
+    def _flush_rows(self, rows: Rows, decode: Floats, prefill: Floats, setup: Floats) -> Floats:
+        """Takes the columns of each part of the rows' cost. Returns each row's time by cause."""
+        metrics = self._metrics
+        sums = decode * rows.steps[:, None] + prefill + setup
+        tokens = rows.tokens * rows.steps
+        amounts = np.column_stack([sums[:, ACTIVITY_COLUMNS], tokens, rows.length_ps])
+        metrics.timeline.spread(rows.start_ps, rows.start_ps + rows.length_ps, amounts)
+        metrics.statistics.output_tokens += round(tokens.sum())
+        metrics.tokens_corrupted += round(tokens[sums[:, CORRUPT_COLUMN] > _NOISE].sum())
+        metrics.tokens_flagged += round(tokens[sums[:, FLAGGED_COLUMN] > _NOISE].sum())
+
+        self._flush_first_gaps(rows, cause_shares(decode + setup))
+        if (repeated := np.flatnonzero(rows.steps > 1)).size:
+            self._flush_later_gaps(Rows._make(field[repeated] for field in rows), cause_shares(decode[repeated]))
+        causes: Floats = cause_shares(sums) * rows.length_ps[:, None]
+        return causes
+
+    def _flush_first_gaps(self, rows: Rows, shares: Floats) -> None:
+        """The token gaps that end with each row's first step."""
+        waits, self._waits = np.array(self._waits, float).reshape(-1, 5).T, []
+        at_once = rows.decodes - np.bincount(waits[0].astype(np.int64), waits[1] * waits[4], len(rows.decodes))
+        usual = np.flatnonzero(at_once)
+        nothing = np.zeros(len(usual))
+        without_wait = [usual, at_once[usual], nothing, nothing, nothing + 1]
+        places, count, wait_ps, cause, with_step = np.hstack((without_wait, waits))
+        row = places.astype(np.int64)
+        first_ps = (rows.length_ps - (rows.steps - 1) * (rows.middle_ps + rows.slope_ps / 2))[row] * with_step
+        prefill_ps = np.maximum(rows.prefill_ps[row], 0) * with_step
+        causes = shares.take(row, axis=0) * (first_ps - prefill_ps)[:, None]
+        causes[:, _PREFILL] += prefill_ps
+        causes[np.arange(len(row)), cause.astype(np.int64)] += wait_ps
+        self._metrics.statistics.latencies["itl"].add(first_ps + wait_ps, count.copy())
+        self._metrics.statistics.token_causes.add(causes, count)
+
+    def _flush_later_gaps(self, rows: Rows, shares: Floats) -> None:
+        later = (rows.steps - 1).astype(np.int64)
+        row = np.repeat(np.arange(len(later)), later)
+        index = np.arange(len(row)) - (np.cumsum(later) - later)[row] + 1
+        gaps_ps = rows.middle_ps[row] + rows.slope_ps[row] * (index - later[row] / 2)
+        mean_ps = rows.middle_ps + rows.slope_ps / 2
+        self._metrics.statistics.latencies["itl"].add(gaps_ps, rows.decodes[row])
+        self._metrics.statistics.token_causes.add(shares * mean_ps[:, None], rows.decodes * later)
+
+    def _flush_first_tokens(self, causes: Floats) -> None:
+        """A first token's causes are those of the steps since its admission. The rest of its time is queueing."""
+        so_far = np.vstack([self._causes_so_far, causes, self._carried_causes])
+        running = so_far[: len(causes) + 1]
+        self._causes_so_far = np.cumsum(running, axis=0, out=running)[-1]
+        if self._first_tokens:
+            admitted, ended, latency_ps = np.array(self._first_tokens, float).reshape(-1, 3).T
+            served = np.maximum(so_far[ended.astype(np.int64)] - so_far[admitted.astype(np.int64)], 0)
+            # The steps of a pipeline overlap, so they can add up to more than the latency.
+            served *= np.minimum(latency_ps / np.maximum(served.sum(axis=1), 1), 1)[:, None]
+            served[:, _QUEUEING] += np.maximum(latency_ps - served.sum(axis=1), 0)
+            self._metrics.statistics.first_token_causes.add(served, np.ones(len(served)))
+        self._carried_causes = so_far[list(self._admitted.values())]
+        self._admitted = dict(zip(self._admitted, range(-len(self._admitted), 0), strict=True))
+        self._first_tokens = []

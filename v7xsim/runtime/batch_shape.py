@@ -1,0 +1,22 @@
+"""A batch in totals: all that the time of its step depends on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+# Tokens that the decodes attend to: for each attention window of the model, in each KV pool.
+KvTokens = Sequence[Sequence[float]]
+# Prefill: new tokens, and the tokens before them.
+Chunks = tuple[tuple[int, int], ...]
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class BatchShape:
+    decodes: int = 0
+    kv_tokens: KvTokens = ()
+    chunks: Chunks = ()
+    logit_rows: int = 0  # sequences that yield a token
+    routing: float = 0.0  # standard deviations from the usual expert routing
+
+    @property
+    def tokens(self) -> int:
+        return self.decodes + sum(new for new, _ in self.chunks)

@@ -1,1 +1,0 @@
-"""The KV cache: two buffers or pages, and a prefix cache."""

@@ -1,0 +1,79 @@
+"""The tokens that one step computes."""
+
+from collections.abc import Collection
+
+from v7xsim.errors import InputError
+from v7xsim.runtime.batch_shape import BatchShape
+from v7xsim.serving.kv.memory import Copies
+from v7xsim.serving.queues import Queues
+from v7xsim.serving.request import Request
+
+
+class Batch:
+    """A scheduling policy fills it through `add` and `add_decodes`, which also see to admission and KV memory."""
+
+    __slots__ = ("_queues", "_sizes", "budget", "chunks", "copies", "decodes", "shape", "start_ps")
+
+    shape: BatchShape
+    copies: Copies | None
+
+    def __init__(self, queues: Queues, budget: int, start_ps: float) -> None:
+        self._queues = queues
+        self.budget = budget  # the tokens that are left
+        self.start_ps = start_ps
+        self.decodes: Collection[Request] = ()
+        self.chunks: list[tuple[Request, bool]] = []  # of prompts, and whether each is the last
+        self._sizes: tuple[tuple[int, int], ...] = ()
+
+    def add(self, request: Request, tokens: int | None = None) -> int:
+        """Schedules up to that many of the tokens that it lacks: by default, the budget. Returns how many.
+
+        A waiting request is admitted first.
+        """
+        queues, tokens = self._queues, self.budget if tokens is None else tokens
+        if tokens <= 0 or not (request in queues.admitted or (request in queues.waiting and queues.admit(request))):
+            return 0
+        past = request.computed_tokens
+        if tokens >= (lacking := request.prompt_tokens + request.emitted_tokens - past):
+            tokens = lacking
+        elif tokens % 1:
+            raise InputError(f"scheduler.policy gave request {request.number} {tokens} tokens. Give a whole number.")
+        if not tokens or not (past + tokens <= request.kv.room_tokens or queues.make_room(request, past + tokens)):
+            return 0
+        request.computed_tokens += tokens
+        request.in_flight += 1
+        self.budget -= tokens
+        if past >= request.context_tokens:
+            self.decodes = _with(self.decodes, request)
+            return tokens
+        if queues.kv.prefix:
+            queues.kv.prefix.share(request)  # its blocks can be hit from now on, even by this batch
+        if is_last := request.computed_tokens == request.context_tokens:
+            del queues.prompts[request]
+        self.chunks.append((request, is_last))
+        self._sizes += ((tokens, past),)
+        return tokens
+
+    def add_decodes(self) -> None:
+        """A token for every decoding request that can take one, whatever the budget."""
+        queues = self._queues
+        for request in queues.decodes.short_of_room():
+            queues.make_room(request, request.computed_tokens + 1)
+        requests = queues.decodes.schedule_next()
+        self.budget -= len(requests)
+        self.decodes = [*self.decodes, *requests] if self.decodes else requests
+
+    def close(self) -> None:
+        queues, decodes = self._queues, len(self.decodes)
+        logit_rows = decodes
+        for _, is_last in self.chunks:
+            logit_rows += is_last
+        kv_tokens = queues.decodes.kv_tokens(self.decodes) if decodes else ()
+        self.shape = BatchShape(decodes, kv_tokens, self._sizes, logit_rows)
+        self.copies = queues.kv.take_copies()
+
+
+def _with(decodes: Collection[Request], request: Request) -> list[Request]:
+    requests = decodes if isinstance(decodes, list) else list(decodes)
+    requests.append(request)
+    return requests

@@ -1,0 +1,158 @@
+"""The builder: it turns a scenario into a run. Each part gets its own section of the scenario, and its neighbours."""
+
+import simpy
+
+from v7xsim.metrics.statistics import RunMetrics
+from v7xsim.metrics.step_recorder import StepRecorder
+from v7xsim.randomness import Random, stream
+from v7xsim.runtime.deployment import Deployment, Instance
+from v7xsim.serving.decoding import Decoding
+from v7xsim.serving.engine import Engine
+from v7xsim.serving.executor import Executor
+from v7xsim.serving.faults import FaultProcess, check_fault
+from v7xsim.serving.frontend import Frontend
+from v7xsim.serving.handover import Handover
+from v7xsim.serving.instruments import check_watches
+from v7xsim.serving.kv.manager import KvManager
+from v7xsim.serving.kv.paged import Paged
+from v7xsim.serving.kv.policies import make_kv_policy
+from v7xsim.serving.monitor import Monitor
+from v7xsim.serving.observer import Observer
+from v7xsim.serving.outages import Outages
+from v7xsim.serving.outcomes import Outcomes
+from v7xsim.serving.overheads import Overheads
+from v7xsim.serving.queues import Queues
+from v7xsim.serving.routers import make_router
+from v7xsim.serving.run import Hooks, Run
+from v7xsim.serving.scheduler import Scheduler
+from v7xsim.serving.schedulers import make_policy
+from v7xsim.serving.speedups import Speedups
+from v7xsim.serving.speedups.block_counts import MOST_BLOCK_TOKENS, BlockCounts
+from v7xsim.serving.speedups.fast_forward import FastForward
+from v7xsim.serving.speedups.lockstep import Lockstep
+from v7xsim.serving.warmup import Warmup
+from v7xsim.timing.probed import ProbedCosts
+from v7xsim.timing.sharing import Sharing
+from v7xsim.timing.stage import EventStage, Stage, resources_of
+from v7xsim.workload.arrivals import Load
+
+
+def build(deployment: Deployment, load: Load, hooks: Hooks, speedups: Speedups | None = None) -> Run:
+    check_watches(deployment.scenario)
+    return _Builder(deployment, hooks, speedups or Speedups()).run(load)
+
+
+class _Builder:
+    def __init__(self, deployment: Deployment, hooks: Hooks, speedups: Speedups) -> None:
+        """Makes the parts that all engines share."""
+        self.deployment, self.hooks, self.speedups = deployment, hooks, speedups
+        self.scenario = scenario = deployment.scenario
+        self.env = env = simpy.Environment()
+        self.metrics = metrics = RunMetrics(scenario.instruments)
+        self.monitor = Monitor(env, scenario.hardware, len(deployment.chips), metrics)
+        self.outages = Outages(env, scenario.hardware.host.watchdog_s, metrics.counters, self.monitor.signal)
+        self.outcomes = Outcomes(metrics, scenario.targets, hooks.on_request)
+        self.warmup = Warmup(scenario.workload, metrics, self.monitor, self.outcomes)
+        self.costs = ProbedCosts(deployment.planner, metrics.entries)
+        self.sharing = Sharing(env)
+        self.groups_can_meet = _groups_can_meet(deployment)
+        self.stages: list[Stage] = []
+
+    def run(self, load: Load) -> Run:
+        env, scenario, deployment, monitor = self.env, self.scenario, self.deployment, self.monitor
+        faults = [self._fault(index) for index in range(len(scenario.faults))]
+        engines = [self._engine(group, instance) for group, instance in enumerate(deployment.instances)]
+        if any(engine.role == "decode" for engine in engines):
+            transfer, topology, random = (
+                scenario.parallel.kv_transfer,
+                scenario.hardware.topology,
+                self._random("kv jitter"),
+            )
+            Handover(env, transfer, topology, engines, deployment.planner, self.sharing, monitor, self.metrics, random)
+        router, max_context = make_router(scenario.parallel.routing), deployment.shape.max_context
+        frontend = Frontend(env, load, scenario.workload.duration_s, max_context, engines, router, self.outcomes)
+        frontend.on_progress = self.hooks.on_progress
+        return Run(
+            env=env,
+            deployment=deployment,
+            load=load,
+            frontend=frontend,
+            engines=engines,
+            stages=self.stages,
+            faults=faults,
+            monitor=monitor,
+            outages=self.outages,
+            warmup=self.warmup,
+            outcomes=self.outcomes,
+            metrics=self.metrics,
+        )
+
+    def _engine(self, group: int, instance: Instance) -> Engine:
+        env, metrics, config = self.env, self.metrics, self.scenario.scheduler
+        recorder = StepRecorder(metrics, instance.replica.tensor)
+        self.monitor.recorders.append(recorder)
+        kv_policy = make_kv_policy(instance, metrics.counters, self._random(f"kv {group}"))
+        kv = KvManager(kv_policy, prefix_cache=config.prefix_cache and instance.replica.role != "decode")
+        policy = make_policy(config.policy, instance.replica.role)
+        decodes = self._decodes(instance, kv, recorder, getattr(policy, "is_steady", False))
+        queues = Queues(env, config, kv, decodes, self.outcomes, recorder, metrics)
+        plans_ahead = self.scenario.engine.scheduling == "overlapped"
+        scheduler = Scheduler(config, policy, queues, recorder, metrics.counters, plans_ahead)
+        executor = self._executor(instance, scheduler)
+        engine = Engine(env, instance, scheduler, executor, recorder, self.monitor, self.outages, self.warmup)
+        if self.hooks.on_step:
+            engine.on_step = Observer(env, group, instance, queues, metrics, self.hooks.on_step).see
+        return engine
+
+    def _decodes(self, instance: Instance, kv: KvManager, recorder: StepRecorder, is_steady: bool) -> Decoding:
+        windows, pools, stages = instance.programs[0].windows, len(instance.pool_capacities), len(instance.programs)
+        if not (self.speedups.lockstep and is_steady and stages == 1):
+            return Decoding(windows, pools, stages, recorder)
+        policy, blocks = kv.policy, None
+        if self.speedups.block_counts and type(policy) is Paged and not any(windows):
+            blocks = BlockCounts(policy) if policy.block_tokens <= MOST_BLOCK_TOKENS else None
+        return Lockstep(windows, pools, recorder, blocks)
+
+    def _executor(self, instance: Instance, scheduler: Scheduler) -> Executor:
+        is_fast, stages = self.scenario.fidelity == "fast", []
+        for programs in instance.with_receivers:
+            stage = (Stage if is_fast else EventStage)(
+                self.env,
+                programs,
+                self.deployment.planner,
+                self.costs,
+                self.sharing,
+                self.monitor.state,
+                self.metrics.entries,
+                self._random(f"hardware {programs[0].stage.chips[0]}"),
+                is_shared=self.groups_can_meet,
+            )
+            self.monitor.condition_listeners.append(stage.set_condition)
+            stages.append(stage)
+        self.stages += stages
+        overheads, decodes = Overheads(self.scenario.engine, instance, self.metrics.entries), scheduler.queues.decodes
+        if self.speedups.fast_forward and is_fast and isinstance(decodes, Lockstep):
+            return FastForward(self.env, stages[0], overheads, scheduler, decodes, self.monitor, self.warmup)
+        return Executor(self.env, stages, overheads)
+
+    def _fault(self, index: int) -> FaultProcess:
+        fault, hardware, chips = self.scenario.faults[index], self.scenario.hardware, self.deployment.chips
+        check_fault(fault, f"faults[{index}]", hardware, self.deployment.planner.network())
+        process = FaultProcess(self.env, fault, hardware, chips, self.monitor, self.outages, self.metrics.counters)
+        self.monitor.signal_listeners.append(process.hear)
+        return process
+
+    def _random(self, name: str) -> Random:
+        return stream(self.scenario.seed, name)
+
+
+def _groups_can_meet(deployment: Deployment) -> bool:
+    """Whether any link or bank can carry both a stage's own traffic and other traffic."""
+    programs = [program for instance in deployment.instances for program in instance.programs]
+    if len(programs) == 1:
+        return False
+    rerouted = any(fault.kind == "link-cut" for fault in deployment.scenario.faults)
+    if rerouted or programs[0].shares_banks or len(programs) > len(deployment.instances):
+        return True
+    used = [resources_of(program, deployment.planner, deployment.idle_condition) for program in programs]
+    return sum(map(len, used)) > len(set().union(*used))

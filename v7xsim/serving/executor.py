@@ -1,0 +1,59 @@
+"""The executor: it takes a batch through an engine's stages, and so gives its step a time and a cost."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import simpy
+
+from v7xsim.hardware.simulation import Condition, Process
+from v7xsim.metrics.cost import Cost
+from v7xsim.runtime.batch_shape import BatchShape, KvTokens
+from v7xsim.serving.batch import Batch
+from v7xsim.serving.overheads import Overheads
+from v7xsim.timing.sharing import Contention
+from v7xsim.timing.stage import Stage
+
+
+@dataclass(slots=True)
+class Step:
+    """A batch that has run. Fast-forward makes one stand for several like steps, with the cost of the middle one."""
+
+    shape: BatchShape
+    condition: Condition
+    cost: Cost
+    operators_ps: float  # the part of that which `StepCost` gave
+    last_kv_tokens: KvTokens
+    repeats: int = 1
+    slope_ps: float = 0.0  # what each repeat takes more than the last
+    contentions: Sequence[Contention] = ()
+
+
+class Executor:
+    def __init__(self, env: simpy.Environment, stages: list[Stage], overheads: Overheads) -> None:
+        self._env = env
+        self._stages = stages
+        self._overheads = overheads
+        self._host = simpy.Resource(env)
+        self._ended_ps: float = -1
+        # Set in a decode group whose requests keep their prompt's KV on other chips.
+        self.read_remote_kv: Callable[[Batch, Cost, list[Contention]], Process] | None = None
+
+    def run(self, batch: Batch) -> simpy.Event:
+        """The end of the batch's step. The event's value is the `Step`."""
+        return self._env.process(self._pass_through_stages(batch))
+
+    def _pass_through_stages(self, batch: Batch) -> Process:
+        cost, operators_ps, contentions = Cost(), 0.0, list[Contention]()
+        shape, condition = self._stages[0].rare_delays.routed(batch.shape), self._stages[0].condition
+        if self.read_remote_kv:
+            yield from self.read_remote_kv(batch, cost, contentions)
+        for stage in self._stages:
+            operators_ps += yield from stage.run(shape, cost, contentions)
+        with self._host.request() as turn:
+            yield from self._stages[-1].queue_for(turn, cost)
+            chips_ps = cost.time_ps
+            self._overheads.add_to(cost, batch, after_idle=batch.start_ps > self._ended_ps)
+            if overheads_ps := round(cost.time_ps - chips_ps + cost.setup_ps):
+                yield self._env.timeout(overheads_ps)
+        self._ended_ps = self._env.now
+        return Step(shape, condition, cost, operators_ps, shape.kv_tokens, contentions=contentions)

@@ -1,0 +1,1 @@
+"""KV memory. `manager.py` is what the scheduler calls, and `policy.py` what a policy implements."""

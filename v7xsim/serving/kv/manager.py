@@ -1,0 +1,63 @@
+"""The KV manager contract: look up, admit, allocate and free."""
+
+from v7xsim.errors import InputError
+from v7xsim.serving.kv.memory import Copies
+from v7xsim.serving.kv.policy import KvPolicy
+from v7xsim.serving.kv.prefix import PrefixCache
+from v7xsim.serving.request import Allocation, Request
+
+
+class KvManager:
+    """One for each engine: a pipeline's stages hold the same tokens."""
+
+    def __init__(self, policy: KvPolicy, prefix_cache: bool) -> None:
+        self.policy = policy
+        self.memory = policy.memory
+        self.prefix = PrefixCache(policy.memory, policy.block_tokens) if prefix_cache else None
+
+    def look_up(self, request: Request) -> int:
+        """How many of a waiting request's leading tokens are cached."""
+        return self.prefix.look_up(request)[1] if self.prefix else 0
+
+    def admit(self, request: Request) -> bool:
+        """If there is room, the request starts with its cached tokens computed."""
+        if not self.prefix:
+            return self.policy.admit(request) and self.allocate(
+                request, request.computed_tokens
+            )
+        spans, cached_tokens = self.prefix.look_up(request)
+        hit_bytes, idle_bytes = self.prefix.sizes_bytes(request, spans)
+        # The policy decides as if the request held its hits already, and so asks only for the rest.
+        memory, peak_bytes = self.memory, self.memory.peak_bytes
+        memory.take(0, idle_bytes)
+        request.kv.held_bytes = hit_bytes
+        if not self.policy.admit(request):
+            memory.give_back(0, idle_bytes)
+            request.kv.held_bytes, memory.peak_bytes = 0.0, peak_bytes
+            return False
+        self.prefix.adopt(request, spans)
+        request.computed_tokens = cached_tokens
+        return self.allocate(request, cached_tokens)
+
+    def allocate(self, request: Request, tokens: int) -> bool:
+        """Makes room for this many of its tokens in all, if it can."""
+        if tokens > request.kv.room_tokens:
+            room_tokens = self.policy.allocate(request, tokens)
+            if not room_tokens:
+                return False
+            if room_tokens < tokens:
+                raise InputError(f"hardware.kv.policy made room for {room_tokens} tokens of the {tokens} asked for.")
+            request.kv.room_tokens = room_tokens
+        return True
+
+    def free(self, request: Request, finished: bool) -> None:
+        if self.prefix:
+            self.prefix.release(request)
+        self.memory.give_back(0, request.kv.held_bytes - request.kv.shared_bytes)
+        self.policy.free(request, finished)
+        request.kv = Allocation()
+
+    def take_copies(self) -> Copies | None:
+        """Those that the allocations since the last call need."""
+        copies, self.policy.copies = self.policy.copies, None
+        return copies

@@ -1,0 +1,73 @@
+"""The bytes of KV in each pool of banks, on one chip of an engine."""
+
+from collections.abc import Sequence
+
+from v7xsim.serving.request import Request
+
+
+class KvMemory:
+    """The CAR's page tables make offsets virtual, so a pool never fragments, and counting its bytes is enough."""
+
+    def __init__(
+        self, capacities: Sequence[float], windows: Sequence[int | None], token_bytes: Sequence[float]
+    ) -> None:
+        """`token_bytes` has one token's KV in the layers of each attention window."""
+        self.capacities = [capacity // 1.0 for capacity in capacities]
+        self.free_bytes = self.capacities.copy()
+        self.used_bytes = self.peak_bytes = 0.0
+        self.token_bytes = token_bytes
+        self.full_token_bytes = sum(size for window, size in zip(windows, token_bytes, strict=True) if not window)
+        self.windowed = [(window, size) for window, size in zip(windows, token_bytes, strict=True) if window]
+
+    def size_bytes(self, tokens: float) -> float:
+        """Layers with a sliding window keep no more than it."""
+        size_bytes = self.full_token_bytes * tokens
+        for window, token_bytes in self.windowed:
+            size_bytes += token_bytes * min(tokens, window)
+        return size_bytes
+
+    def hold(self, request: Request, size_bytes: float) -> bool:
+        """Grows what a request holds to this size, if there is room. Its shared prefix counts towards it."""
+        more_bytes = size_bytes - request.kv.held_bytes
+        if more_bytes > 0:
+            if not self.take(0, more_bytes):
+                return False
+            request.kv.held_bytes = size_bytes
+        return True
+
+    def could_hold(self, request: Request, size_bytes: float) -> bool:
+        return size_bytes - request.kv.held_bytes <= self.free_bytes[0]
+
+    def take(self, pool: int, size_bytes: float) -> bool:
+        if size_bytes > self.free_bytes[pool]:
+            return False
+        self.free_bytes[pool] -= size_bytes
+        self.used_bytes += size_bytes
+        if self.used_bytes > self.peak_bytes:
+            self.peak_bytes = self.used_bytes
+        return True
+
+    def give_back(self, pool: int, size_bytes: float) -> None:
+        self.free_bytes[pool] += size_bytes
+        self.used_bytes -= size_bytes
+
+
+class Copies:
+    """The copies inside a chip that a step has to carry."""
+
+    __slots__ = ("freed_bytes", "pool_bytes", "resizes", "sources", "time_ps")
+
+    def __init__(self, pools: int) -> None:
+        self.resizes = 0.0
+        self.time_ps = 0.0  # on idle banks
+        self.pool_bytes = [0.0] * pools
+        self.sources: list[tuple[int, float]] = []  # the pool and size of each old buffer
+        self.freed_bytes = 0.0  # of those, by the last `finish`
+
+    def finish(self, memory: KvMemory) -> None:
+        """The pointers are swapped, so the old buffers are free."""
+        self.freed_bytes = 0.0
+        while self.sources:
+            pool, size_bytes = self.sources.pop()
+            memory.give_back(pool, size_bytes)
+            self.freed_bytes += size_bytes

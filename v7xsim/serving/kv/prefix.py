@@ -1,0 +1,128 @@
+"""The prefix cache: requests whose prompts start alike share one copy of those blocks.
+
+A trace names a prompt's content by hashes. The blocks under one hash are a *span*, and are counted together.
+A span that nobody holds is free memory, but can be hit until that memory is used again.
+"""
+
+from collections import OrderedDict
+
+from v7xsim.serving.kv.memory import KvMemory
+from v7xsim.serving.request import Request
+
+
+class PrefixCache:
+    def __init__(self, memory: KvMemory, block_tokens: int) -> None:
+        self._memory = memory
+        self._keeps_output = block_tokens > 0
+        self._block_tokens = max(block_tokens, 1)
+        # Layers with a window keep only a request's latest tokens, which running requests cannot share.
+        self._shared_token_bytes, self._idle_token_bytes = memory.full_token_bytes, memory.size_bytes(1)
+        self._tokens: dict[int, int] = {}  # in each span; eviction can leave one short
+        self.references: dict[int, int] = {}  # to each span that is held
+        self._idle: OrderedDict[int, None] = OrderedDict()  # the others, from the one freed longest ago
+        self._idle_tokens = 0
+
+    def look_up(self, request: Request) -> tuple[int, int]:
+        """The leading spans that are cached whole, and the tokens that need no computing."""
+        self._evict()
+        spans = tokens = 0
+        for key, span_tokens in self._spans(request):
+            cached_tokens = self._tokens.get(key, 0)
+            tokens += cached_tokens
+            if cached_tokens < span_tokens:
+                break
+            spans += 1
+        else:
+            tokens += self._tokens.get(self._key_after(request, spans), 0)
+        # The last token is always computed, since it yields the logits.
+        return spans, min(tokens, self._round_down(request.context_tokens - 1))
+
+    def sizes_bytes(self, request: Request, spans: int) -> tuple[float, float]:
+        """The size of its leading spans, and of those among them that nobody holds."""
+        leading = self._spans(request)[:spans]
+        idle_tokens = sum(tokens for key, tokens in leading if key in self._idle)
+        return sum(tokens for _, tokens in leading) * self._shared_token_bytes, idle_tokens * self._shared_token_bytes
+
+    def adopt(self, request: Request, spans: int) -> None:
+        """An admitted request refers to the spans that it hit. What it hit of the next one becomes its own."""
+        for key, tokens in self._spans(request)[:spans]:
+            self._refer(request, key, tokens)
+        self._drop_idle(self._key_after(request, spans))
+
+    def share(self, request: Request) -> None:
+        """Turns the spans that it has computed from its own into shared ones."""
+        spans, held = self._spans(request), request.kv.shared_spans
+        end_tokens = sum(tokens for _, tokens in spans[:held])
+        for key, tokens in spans[held:]:
+            end_tokens += tokens
+            if end_tokens > request.computed_tokens:
+                return
+            if key in self.references:  # another request computed it meanwhile
+                self._evict()
+                self._memory.give_back(0, tokens * self._shared_token_bytes)
+            self._refer(request, key, tokens)
+
+    def release(self, request: Request) -> None:
+        """Tail first, so that a prefix outlives the blocks that follow it."""
+        self._evict()
+        spans, held = self._spans(request), request.kv.shared_spans
+        own_tokens = self._round_down(request.computed_tokens) - sum(tokens for _, tokens in spans[:held])
+        if self._keeps_output and own_tokens > 0:
+            self._add_idle(self._key_after(request, held), own_tokens)
+        for key, tokens in reversed(spans[:held]):
+            self.references[key] -= 1
+            if not self.references[key]:
+                del self.references[key]
+                self._memory.give_back(0, tokens * self._shared_token_bytes)
+                self._add_idle(key, tokens)
+
+    def _spans(self, request: Request) -> list[tuple[int, int]]:
+        """A key stands for the whole prefix up to the span's end."""
+        if request.prefix is None:
+            request.prefix, key, start = [], 0, 0
+            for count, block_hash in enumerate(request.arrival.block_hashes, 1):
+                end = self._round_down(min(count * request.arrival.block_tokens, request.prompt_tokens))
+                key = hash((key, block_hash, end))
+                if end > start:
+                    request.prefix.append((key, end - start))
+                start = end
+        return request.prefix
+
+    def _key_after(self, request: Request, spans: int) -> int:
+        """After its last hash come blocks that only it can hit, once it has been preempted."""
+        keys = self._spans(request)
+        return keys[spans][0] if spans < len(keys) else hash((request.number,))
+
+    def _refer(self, request: Request, key: int, tokens: int) -> None:
+        self._drop_idle(key)
+        self._tokens[key] = tokens
+        self.references[key] = self.references.get(key, 0) + 1
+        request.kv.shared_spans += 1
+        request.kv.shared_bytes += tokens * self._shared_token_bytes
+
+    def _round_down(self, tokens: int) -> int:
+        return tokens - tokens % self._block_tokens
+
+    def _add_idle(self, key: int, tokens: int) -> None:
+        if key not in self.references:
+            tokens = max(tokens, self._tokens.get(key, 0))
+            self._drop_idle(key)
+            self._tokens[key], self._idle[key] = tokens, None
+            self._idle_tokens += tokens
+
+    def _drop_idle(self, key: int) -> None:
+        if key in self._idle:
+            del self._idle[key]
+            self._idle_tokens -= self._tokens.pop(key)
+
+    def _evict(self) -> None:
+        """Catches up with the memory that was taken since the last call, block by block from the oldest span's end."""
+        excess = self._idle_tokens - self._round_down(int(self._memory.free_bytes[0] / self._idle_token_bytes))
+        while excess > 0:
+            key = next(iter(self._idle))
+            if self._tokens[key] > excess:
+                self._tokens[key] -= excess
+                self._idle_tokens -= excess
+                return
+            excess -= self._tokens[key]
+            self._drop_idle(key)

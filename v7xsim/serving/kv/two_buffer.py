@@ -1,0 +1,180 @@
+"""The design's KV cache: a prefill buffer that is allocated once, and a decode buffer that grows by copying."""
+
+from math import ceil
+
+from v7xsim.memo import Memo
+from v7xsim.metrics.counters import Counters
+from v7xsim.randomness import Random
+from v7xsim.runtime.batch_shape import KvTokens
+from v7xsim.runtime.program import Program
+from v7xsim.serving.kv.memory import Copies, KvMemory
+from v7xsim.serving.kv.phantom import PhantomWrites
+from v7xsim.serving.kv.policy import KvPolicy
+from v7xsim.serving.request import Request
+from v7xsim.units import GB, ps_per_byte
+
+
+class TwoBuffer(KvPolicy):
+    def __init__(self, memory: KvMemory, program: Program, counters: Counters, random: Random) -> None:
+        super().__init__(memory)
+        hbm, self._config = program.hardware.hbm, program.hardware.kv
+        self._counters = counters
+        self._decode_pools = list(range(1, len(program.pools))) or [0]
+        self._buffer_bytes = Memo(self._aligned_size, limit=2**15)
+        self._grown: Memo[int, int] = Memo(lambda tokens: ceil(tokens * self._config.growth_factor))
+        self._room_for_prompt = Memo(self._room_beside)
+        self.reads_bank_use = len(self._decode_pools) > 1
+        self._balances = self._config.balance_banks
+        self._max_seq_len = self._config.max_seq_len
+        self._lead_tokens = int(self._config.resize_ahead)
+        # The copy engine's rate counts reads and writes, as does a cap on the chip. No bank goes beyond its own rate.
+        engine_ps_per_byte = 2 * ps_per_byte(min(hbm.copy_bandwidth_gb_s, hbm.peak_gb_s))
+        self._pool_ps_per_byte = [
+            ps_per_byte(min(hbm.bank_bandwidth_gb_s * len(banks), hbm.peak_gb_s)) for banks in program.pools
+        ]
+        self._copy_ps_per_byte = max(engine_ps_per_byte, self._pool_ps_per_byte[-1])
+        self._copy_in_place_ps_per_byte = max(engine_ps_per_byte, 2 * self._pool_ps_per_byte[-1])
+        self._phantoms = PhantomWrites(program, counters, random)
+        self._is_checked = self._config.read_back or self._phantoms.rate > 0
+        self._migrates = self._config.migration and program.hardware.car.enabled
+        # A bank's use is what the last decode step read from it, with the buffers that have moved since.
+        self._read_tokens: KvTokens = ()
+        self._nothing_read = [0.0] * len(program.pools)
+        self._read_bytes: list[float] | None = None
+        self._step_ps = 0.0
+        self._requests = 0
+        self._ran_out = False
+
+    def admit(self, request: Request) -> bool:
+        # Its first buffer is tiny, so a request would get in only to be preempted. It waits until one has finished.
+        if self._ran_out and self._requests:
+            return False
+        # After a preemption, the tokens that are computed again go back to a decode buffer.
+        generated, tokens = request.context_tokens - request.prompt_tokens, 1
+        while tokens <= generated and tokens < request.output_tokens - 1:
+            tokens = self._grown[tokens]
+        memory, kv = self.memory, request.kv
+        prefill_bytes, decode_bytes = self._prefill_bytes(request.prompt_tokens), self._buffer_bytes[tokens]
+        if not memory.could_hold(request, prefill_bytes + decode_bytes * (self._decode_pools == [0])):
+            return False
+        pool = self._take_decode_buffer(request, decode_bytes, is_resize=False)
+        if pool is None:
+            return False
+        memory.hold(request, prefill_bytes)
+        kv.pool, kv.buffer_tokens, kv.buffer_bytes, kv.room_tokens = pool, tokens, decode_bytes, request.context_tokens
+        self._requests += 1
+        return True
+
+    def allocate(self, request: Request, tokens: int) -> int:
+        kv, most_tokens = request.kv, request.output_tokens - 1  # the last token is never fed back
+        if tokens > request.prompt_tokens + kv.buffer_tokens - self._lead_tokens and kv.buffer_tokens < most_tokens:
+            buffer_tokens = self._grown[kv.buffer_tokens]
+            size_bytes = self._buffer_bytes[buffer_tokens]
+            if size_bytes > kv.buffer_bytes and not self._resize(request, size_bytes):
+                self._ran_out = True
+                return 0
+            kv.buffer_tokens = buffer_tokens
+        return request.prompt_tokens + kv.buffer_tokens - (self._lead_tokens if kv.buffer_tokens < most_tokens else 0)
+
+    def free(self, request: Request, finished: bool) -> None:
+        if finished and not self._config.garbage_collection:
+            self._counters["kv_leaked_bytes"] += request.kv.buffer_bytes
+        else:
+            self.memory.give_back(request.kv.pool, request.kv.buffer_bytes)
+        self._requests -= 1
+        if finished:
+            self._ran_out = False
+        if not self._requests:
+            self.note_decode_step((), self._step_ps)
+
+    def refusal(self, prompt_tokens: int, tokens: int) -> str | None:
+        capacities, max_seq_len = self.memory.capacities, self._max_seq_len
+        fits = self._prefill_bytes(prompt_tokens) <= self._room_for_prompt[tokens - prompt_tokens]
+        if fits and not 0 < max_seq_len < prompt_tokens:
+            return None
+        where = f"the {capacities[0] / GB:.3g} GB that a chip has for it"
+        if len(capacities) > 1:
+            where = (
+                f"{capacities[0] / GB:.3g} GB of prefill banks and a decode bank of {max(capacities[1:]) / GB:.3g} GB"
+            )
+        return f"its KV can never fit in {where}" + (", or in hardware.kv.max_seq_len" if max_seq_len else "")
+
+    def note_decode_step(self, kv_tokens: KvTokens, time_ps: float) -> None:
+        self._read_tokens, self._read_bytes, self._step_ps = kv_tokens, None, time_ps
+
+    def _resize(self, request: Request, size_bytes: float) -> bool:
+        kv, memory = request.kv, self.memory
+        source, old_bytes = kv.pool, kv.buffer_bytes
+        target = self._take_decode_buffer(request, size_bytes, is_resize=True)
+        if target is None and self.copies:
+            self.copies.finish(memory)  # waiting for the earlier copies may make room
+            target = self._take_decode_buffer(request, size_bytes, is_resize=True)
+        if target is None:
+            return False
+        kv.pool, kv.buffer_bytes = target, size_bytes
+        copies = self.copies = self.copies or Copies(len(memory.capacities))
+        copies.resizes += 1.0
+        copies.sources.append((source, old_bytes))
+        copies.pool_bytes[source] += old_bytes
+        copies.pool_bytes[target] += old_bytes
+        copies.time_ps += old_bytes * (self._copy_in_place_ps_per_byte if target == source else self._copy_ps_per_byte)
+        if self._read_bytes:
+            self._read_bytes[source] -= old_bytes
+            self._read_bytes[target] += old_bytes
+        return True
+
+    def _take_decode_buffer(self, request: Request, size_bytes: float, is_resize: bool) -> int | None:
+        """Returns its pool."""
+        read_bytes = self._read_bytes or self._bytes_of_last_step()
+        if is_resize and not read_bytes[request.kv.pool]:  # no step has read its old buffer yet, but the next one will
+            read_bytes[request.kv.pool] = request.kv.buffer_bytes
+        pool, migrates = self._decode_pools[0], False
+        for other in self._decode_pools:
+            if read_bytes[other] < read_bytes[pool]:
+                pool = other
+        if not self._balances:
+            # Software always names the first bank, and the CAR migrates behind its back if that is busy.
+            first = self._decode_pools[0]
+            busy_ps = read_bytes[first] * self._pool_ps_per_byte[first]
+            is_busy = busy_ps > self._config.migrate_above * self._step_ps > 0
+            migrates = self._migrates and is_resize and is_busy and pool != first
+            pool = pool if migrates else first
+        if not self.memory.take(pool, size_bytes):
+            pool = max(self._decode_pools, key=self.memory.free_bytes.__getitem__)
+            if not self.memory.take(pool, size_bytes):
+                return None
+        elif migrates:
+            self._counters["kv_migrations"] += 1
+        if self._is_checked:
+            self._check(request, pool, size_bytes)
+        return pool
+
+    def _bytes_of_last_step(self) -> list[float]:
+        read_bytes = self._read_bytes = self._nothing_read.copy()
+        for window, in_pools in enumerate(self._read_tokens):
+            for pool in self._decode_pools:
+                read_bytes[pool] += self.memory.token_bytes[window] * in_pools[pool]
+        return read_bytes
+
+    def _check(self, request: Request, pool: int, size_bytes: float) -> None:
+        self._phantoms.threaten(request)
+        if self._config.read_back:
+            copies = self.copies = self.copies or Copies(len(self.memory.capacities))
+            copies.pool_bytes[pool] += 2 * size_bytes
+            copies.time_ps += 2 * size_bytes * self._pool_ps_per_byte[pool]
+
+    def _room_beside(self, generated_tokens: int) -> float:
+        """What is left for a prompt during the last resize, which needs the old buffer and the new one at once."""
+        old_tokens, tokens = 0, 1
+        while tokens < generated_tokens:
+            old_tokens, tokens = tokens, self._grown[tokens]
+        free = self.memory.capacities.copy()
+        for size in (tokens, old_tokens):
+            free[max(self._decode_pools, key=free.__getitem__)] -= self._buffer_bytes[size]
+        return free[0] if min(free) >= 0 else 0
+
+    def _prefill_bytes(self, prompt_tokens: int) -> float:
+        return self._buffer_bytes[prompt_tokens if prompt_tokens > self._max_seq_len else self._max_seq_len]
+
+    def _aligned_size(self, tokens: int) -> float:
+        return float(ceil(self.memory.size_bytes(tokens) / self._config.align_bytes) * self._config.align_bytes)

@@ -1,0 +1,101 @@
+"""Follows the node's slow state through a run: work turns into power and heat, and those into its condition."""
+
+import copy
+from collections.abc import Callable
+
+import simpy
+
+from v7xsim.config.hardware import Hardware
+from v7xsim.hardware.simulation import Condition
+from v7xsim.hardware.state import NodeState
+from v7xsim.metrics.entries import SAMPLED
+from v7xsim.metrics.statistics import TIMELINE_COLUMNS, RunMetrics
+from v7xsim.metrics.step_recorder import StepRecorder
+from v7xsim.units import GB, S
+
+TICKS_PER_TIME_CONSTANT = 4
+_FEWEST_TICKS = 48  # in each e-fold of a long run
+_TEMPERATURE, _POWER = TIMELINE_COLUMNS.index("temperature_c"), TIMELINE_COLUMNS.index("power_w")
+
+
+class Monitor:
+    def __init__(self, env: simpy.Environment, hardware: Hardware, chips: int, metrics: RunMetrics) -> None:
+        self._env = env
+        self._hardware = hardware
+        self._chips = chips
+        self._metrics = metrics
+        self.recorders: list[StepRecorder] = []  # of the steps that make the heat
+        self.state = NodeState(hardware)
+        self.condition = self.state.condition()
+        self.condition_listeners: list[Callable[[Condition], None]] = []
+        self.signal_listeners: list[Callable[[str], None]] = []
+        self.peak_temperature_c = self.peak_sensor_c = self.state.temperature_c
+        self.peak_power_deviation = 0.0
+        self._tick_ps = round(hardware.thermal.time_constant_s * S / TICKS_PER_TIME_CONSTANT)
+        self._ticked_ps: float = 0
+        self.next_tick_ps: float = self._tick_ps
+        self._alarm_is_on = False
+
+    def signal(self, name: str) -> None:
+        """Something that an operator would notice."""
+        for listener in self.signal_listeners:
+            listener(name)
+
+    def tick(self) -> None:
+        """Turns the work since the last tick into heat. Engines call it between steps, so idle time costs nothing."""
+        metrics, state, start_ps, now_ps = self._metrics, self.state, self._ticked_ps, self._env.now
+        if now_ps > start_ps:
+            for recorder in self.recorders:
+                recorder.flush_counters()
+            array_cycles, mxu_cycles, *others = metrics.activity.tolist()
+            metrics.activity[:] = 0
+            work_j = state.work_energy_j(array_cycles, mxu_cycles, sum(others[len(SAMPLED) - 2 :]))
+            resyncs = state.resyncs
+            state.advance(start_ps, now_ps, work_j / self._chips)
+            metrics.statistics.energy_j += state.power_w * self._chips * (now_ps - start_ps) / S
+            self._read_sensors(start_ps, now_ps)
+            if state.resyncs > resyncs:
+                self._metrics.counters["clock_resyncs"] += state.resyncs - resyncs
+                self.signal("resync")
+        self._ticked_ps, self.next_tick_ps = now_ps, now_ps + self._tick_ps
+        self.update_condition()
+        if (long_ps := now_ps // _FEWEST_TICKS) > self._tick_ps and self._is_steady_until(now_ps + long_ps):
+            self.next_tick_ps = now_ps + long_ps
+
+    def _is_steady_until(self, time_ps: float) -> bool:
+        """Whether the condition would last, both at rest and at full load."""
+        hardware, seconds = self._hardware, (time_ps - self._ticked_ps) / S
+        rates = hardware.tensorcore.clock_ghz * 1e9, hardware.mxu.clock_mhz * 1e6, hardware.hbm.peak_gb_s * GB
+        for work_j in (0.0, self.state.work_energy_j(*rates) * seconds):
+            later = copy.copy(self.state)
+            later.advance(self._ticked_ps, time_ps, work_j)
+            if later.condition() != self.condition:
+                return False
+        return True
+
+    def update_condition(self) -> None:
+        if (condition := self.state.condition()) != self.condition:
+            self.condition = condition
+            for listener in self.condition_listeners:
+                listener(condition)
+        if condition.conservative:
+            self.signal("heat")
+
+    def flush(self) -> None:
+        """Brings the state, and all statistics of steps, up to now."""
+        self.tick()
+        for recorder in self.recorders:
+            recorder.flush()
+
+    def _read_sensors(self, start_ps: float, now_ps: float) -> None:
+        state, power = self.state, self._hardware.power
+        self.peak_temperature_c = max(self.peak_temperature_c, state.temperature_c)
+        self.peak_sensor_c = max(self.peak_sensor_c, state.sensor_c)
+        deviation = abs(state.power_w / state.predicted_w - 1) if state.predicted_w else 0.0
+        self.peak_power_deviation = max(self.peak_power_deviation, deviation)
+        was_on, self._alarm_is_on = self._alarm_is_on, power.alarm and deviation > power.alarm_deviation
+        if self._alarm_is_on:
+            self._metrics.counters["power_alarms"] += not was_on
+            self.signal("power")
+        for gauge, value in ((_TEMPERATURE, state.temperature_c), (_POWER, state.power_w)):
+            self._metrics.timeline.add(gauge, start_ps, now_ps, value * (now_ps - start_ps))

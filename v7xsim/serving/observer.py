@@ -1,0 +1,116 @@
+"""Shows a run's steps one by one to whoever watches it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import simpy
+
+from v7xsim.hardware.simulation import Condition
+from v7xsim.metrics.counters import CAUSES
+from v7xsim.metrics.distribution import Floats
+from v7xsim.metrics.entries import cause_shares
+from v7xsim.metrics.statistics import RunMetrics
+from v7xsim.runtime.batch_shape import BatchShape
+from v7xsim.runtime.deployment import Instance
+from v7xsim.serving.batch import Batch
+from v7xsim.serving.executor import Step
+from v7xsim.serving.queues import Queues
+from v7xsim.serving.speedups.lockstep import Lockstep
+from v7xsim.timing.sharing import Contention
+from v7xsim.units import GB, MS, S
+
+
+class StepRow(NamedTuple):
+    """A line of `steps.csv`, where each cause is a column."""
+
+    step: int
+    group: int
+    start_s: float
+    time_ms: float
+    decodes: int
+    prefills: int
+    prefill_tokens: int
+    kv_gb: float
+    causes_ms: dict[str, float]
+
+
+class ObservedStep(NamedTuple):
+    number: int  # from 0, in the order in which steps end
+    group: int
+    start_ps: float
+    time_ps: float
+    operators_ps: float  # without host time, KV copies, rare delays, sends and waits for other groups
+    causes_ps: Floats
+    kv_bytes: float
+    instance: Instance
+    condition: Condition
+    shape: BatchShape
+    contentions: Sequence[Contention]
+
+    def row(self) -> StepRow:
+        shape = self.shape
+        return StepRow(
+            step=self.number,
+            group=self.group,
+            start_s=self.start_ps / S,
+            time_ms=self.time_ps / MS,
+            decodes=shape.decodes,
+            prefills=len(shape.chunks),
+            prefill_tokens=shape.tokens - shape.decodes,
+            kv_gb=self.kv_bytes / GB,
+            causes_ms=dict(zip(CAUSES, (self.causes_ps / MS).tolist(), strict=True)),
+        )
+
+
+class Observer:
+    def __init__(
+        self,
+        env: simpy.Environment,
+        group: int,
+        instance: Instance,
+        queues: Queues,
+        metrics: RunMetrics,
+        on_step: Callable[[ObservedStep], None],
+    ) -> None:
+        self._env = env
+        self._group = group
+        self._instance = instance
+        self._queues = queues
+        self._metrics = metrics
+        self._on_step = on_step
+
+    def see(self, batch: Batch, step: Step) -> None:
+        """Unrolls the repeats of a fast-forwarded step."""
+        cost, entries, decodes = step.cost, self._metrics.entries, self._queues.decodes
+        shares = cause_shares(entries.sum(cost.terms + cost.prefill_terms))
+        setup_ps = self._env.now - batch.start_ps - cost.time_ps * step.repeats
+        setup_causes_ps = cause_shares(entries.sum(cost.setup_terms or cost.whole())) * setup_ps
+        start_ps, shape = batch.start_ps, step.shape
+        for index in range(step.repeats):
+            extra_ps, later = step.slope_ps * (index - (step.repeats - 1) / 2), step.repeats - 1 - index
+            time_ps, kv_bytes = cost.time_ps + extra_ps, self._queues.kv.memory.used_bytes
+            causes_ps = shares * time_ps
+            if step.repeats > 1:
+                assert isinstance(decodes, Lockstep)
+                shape = replace(shape, kv_tokens=decodes.kv_tokens(batch.decodes, -later))
+                kv_bytes -= decodes.growth_bytes(later)
+            if index == 0:
+                time_ps, causes_ps = time_ps + setup_ps, causes_ps + setup_causes_ps
+                kv_bytes += batch.copies.freed_bytes if batch.copies and step.repeats > 1 else 0.0
+            self._on_step(
+                ObservedStep(
+                    self._metrics.steps + index,
+                    self._group,
+                    start_ps,
+                    time_ps,
+                    step.operators_ps + extra_ps,
+                    causes_ps,
+                    kv_bytes,
+                    self._instance,
+                    step.condition,
+                    shape,
+                    step.contentions,
+                )
+            )
+            start_ps += time_ps

@@ -1,0 +1,69 @@
+"""A request while the node serves it."""
+
+from v7xsim.workload.request import Arrival
+
+_NOT_YET: float = -1
+
+
+class Allocation:
+    """The KV memory that a request holds on one engine. Sizes are for one chip."""
+
+    __slots__ = ("buffer_bytes", "buffer_tokens", "held_bytes", "pool", "room_tokens", "shared_bytes", "shared_spans")
+
+    def __init__(self) -> None:
+        self.room_tokens = 0  # it can grow to this many tokens before it needs more
+        self.held_bytes = 0.0  # in pool 0, its shared prefix included
+        self.shared_bytes, self.shared_spans = 0.0, 0  # that prefix
+        # Where its generated tokens are, if they have a buffer of their own.
+        self.pool, self.buffer_tokens, self.buffer_bytes = 0, 0, 0.0
+
+
+class Request:
+    """It has computed some tokens and lacks others. Whenever it lacks none, it emits one."""
+
+    __slots__ = (
+        "admitted_ps",
+        "arrival",
+        "arrival_ps",
+        "cached_tokens",
+        "clean_tokens",
+        "computed_tokens",
+        "context_tokens",
+        "emitted_tokens",
+        "first_token_ps",
+        "in_flight",
+        "kv",
+        "last_token_ps",
+        "number",
+        "output_tokens",
+        "preemptions",
+        "prefix",
+        "priority",
+        "prompt_tokens",
+        "since_ps",
+        "waits_for",
+    )
+
+    def __init__(self, number: int, arrival: Arrival, arrival_ps: float) -> None:
+        self.number = number
+        self.arrival = arrival
+        self.arrival_ps = arrival_ps
+        self.priority = arrival.priority
+        self.prompt_tokens = arrival.prompt_tokens
+        self.output_tokens = arrival.output_tokens
+        self.context_tokens = arrival.prompt_tokens  # to prefill: after a preemption, its output so far too
+        self.computed_tokens = 0  # counted as soon as they are scheduled
+        self.emitted_tokens = 0
+        self.cached_tokens = 0  # found in the prefix cache when it was first admitted
+        self.clean_tokens = arrival.output_tokens  # emitted before any corruption
+        self.in_flight = 0  # batches that hold it
+        self.preemptions = 0
+        self.admitted_ps = self.first_token_ps = self.last_token_ps = _NOT_YET
+        self.since_ps = arrival_ps  # when it last began to wait or to run
+        self.waits_for = ""  # the cause of the wait before its next token, if it has one of its own
+        self.kv = Allocation()
+        self.prefix: list[tuple[int, int]] | None = None  # its spans' keys and tokens, once the cache has asked
+
+    @property
+    def prefill_left(self) -> int:
+        return self.context_tokens - self.computed_tokens if self.computed_tokens < self.context_tokens else 0

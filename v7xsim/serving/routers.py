@@ -1,0 +1,48 @@
+"""Routers: each picks the replica for an arriving request."""
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Protocol
+
+from v7xsim.config.plugins import choose
+from v7xsim.errors import InputError
+from v7xsim.serving.engine import Engine
+from v7xsim.serving.request import Request
+
+# A prefix-aware router gives up a hit when that replica has this many more requests than the emptiest.
+_IMBALANCE = 8
+
+
+class Router(Protocol):
+    def route(self, request: Request, replicas: Sequence[Engine]) -> Engine: ...
+
+
+class RoundRobin:
+    def route(self, request: Request, replicas: Sequence[Engine]) -> Engine:
+        return replicas[request.number % len(replicas)]
+
+
+class LeastLoaded:
+    def route(self, request: Request, replicas: Sequence[Engine]) -> Engine:
+        return min(replicas, key=attrgetter("load"))
+
+
+class PrefixAware:
+    def route(self, request: Request, replicas: Sequence[Engine]) -> Engine:
+        most = min(replica.load for replica in replicas) + _IMBALANCE
+        near = [replica for replica in replicas if replica.load <= most]
+        return max(near, key=lambda replica: (replica.cached_tokens(request), -replica.load))
+
+
+ROUTERS: dict[str, Callable[[], Router]] = {
+    "round-robin": RoundRobin,
+    "least-loaded": LeastLoaded,
+    "prefix-aware": PrefixAware,
+}
+
+
+def make_router(name: str) -> Router:
+    router = choose("router", name, ROUTERS, "parallel.routing")()
+    if not hasattr(router, "route"):
+        raise InputError(f"The router {name!r} needs a method route(self, request, replicas).")
+    return router

@@ -1,0 +1,41 @@
+"""Counts in place of unshared blocks: the decodes in lockstep take their new blocks all at once.
+
+Each needs a block once in every `block_tokens` steps. So it is enough to know how many do at each of those phases.
+"""
+
+from v7xsim.serving.kv.paged import Paged
+from v7xsim.serving.request import Request
+
+MOST_BLOCK_TOKENS = 1024  # larger blocks are taken seldom enough
+
+
+class BlockCounts:
+    """A request's tokens in step s are its offset + s."""
+
+    def __init__(self, policy: Paged) -> None:
+        self._policy, self._memory, self._period = policy, policy.memory, policy.block_tokens
+        self.block_bytes = policy.memory.size_bytes(policy.block_tokens)
+        self._due = [0] * policy.block_tokens  # the requests that begin a block, by step modulo the period
+        self._requests = 0
+
+    def count(self, offset: int, requests: int) -> None:
+        self._due[(1 - offset) % self._period] += requests
+        self._requests += requests
+
+    def take(self, first_step: int, steps: int) -> bool:
+        """Takes the new blocks of these steps, if they all fit."""
+        blocks = self._due[first_step % self._period] if steps == 1 else self.new_blocks(first_step, steps)
+        return not blocks or self._memory.take(0, blocks * self.block_bytes)
+
+    def new_blocks(self, first_step: int, steps: int) -> int:
+        phase, (periods, rest) = first_step % self._period, divmod(steps, self._period)
+        return periods * self._requests + sum((self._due * 2)[phase : phase + rest])
+
+    def steps_that_fit(self) -> int:
+        return int(self._memory.free_bytes[0] // (self._requests * self.block_bytes)) * self._period
+
+    def catch_up(self, request: Request) -> None:
+        """Gives a request the blocks that were taken on its behalf."""
+        if request.computed_tokens > request.kv.room_tokens:
+            request.kv.room_tokens = self._policy.in_whole_blocks(request.computed_tokens)
+            request.kv.held_bytes = self._memory.size_bytes(request.kv.room_tokens)

@@ -1,0 +1,93 @@
+"""Fast-forward: where nothing can interrupt a step it is one timeout, and so is a run of like decode steps."""
+
+import simpy
+
+from v7xsim.runtime.batch_shape import BatchShape
+from v7xsim.serving.batch import Batch
+from v7xsim.serving.executor import Executor, Step
+from v7xsim.serving.monitor import Monitor
+from v7xsim.serving.overheads import Overheads
+from v7xsim.serving.scheduler import Scheduler
+from v7xsim.serving.speedups.lockstep import Lockstep
+from v7xsim.serving.warmup import Warmup
+from v7xsim.timing.stage import Stage
+
+MOST_REPEATS = 256
+# A run of steps is timed at its ends and its middle, which must lie on a line to within this share of a step.
+_STRAIGHT = 1e-6
+
+
+class FastForward(Executor):
+    def __init__(
+        self,
+        env: simpy.Environment,
+        stage: Stage,
+        overheads: Overheads,
+        scheduler: Scheduler,
+        lockstep: Lockstep,
+        monitor: Monitor,
+        warmup: Warmup,
+    ) -> None:
+        super().__init__(env, [stage], overheads)
+        self._stage = stage
+        self._scheduler, self._queues = scheduler, scheduler.queues
+        self._lockstep = lockstep
+        self._monitor = monitor
+        self._warmup = warmup
+
+    def run(self, batch: Batch) -> simpy.Event:
+        stage, step = self._stage, None
+        if not batch.chunks and (steady_steps := self._lockstep.steady_steps()) > 0 and self._would_repeat(batch):
+            step = self._repeated(batch, steady_steps + 1 if steady_steps < MOST_REPEATS else MOST_REPEATS)
+        if not step:
+            if stage.resources:
+                return super().run(batch)
+            shape = stage.rare_delays.routed(batch.shape)
+            cost = stage.step_cost.cost(shape)
+            step = Step(shape, stage.condition, cost, cost.time_ps, shape.kv_tokens)
+        cost = step.cost
+        stage.rare_delays.add_to(cost, step.repeats)
+        self._overheads.add_to(cost, batch, batch.start_ps > self._ended_ps)
+        time_ps = round(cost.time_ps * step.repeats + cost.setup_ps)
+        self._ended_ps = batch.start_ps + time_ps
+        return simpy.Timeout(self._env, time_ps, step)
+
+    def _would_repeat(self, batch: Batch) -> bool:
+        """Whether the scheduler would make this same batch again, if no request arrived or ended."""
+        if self._scheduler.may_change_its_mind or self._queues.prompts or not self._warmup.is_over:
+            return False
+        if batch.copies and self._queues.waiting.length:  # the old buffers' memory may let one in
+            return False
+        return not self._stage.resources or (self._stage.is_free and not self.read_remote_kv)
+
+    def _repeated(self, batch: Batch, repeats: int) -> Step | None:
+        """Up to that many: those that start before the next event, and meet no rare delay."""
+        stage, lockstep, overheads, decodes = self._stage, self._lockstep, self._overheads, batch.shape.decodes
+        first_ps = stage.step_cost.decode_ps(decodes, batch.shape.kv_tokens)
+        if batch.copies and batch.copies.time_ps > overheads.harmless_copy_share * first_ps:
+            return None
+        host_ps, quiet_ps = overheads.host_ps(decodes, first_ps), stage.rare_delays.quiet_ps(decodes)
+        left_ps = min(self._env.peek(), self._monitor.next_tick_ps) - batch.start_ps - overheads.most_setup_ps(batch)
+        # The last repeat may go on past that event, unless others can get in its way.
+        overhang = 0 if stage.resources else 1
+        if repeats * (first_ps + host_ps) > left_ps or repeats * first_ps > quiet_ps:
+            repeats = int(min(repeats, left_ps / (first_ps + host_ps) + overhang, quiet_ps / first_ps))
+        while repeats > 1:
+            later, before = repeats - 1.0, 1.0 * (repeats - overhang)
+            last_kv_tokens = lockstep.kv_tokens((), later)
+            last_ps = stage.step_cost.decode_ps(decodes, last_kv_tokens)
+            slope_ps = (last_ps - first_ps) / later
+            overruns = before * (first_ps + host_ps + slope_ps * (before - 1.0) * 0.5) >= left_ps
+            if overruns or (later + 1.0) * (first_ps + last_ps) * 0.5 >= quiet_ps:
+                repeats -= 1 + repeats // 16
+                continue
+            cost = stage.step_cost.cost(BatchShape(decodes, lockstep.kv_tokens((), later * 0.5), (), decodes))
+            is_bent = abs(first_ps + last_ps - 2.0 * cost.time_ps) > _STRAIGHT * first_ps
+            if is_bent or (host_ps and overheads.host_ps(decodes, last_ps) != host_ps):
+                repeats //= 2
+                continue
+            lockstep.skip(repeats - 1)
+            if batch.copies:
+                batch.copies.finish(self._queues.kv.memory)
+            return Step(batch.shape, stage.condition, cost, cost.time_ps, last_kv_tokens, repeats, slope_ps)
+        return None

@@ -1,0 +1,199 @@
+"""Decodes in lockstep: where all advance together, a step costs O(1) whatever the batch.
+
+A request's tokens are then its offset plus the step's number, and what the batch attends to is linear in that number.
+A request is touched only when it joins, needs memory, crosses a window or ends. In between its own counts are stale.
+"""
+
+from collections.abc import Collection, Sequence
+from heapq import heappop, heappush
+from itertools import count
+
+from v7xsim.metrics.step_recorder import StepRecorder
+from v7xsim.runtime.batch_shape import KvTokens
+from v7xsim.serving.decoding import Decoding
+from v7xsim.serving.request import Request
+from v7xsim.serving.speedups.block_counts import BlockCounts
+
+
+class _Member:
+    __slots__ = ("counted_pool", "counted_tokens", "has_left", "offset", "order", "request")
+
+    def __init__(self, request: Request, offset: int, order: int) -> None:
+        self.request, self.offset, self.order = request, offset, order
+        self.counted_pool = self.counted_tokens = 0  # as of when it was added to the totals
+        self.has_left = False
+
+
+_Agenda = list[tuple[int, int, _Member]]  # a heap, by step and then in the order of joining
+
+
+class Lockstep(Decoding):
+    def __init__(
+        self, windows: Sequence[int | None], pools: int, recorder: StepRecorder, blocks: BlockCounts | None
+    ) -> None:
+        super().__init__(windows, pools, 1, recorder)
+        self._blocks = blocks
+        self._limits = sorted(window for window in windows if window)
+        self._step = 0  # the number of the last that was scheduled
+        self._is_scheduled = False
+        self._ended_ps: float = -1
+        # For each window and pool, the tokens attended to in step s are [0] + [1] × s.
+        self._lines = [[[0.0, 0.0] for _ in range(pools)] for _ in windows]
+        self._lines_by_window = list(zip(windows, self._lines, strict=True))
+        self._order = count()
+        self._ends: _Agenda = []
+        self._due: _Agenda = []  # who needs memory, or crosses a window
+        self._touched: list[_Member] = []  # those that were due in the step that is being scheduled
+        self._newcomers: dict[Request, None] = {}  # whose last token did not come with the others'
+
+    def add(self, request: Request) -> None:
+        member = self.requests[request] = _Member(request, request.computed_tokens - self._step, next(self._order))
+        last_step = request.prompt_tokens + request.output_tokens - 1 - member.offset
+        heappush(self._ends, (last_step, member.order, member))
+        if request.last_token_ps != self._ended_ps or request.waits_for:
+            self._newcomers[request] = None
+        if self._blocks:
+            self._blocks.count(member.offset, 1)
+        self._follow(member, self._step + 1)
+
+    def remove(self, request: Request) -> None:
+        member = self.requests.pop(request)
+        self._catch_up(member)
+        self._count(member, -1.0)
+        member.has_left = True
+        if request in self._newcomers:
+            del self._newcomers[request]
+        else:
+            request.last_token_ps = self._ended_ps
+        if self._blocks:
+            self._blocks.count(member.offset, -1)
+
+    def is_in_flight(self, request: Request) -> bool:
+        return self._is_scheduled if request in self.requests else request.in_flight > 0
+
+    def emitted_tokens(self, request: Request) -> int:
+        if request in self.requests:
+            self._catch_up(self.requests[request])
+        return request.emitted_tokens
+
+    def short_of_room(self) -> list[Request]:
+        step, due, short = self._step + 1, self._due, []
+        if self._blocks and not self._blocks.take(step, 1):
+            for member in self.requests.values():
+                self._catch_up(member)
+            return super().short_of_room()
+        while due and due[0][0] <= step:
+            if not (member := heappop(due)[2]).has_left:
+                self._catch_up(member)
+                self._touched.append(member)
+                short.append(member.request)
+        return short
+
+    def schedule_next(self) -> Collection[Request]:
+        if not self.requests:
+            return ()
+        self._step += 1
+        self._is_scheduled = True
+        while self._touched:
+            if not (member := self._touched.pop()).has_left:
+                if self._limits:
+                    self._count(member, -1.0)
+                    self._follow(member, self._step)
+                else:
+                    self._move(member)
+                    self._set_due(member)
+        return self.requests
+
+    def kv_tokens(self, requests: Collection[Request], later_steps: float = 0.0) -> KvTokens:
+        step, totals = self._step + later_steps, []
+        for lines in self._lines:
+            in_pools = []
+            for base, rate in lines:
+                in_pools.append(base + rate * step)
+            totals.append(in_pools)
+        return totals
+
+    def emit(self, requests: Collection[Request], start_ps: float, end_ps: float, cause: str) -> list[Request]:
+        if start_ps > self._ended_ps and len(requests) > len(self._newcomers):
+            self._recorder.waited(len(requests) - len(self._newcomers), start_ps - self._ended_ps, cause)
+        if self._newcomers:
+            for request in self._newcomers:
+                self._record_wait(request, start_ps, cause)
+            self._newcomers.clear()
+        self._ended_ps, self._is_scheduled = end_ps, False
+        ends, done = self._ends, []
+        while ends and ends[0][0] <= self._step:
+            if not (member := heappop(ends)[2]).has_left:
+                done.append(member.request)
+        return done
+
+    # For fast-forward. Steps are counted from the one that is scheduled.
+
+    def steady_steps(self) -> int:
+        """How many more steps could follow with no request touched."""
+        last_step = self._ends[0][0]
+        if self._due and self._due[0][0] <= last_step:
+            last_step = self._due[0][0] - 1
+        steps = last_step - self._step
+        return min(steps, self._blocks.steps_that_fit()) if self._blocks and steps > 0 else steps
+
+    def skip(self, steps: int) -> None:
+        """Schedules that many more."""
+        if self._blocks:
+            self._blocks.take(self._step + 1, steps)
+        self._step += steps
+
+    def growth_bytes(self, steps: int) -> float:
+        """The KV memory that the last so many steps took."""
+        blocks = self._blocks
+        return blocks.new_blocks(self._step - steps + 1, steps) * blocks.block_bytes if blocks else 0.0
+
+    def _catch_up(self, member: _Member) -> None:
+        request = member.request
+        request.computed_tokens = member.offset + self._step
+        request.emitted_tokens = request.computed_tokens - request.prompt_tokens + 1
+        if self._blocks:
+            self._blocks.catch_up(request)
+
+    def _follow(self, member: _Member, step: int) -> None:
+        """Adds it to the totals, from this step until it is next due."""
+        member.counted_tokens, member.counted_pool = member.offset + step, member.request.kv.pool
+        self._count(member, 1.0)
+        if not self._blocks:
+            self._set_due(member)
+
+    def _move(self, member: _Member) -> None:
+        """Its generated tokens may be in another pool now. With no windows, nothing else can have changed."""
+        lines, base = self._lines[0], 1.0 * (member.offset - member.request.prompt_tokens)
+        old, new = lines[member.counted_pool], lines[member.request.kv.pool]
+        old[0] -= base
+        old[1] -= 1.0
+        new[0] += base
+        new[1] += 1.0
+        member.counted_pool = member.request.kv.pool
+
+    def _set_due(self, member: _Member) -> None:
+        request = member.request
+        tokens = request.kv.room_tokens + 1
+        for window in self._limits:  # where it starts to leave the prompt behind, and where it has left it
+            for crossing in (window, request.prompt_tokens + window):
+                if member.counted_tokens < crossing < tokens:
+                    tokens = crossing
+        if tokens < request.prompt_tokens + request.output_tokens:
+            heappush(self._due, (tokens - member.offset, member.order, member))
+
+    def _count(self, member: _Member, sign: float) -> None:
+        """`Decoding.kv_tokens`, as lines."""
+        prompt_tokens, tokens = member.request.prompt_tokens, member.counted_tokens
+        for window, lines in self._lines_by_window:
+            prompt, generated = lines[0], lines[member.counted_pool]
+            if window and tokens - prompt_tokens >= window:
+                generated[0] += sign * window
+                continue
+            generated[0] += sign * (member.offset - prompt_tokens)
+            generated[1] += sign
+            if window and tokens >= window:
+                prompt[0] += sign * (window + prompt_tokens - member.offset)
+                prompt[1] -= sign
+            else:
+                prompt[0] += sign * prompt_tokens

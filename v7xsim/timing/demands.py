@@ -1,0 +1,40 @@
+"""What a step demands of links and banks, and when. Times are those of the step when it runs alone."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from v7xsim.hardware.fluid import Uses, scaled
+
+
+class Demand(NamedTuple):
+    start_ps: float
+    busy_ps: float
+    needed_ps: float  # the step goes no further than this until the demand is served
+    uses: Uses
+
+
+class Pattern(NamedTuple):
+    """The demands of one layer, from its start."""
+
+    demands: list[Demand]
+    length_ps: float
+
+
+Layers = Sequence[tuple[Pattern, int]]  # each kind, and how many of it follow each other
+
+
+def demands_after(layers: Layers, step_ps: float, done_ps: float) -> Iterator[Demand]:
+    """Lays the layers end to end over the step's time, and yields what is left of their demands after `done_ps`."""
+    spacing = step_ps / sum(pattern.length_ps * count for pattern, count in layers)
+    # A step that waits for its host has longer gaps, and the same demands.
+    size, origin_ps = min(spacing, 1.0), 0.0
+    for pattern, count in layers:
+        period_ps = pattern.length_ps * spacing
+        for index in range(max(int((done_ps - origin_ps) // period_ps) - 1, 0), count):
+            for demand in pattern.demands:
+                start_ps, busy_ps = origin_ps + index * period_ps + demand.start_ps * spacing, demand.busy_ps * size
+                if (left_ps := min(start_ps + busy_ps - done_ps, busy_ps)) >= 1:
+                    needed_ps = min(start_ps + (demand.needed_ps - demand.start_ps) * size, step_ps)
+                    uses = scaled(demand.uses, left_ps / demand.busy_ps)
+                    yield Demand(max(start_ps, done_ps), left_ps, needed_ps, uses)
+        origin_ps += period_ps * count
