@@ -200,7 +200,9 @@ def test_without_graph_capture_the_host_sets_the_pace(fidelity):
 
 def test_overlap_hides_its_share_of_collectives():
     exposed, half = (one_step({"parallel.tensor": 4}, hw(collectives__overlap=share)) for share in (0, 0.5))
-    assert half.causes_ms["collectives"] == approx(exposed.causes_ms["collectives"] / 2, rel=1e-4)
+    # Nothing follows the last, which gathers the logits.
+    last_ms = next(row.causes_ms["collectives"] for row in exposed.operators if row.name == "all_gather")
+    assert half.causes_ms["collectives"] == approx((exposed.causes_ms["collectives"] + last_ms) / 2, rel=1e-3)
 
 
 @pytest.mark.parametrize("runner", [run, run_events])

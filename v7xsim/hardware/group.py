@@ -73,16 +73,20 @@ class ChipGroup:
         start_ps = sim.env.now
         if config.launch_us:
             yield sim.wait(config.launch_us * US)
-        if self._hidden_collective:
-            hidden, arrived = self._hidden_collective
-            hidden.need_now()
-            yield arrived
+        yield from self._wait_for_hidden()
         count_collective(sim, schedule)
         yield from Transmission(sim, self._fluid, schedule, name, 1 - config.overlap).arrive()
         if config.overlap:
             hidden = Transmission(sim, self._fluid, schedule, name, config.overlap)
             self._hidden_collective = hidden, sim.env.process(hidden.arrive())
         sim.counters["time", name, "collectives"] += sim.env.now - start_ps
+
+    def end_collectives(self) -> Process:
+        """A step's result is there only when its last collective has ended."""
+        if self._hidden_collective:
+            start_ps, name = self.sim.env.now, self._hidden_collective[0].name
+            yield from self._wait_for_hidden()
+            self.sim.counters["time", name, "collectives"] += self.sim.env.now - start_ps
 
     def run_route(self, route: Route) -> Process:
         start_ps = self.sim.env.now
@@ -99,6 +103,12 @@ class ChipGroup:
         if sim.recorder:
             for chip in self.chips:
                 sim.recorder.add(chip.pipeline.mxu.track, descriptor.opcode, start_ps, sim.env.now, descriptor.number)
+
+    def _wait_for_hidden(self) -> Process:
+        if self._hidden_collective:
+            hidden, arrived = self._hidden_collective
+            hidden.need_now()
+            yield arrived
 
     def _flow_through_banks(self, job: Job) -> Flow | None:
         demands, first_chip = job.transfer.demands, self.chips[0].number

@@ -20,3 +20,18 @@ class BatchShape:
     @property
     def tokens(self) -> int:
         return self.decodes + sum(new for new, _ in self.chunks)
+
+    def rounded(self, bits: int, also_tokens: bool = False) -> "BatchShape":
+        """With its contexts cut to their leading bits, so that like shapes become equal."""
+
+        def cut(size: float) -> int:
+            unit = 1 << max(int(size).bit_length() - bits, 0)
+            return round(size / unit) * unit
+
+        kv_tokens = tuple(tuple(map(cut, in_pools)) for in_pools in self.kv_tokens)
+        if also_tokens:
+            chunks = tuple((cut(new), cut(past)) for new, past in self.chunks)
+            return BatchShape(cut(self.decodes), kv_tokens, chunks, cut(self.logit_rows))
+        return BatchShape(
+            self.decodes, kv_tokens, tuple((new, cut(past)) for new, past in self.chunks), self.logit_rows
+        )

@@ -38,7 +38,13 @@ class Launcher:
         )
 
     def run(self, blocks: Iterable[tuple[list[Operator], int]]) -> Process:
-        yield from self.send([item for operators, times in blocks for item in self.lower(operators) * times])
+        *instructions, last = [item for operators, times in blocks for item in self.lower(operators) * times]
+
+        def work_to_the_end(descriptor: Descriptor) -> Process:
+            yield from last.work(descriptor)
+            yield from self.group.end_collectives()
+
+        yield from self.send([*instructions, last._replace(work=work_to_the_end)])
 
     def send(self, instructions: list[Instruction], gate: simpy.Event | None = None) -> Process:
         yield from self.group.host.run(instructions, gate)

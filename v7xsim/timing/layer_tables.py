@@ -11,6 +11,7 @@ from v7xsim.models.operators import Operator
 from v7xsim.models.shape import LayerKind
 from v7xsim.runtime.batch_shape import KvTokens
 from v7xsim.runtime.program import Special
+from v7xsim.timing.overlap import OverlapTables
 from v7xsim.timing.probe import Prober
 from v7xsim.timing.table import Table
 
@@ -46,8 +47,7 @@ class LayerTables:
         bare = prober.measure(operators)
         beside_ps = total(bare, "time")
         rested_ps = total(prober.measure(operators, steady=False), "time")
-        overlaps = program.hardware.collectives.overlap > 0
-        self._needs_warmup = overlaps or abs(rested_ps / beside_ps - 1) > _RESTED
+        self._needs_warmup = abs(rested_ps / beside_ps - 1) > _RESTED
         self.tokens = Table(lambda tokens, _: self._measure(LayerInput(tokens)), entries, count, FIRST_SIZES)
         self.decodes = Table(
             lambda batch, _: self._measure(LayerInput(batch, decodes=batch)), entries, count, FIRST_SIZES
@@ -58,6 +58,9 @@ class LayerTables:
         self._later_chunk = Table(self._probe_chunk, entries, count, FIRST_SIZES, 512, beside_ps)
         top = 2 * MAX_DEVIATIONS * STEPS_PER_DEVIATION
         self._routing = Table(self._probe_routing, entries, count, FIRST_SIZES, top, beside_ps)
+        self.overlap: OverlapTables | None = None
+        if program.hardware.collectives.overlap:
+            self.overlap = OverlapTables(prober, entries, self._without_attention, count, beside_ps)
 
         # Counters that the tables would only approximate are charged exactly, from these.
         layers, shard = len(program.stage.chips) * count, program.shard
@@ -138,6 +141,9 @@ class LayerTables:
             last = [operator.name for operator in operators].index("attention_out")
             return self._prober.measure(operators[: last + 1], steady=False)
         return self._prober.measure(operators, only="attention") if step.decodes or step.chunks else new_counters()
+
+    def _without_attention(self, tokens: int) -> list[Operator]:
+        return self._operators(LayerInput(tokens), 0.0)[0]
 
     def _operators(self, step: LayerInput, deviations: float) -> tuple[list[Operator], LayerInput]:
         if self._router:

@@ -1,5 +1,7 @@
 """Probes: the event-level node runs a few operators, alone and with nothing random, and is measured."""
 
+from functools import partial
+
 import simpy
 
 from v7xsim.hardware.dispatch.descriptor import Descriptor
@@ -24,16 +26,25 @@ _COUNTED_AHEAD = (
 )
 _HEAD_START_PS = 10 * S
 
+IDLE = Kernel("launch", "vector", ())  # a descriptor with no work
+
 
 class Prober:
-    def __init__(self, program: Program, planner: Planner, condition: Condition) -> None:
+    def __init__(self, program: Program, planner: Planner, condition: Condition, overlaps: bool = True) -> None:
+        """Without `overlaps`, every collective ends before the next kernel starts, whatever the hardware allows."""
         self.program = program
         self._planner = planner
         self._condition = condition
+        self._hardware = hardware = program.hardware
+        if hardware.collectives.overlap and not overlaps:
+            collectives = hardware.collectives.model_copy(update={"overlap": 0.0})
+            self._hardware = hardware.model_copy(update={"collectives": collectives})
         self.peak_queue_depth = 0
         # Only refresh that was put off, and a collective that still runs, outlast an operator.
-        hardware = program.hardware
-        self.operators_interact = hardware.hbm.refresh == "adaptive" or hardware.collectives.overlap > 0
+        self.operators_interact = hardware.hbm.refresh == "adaptive" or self._hardware.collectives.overlap > 0
+
+    def with_overlap(self) -> "Prober":
+        return Prober(self.program, self._planner, self._condition)
 
     def measure(self, operators: list[Operator], steady: bool = True, only: str | None = None) -> Counters:
         """With the host far ahead. In steady state the second of two passes is measured, as a middle layer.
@@ -60,22 +71,36 @@ class Prober:
                 counters[key] = value / passes
         return counters
 
+    def ends_ps(
+        self,
+        operators: list[Operator],
+        gated: bool = True,
+        and_collectives: bool = False,
+        log: list[Flow] | None = None,
+    ) -> list[float]:
+        """When each operator ends, and if asked, after them the last collective. `log` gets the flows."""
+        env, ends_ps = simpy.Environment(-_HEAD_START_PS * gated), list[float]()
+        fluid = Fluid(env)
+        fluid.log = log
+        launcher = self._launcher(env, fluid if log is not None else None)
+
+        def work_then_note(instruction: Instruction, descriptor: Descriptor) -> Process:
+            yield from instruction.work(descriptor)
+            ends_ps.append(env.now)
+            if and_collectives and len(ends_ps) == len(operators):
+                yield from launcher.group.end_collectives()
+                ends_ps.append(env.now)
+
+        noting = [each._replace(work=partial(work_then_note, each)) for each in launcher.lower(operators)]
+        self._run(launcher, noting, gated)
+        return ends_ps
+
     def pattern(self, operators: list[Operator]) -> Pattern:
         """What the operators demand of links and banks, and when."""
-        env, flows, ends_ps = simpy.Environment(), list[Flow](), [float(_HEAD_START_PS)]
-        fluid = Fluid(env)
-        fluid.log = flows
-        launcher = self._launcher(env, fluid)
-        *instructions, last = launcher.lower(operators)
-
-        def work_then_note(descriptor: Descriptor) -> Process:
-            yield from last.work(descriptor)
-            ends_ps.append(env.now)
-
         # A collective that runs behind later kernels reaches into the next pass, so the middle one of three is taken.
-        passes = 3 if self.program.hardware.collectives.overlap else 1
-        self._run(launcher, [*instructions, last._replace(work=work_then_note)] * passes, gated=True)
-        start_ps, end_ps = ends_ps[passes // 2 :][:2]
+        passes, flows = 3 if self._hardware.collectives.overlap else 1, list[Flow]()
+        bounds_ps = [0.0, *self.ends_ps(operators * passes, log=flows)][:: len(operators)]
+        start_ps, end_ps = bounds_ps[passes // 2 :][:2]
         demands = [
             Demand(flow.start_ps - start_ps, flow.alone_ps, flow.needed_ps - start_ps, flow.uses)
             for flow in flows
@@ -86,7 +111,7 @@ class Prober:
     def lead(self) -> Counters:
         """What a step pays once: its first descriptors' way to the chips, and the news of its end."""
         launchers = self._launcher(), self._launcher()
-        idle = [Kernel("launch", "vector", ())] * launchers[0].group.host.packing
+        idle = [IDLE] * launchers[0].group.host.packing
         cold, ahead = (
             self._run(each, each.lower(idle), gated) for each, gated in zip(launchers, (False, True), strict=True)
         )
@@ -97,16 +122,16 @@ class Prober:
         descriptors = sum(len(operators) * times for operators, times in self.program.layers(shape))
         launcher = self._launcher()
         sampled = min(descriptors, 4 * launcher.group.host.packing)
-        self._run(launcher, launcher.lower([Kernel("launch", "vector", ())]) * sampled, gated=True)
+        self._run(launcher, launcher.lower([IDLE]) * sampled, gated=True)
         return launcher.group.host.busy_ps * descriptors / sampled
 
     def _launcher(self, env: simpy.Environment | None = None, fluid: Fluid | None = None) -> Launcher:
-        sim = Simulation(env or simpy.Environment(), self.program.hardware, self._condition)
+        sim = Simulation(env or simpy.Environment(), self._hardware, self._condition)
         return Launcher(sim, self.program, self._planner, fluid, one_for_all=True)
 
     def _run(self, launcher: Launcher, instructions: list[Instruction], gated: bool) -> Counters:
         sim = launcher.sim
-        gate = sim.env.timeout(_HEAD_START_PS, _HEAD_START_PS) if gated else None
+        gate = sim.env.timeout(_HEAD_START_PS, sim.env.now + _HEAD_START_PS) if gated else None
         sim.env.run(sim.env.process(launcher.send(instructions, gate)))
         self.peak_queue_depth = max(self.peak_queue_depth, sim.peak_queue_depth)
         counters = sim.counters.copy()

@@ -1,5 +1,6 @@
 """A pipeline stage: it runs one batch at a time, and sends the activations on."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 import simpy
@@ -16,7 +17,7 @@ from v7xsim.randomness import Random
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.launcher import Launcher
 from v7xsim.runtime.program import Program
-from v7xsim.timing.demands import Layers, demands_after
+from v7xsim.timing.demands import Demand, Layers, demands_after
 from v7xsim.timing.probe import Prober
 from v7xsim.timing.probed import ProbedCosts
 from v7xsim.timing.rare_delays import RareDelays
@@ -104,7 +105,7 @@ class Stage:
                 self.resources,
                 alone_ps,
                 lambda: self._entries.sum(own.whole())[LINKS_BUSY_COLUMN],
-                lambda done_ps: demands_after(self._layers(task.condition, _rounded(shape)), alone_ps, done_ps),
+                lambda done_ps: self._demands_after(task, alone_ps, done_ps),
             )
             yield from self._sharing.run(step, contentions)
             if (waited_ps := env.now - start_ps - round(alone_ps)) > 1:
@@ -115,6 +116,9 @@ class Stage:
             yield env.timeout(left_ps)
         cost.include(own)
         return alone_ps
+
+    def _demands_after(self, task: StageTask, alone_ps: float, done_ps: float) -> Iterator[Demand]:
+        return demands_after(self._layers(task.condition, task.shape.rounded(_SIZE_BITS)), alone_ps, done_ps)
 
     def _probe_layers(self, condition: Condition, shape: BatchShape) -> Layers:
         prober = Prober(self._program, self._planner, condition)
@@ -163,13 +167,3 @@ def resources_of(program: Program, planner: Planner, condition: Condition) -> li
     if program.shares_banks:
         resources.extend(BankName(chips[0], bank) for bank in range(program.hardware.hbm.banks + 1))
     return list(dict.fromkeys(resources))
-
-
-def _rounded(shape: BatchShape) -> BatchShape:
-    def leading_bits(size: float) -> int:
-        unit = 1 << max(int(size).bit_length() - _SIZE_BITS, 0)
-        return round(size / unit) * unit
-
-    kv_tokens = tuple(tuple(map(leading_bits, in_pools)) for in_pools in shape.kv_tokens)
-    chunks = tuple((new, leading_bits(past)) for new, past in shape.chunks)
-    return BatchShape(shape.decodes, kv_tokens, chunks, shape.logit_rows)

@@ -24,8 +24,9 @@ class StageTables:
         self._entries = entries
         self._special = special
         self.layers = [LayerTables(prober, entries, kind, count, special) for kind, count in program.stage.layers]
+        self.overlaps = [layer.overlap for layer in self.layers if layer.overlap]
         self._head = Table(self._probe_head, entries, 1, FIRST_SIZES)
-        self._lead = cache(lambda: self._remember(prober.lead()))
+        self.lead = cache(lambda: self._remember(prober.lead()))
         self._prefill_launches = cache(lambda: [self._remember(layer.prefill_launch()) for layer in self.layers])
         self.tokens = self._by_size(self._token_parts)
         self.head = self._by_size(self._head_parts)
@@ -73,7 +74,7 @@ class StageTables:
 
     def _decode_parts(self, batch: int) -> Iterator[Part]:
         """All of a decode step but its stream of KV."""
-        yield self._lead()
+        yield self.lead()
         yield self.head[batch]
         yield from (layer.decodes.at(batch) for layer in self.layers)
         if self._program.padding(batch):
@@ -87,7 +88,7 @@ class StageTables:
             yield negated(self.tokens[batch])
             yield negated(self.head[batch])
         else:
-            yield self._lead()
+            yield self.lead()
 
     def _remember(self, counters: Counters) -> Part:
         return term(self._entries.add(counters), 1), total(counters, "time")

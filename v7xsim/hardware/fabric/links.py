@@ -11,7 +11,7 @@ class Transmission:
     """A schedule, or a share of one. Its bytes start to flow at once."""
 
     def __init__(self, sim: Simulation, fluid: Fluid, schedule: Schedule, name: str, share: float = 1.0) -> None:
-        self._sim, self._schedule, self._name, self._share = sim, schedule, name, share
+        self._sim, self._schedule, self.name, self._share = sim, schedule, name, share
         self._start_ps = sim.env.now
         busy_ps = round(schedule.busy_ps * share)
         self._latency_ps = max(schedule.duration_ps * share - busy_ps, 0)
@@ -25,7 +25,7 @@ class Transmission:
             for (a, b), use in self._schedule.uses.items():
                 if a != b:
                     size_bytes = use.size_bytes * self._share
-                    sim.recorder.add(f"links/{a} → {b}", self._name, self._start_ps, sim.env.now, bytes=size_bytes)
+                    sim.recorder.add(f"links/{a} → {b}", self.name, self._start_ps, sim.env.now, bytes=size_bytes)
         yield sim.wait(self._latency_ps)
 
     def need_now(self) -> None:

@@ -1,0 +1,39 @@
+"""How long the chips wait for a host that cannot send descriptors as fast as they execute."""
+
+from functools import cache, lru_cache
+
+import numpy as np
+
+from v7xsim.metrics.distribution import Floats
+from v7xsim.runtime.batch_shape import BatchShape
+from v7xsim.timing.probe import IDLE, Prober
+
+_SIZE_BITS = 3  # shapes that agree in this many leading bits share a probe of their operators' proportions
+
+
+class HostLag:
+    def __init__(self, prober: Prober) -> None:
+        self._prober = prober
+        self._start_shares = lru_cache(4096)(self._probe_start_shares)
+        self._arrivals_ps = cache(self._probe_arrivals)
+
+    def lag_ps(self, shape: BatchShape, chips_ps: float) -> float:
+        """The step ends later by as much as its latest descriptor comes after the chips are ready for it."""
+        shares = self._start_shares(shape.rounded(_SIZE_BITS, also_tokens=True))
+        return float((self._arrivals_ps(len(shares)) - shares * chips_ps).max())
+
+    def _probe_start_shares(self, shape: BatchShape) -> Floats:
+        """How much of the step lies before each descriptor, with the host far ahead."""
+        blocks = [(operators, count) for operators, count in self._prober.program.layers(shape) if operators]
+        times_ps = [
+            np.tile(np.diff(self._prober.ends_ps(operators), prepend=0.0), count) for operators, count in blocks
+        ]
+        ends_ps = np.cumsum(np.concatenate([[0.0], *times_ps]))
+        shares: Floats = ends_ps[:-1] / ends_ps[-1]
+        return shares
+
+    def _probe_arrivals(self, descriptors: int) -> Floats:
+        """When each could start, if none took any time. The way of the first is a part of every step's cost."""
+        ends_ps = np.array(self._prober.ends_ps([IDLE] * descriptors, gated=False))
+        arrivals_ps: Floats = ends_ps - ends_ps[0]
+        return arrivals_ps
