@@ -185,3 +185,8 @@ def test_the_power_alarm_finds_a_failing_regulator_hours_before_it_fails(alarm):
 def test_a_fault_that_cannot_happen_is_refused(change, message):
     with pytest.raises(InputError, match=message):
         run(change)
+
+
+@pytest.mark.parametrize("fault", [{"kind": "link-slow", "size": 1e-6}, {"kind": "hbm-errors", "size": 1e9}])
+def test_many_faults_at_once_leave_times_finite(fault):
+    assert run(closed(1, 1, 2), {"parallel.tensor": 2, "faults": [fault] * 30}).requests.completed == 1

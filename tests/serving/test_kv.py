@@ -56,9 +56,10 @@ def test_the_car_moves_new_buffers_only_off_a_bank_that_is_over_85_percent_busy(
     light, heavy = run(careless, {"workload.output_tokens": 60}), run(careless)
     assert light.counters["kv_migrations"] == 0
     assert heavy.counters["kv_migrations"] > 0
-    # Buffers move until bank 2 is back under the limit, and no further.
-    assert max(heavy.samples.series["HBM3E_REG_BANK_3_UTIL"]) > 0.1
-    assert 0.7 < heavy.bank_utilization[2] < 0.9
+    # Buffers move until bank 2 is back at the limit, and no further. The last resize comes at the 512th token.
+    decodes = [step for step in watch(careless).steps if step.shape.decodes]
+    before, after = decodes[510:512]
+    assert after.shape.kv_tokens[0][1] * KV_BYTES / 128e-3 / before.time_ps == approx(0.85, abs=0.005)
 
 
 @pytest.mark.parametrize(("align_bytes", "read_back"), [(256, False), (1, False), (1, True)])

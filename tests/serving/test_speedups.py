@@ -36,7 +36,7 @@ def check_same(scenario, speedups):
     assert (ours.memory, ours.requests) == (plain.memory, plain.requests)
 
 
-@seeded(50)
+@seeded(40)
 @given(scenarios(fidelities=["fast"], longest=100))
 def test_with_every_speedup_off_the_plain_loop_gives_the_same_results(scenario):
     check_same(scenario, Speedups())

@@ -1,4 +1,4 @@
-"""A scheduler: v7xsim run --plugin shortest_first.py --set scheduler.policy=shortest-first"""
+"""The example scheduler that was released with format 1. Plugins like it must keep working."""
 
 import v7xsim
 

@@ -155,7 +155,7 @@ def test_ctrl_c_ends_the_workers_quietly(scenario, tmp_path, moment):
 
 
 def test_what_a_plugin_prints_on_a_worker_does_not_spoil_the_json(scenario, tmp_path):
-    talking = PLUGIN.replace("return super()", "print('planning')\n        return super()")
+    talking = PLUGIN.replace("for request in", "print('planning')\n        for request in")
     (tmp_path / "fragile.py").write_text(talking)
     ended = subprocess.run(sweep_command(scenario, tmp_path), capture_output=True, text=True, timeout=120)
     assert len(json.loads(ended.stdout)["points"]) == 4

@@ -1,8 +1,22 @@
 import itertools
 import json
+from pathlib import Path
 
 import pytest
-from support import STEP_WEIGHTS, hw, model_file, one_step, tiny, trace, watch
+from support import (
+    KV_BYTES,
+    STEP_WEIGHTS,
+    between,
+    closed,
+    hashed,
+    hw,
+    kv_room,
+    model_file,
+    one_step,
+    tiny,
+    trace,
+    watch,
+)
 
 import v7xsim
 from v7xsim.config.presets import SCENARIO_DIR
@@ -27,9 +41,58 @@ def test_the_examples_pass(tiny_checks, name):
     assert report and len(report.checks) == 5
 
 
-def test_the_example_scheduler_passes_in_every_situation():
-    report = v7xsim.check_plugin(EXAMPLES / "shortest_first.py")
+@pytest.mark.parametrize("name", ["shortest_first", "urgent_first", "least_prefill", "power_of_two"])
+def test_the_serving_examples_are_short_and_pass_in_every_situation(name):
+    report = v7xsim.check_plugin(EXAMPLES / f"{name}.py")
     assert report and len(report.checks) == 6
+    assert len((EXAMPLES / f"{name}.py").read_text(encoding="utf-8").splitlines()) < 40
+
+
+def test_a_scheduler_with_plan_passes_and_gives_what_its_twin_with_schedule_gives():
+    def latencies(path):
+        assert v7xsim.check_plugin(path)
+        rows = watch(closed(9, between(1, 900), between(1, 30), 4), {"scheduler.policy": "shortest-first"}).rows
+        return [row.e2e_ms for row in rows]
+
+    released = Path(__file__).with_name("released_scheduler.py")
+    assert latencies(released) == pytest.approx(latencies(EXAMPLES / "shortest_first.py"))
+
+
+def test_urgent_first_pauses_single_decodes_while_an_urgent_request_runs():
+    v7xsim.load_plugin(EXAMPLES / "urgent_first.py")
+    columns = ("arrival_s", "prompt_tokens", "output_tokens", "priority")
+    requests = trace(*[(0, 8, 30, 1)] * 6, (0.002, 8, 4, 0), columns=columns)
+    result, steps, rows = watch(requests, {"scheduler.policy": "urgent-first"})
+    beside = next(index for index, step in enumerate(steps) if index and step.shape.chunks)
+    # Its prefill and its three decodes each have four of the six others beside them.
+    assert [step.shape.decodes for step in steps[beside - 1 : beside + 5]] == [6, 4, 5, 5, 5, 6]
+    paused_ms = sum(step.time_ps for step in steps[beside : beside + 5]) / 1e9
+    assert (result.itl_ms.max, result.itl_ms.count) == (pytest.approx(paused_ms), 6 * 29 + 3)
+    assert not any(row.preemptions for row in rows)
+
+
+def test_a_scheduler_chooses_whom_to_preempt():
+    @v7xsim.register("scheduler", "oldest-out")
+    class OldestOut(Chunked):
+        def victim(self, running):
+            return running[0]
+
+    pressure = closed(2, 60, 40) | kv_room(50) | hw(kv__policy="paged")
+    assert [row.preemptions for row in watch(pressure, {"scheduler.policy": "oldest-out"}).rows] == [1, 0]
+
+
+@pytest.mark.parametrize(("routing", "cached"), [("least-prefill", 1024), ("least-loaded", 0)])
+def test_least_prefill_follows_a_prefix_to_the_busier_replica(routing, cached):
+    v7xsim.load_plugin(EXAMPLES / "least_prefill.py")
+    requests = hashed((0, 1100, 200, [1, 2, 3]), (0.01, 1100, 2, [1, 2, 4]), block_tokens=512)
+    assert watch(requests, {"parallel.data": 2, "parallel.routing": routing}).rows[1].cached_tokens == cached
+
+
+@pytest.mark.parametrize("fidelity", ["fast", "event"])
+def test_a_kv_policy_decides_what_a_request_holds(fidelity):
+    v7xsim.load_plugin(EXAMPLES / "power_of_two.py")
+    steps = watch(closed(1, 30, 5), hw(kv__policy="power-of-two"), {"fidelity": fidelity}).steps
+    assert [step.kv_bytes / KV_BYTES for step in steps] == [32, 32, 32, 64, 64]
 
 
 def test_shortest_first_serves_the_short_prompt_first():

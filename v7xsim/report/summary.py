@@ -38,8 +38,9 @@ def run_summary(run: RunRecord) -> Document:
     blocks += _troubles(run)
     if check := run.verification:
         verdict = "agrees with" if check.agrees else "DISAGREES with"
-        text = f"fast {verdict} event on {check.steps} sampled steps: mean error {percent(check.mean_error)}, "
-        blocks.append(Text(text + f"worst {percent(check.worst_error)} (step {check.worst_step})."))
+        contended = f" ({check.contended_steps} of them contended)" if check.contended_steps else ""
+        errors = f"mean error {percent(check.mean_error)}, worst {percent(check.worst_error)} (step {check.worst_step})"
+        blocks.append(Text(f"fast {verdict} event on {check.steps} sampled steps{contended}: {errors}."))
     blocks.append(Text(run.scenario.hardware.validation, "quiet"))
     if run.scenario.hardware.preset.startswith("v7x") and run.model == "llama3-70b":
         blocks.append(

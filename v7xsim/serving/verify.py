@@ -39,7 +39,7 @@ class StepSampler:
             return None
         errors = [abs(step.time_ps / event_time_ps(planner, step) - 1) for step in steps]
         tolerances = [CONTENDED_TOLERANCE if step.contentions else TOLERANCE for step in steps]
-        worst = max(range(len(steps)), key=lambda index: errors[index] / tolerances[index])
+        worst = max(range(len(steps)), key=lambda index: errors[index] - tolerances[index])
         return Verification(
             steps=len(steps),
             contended_steps=len(contended),

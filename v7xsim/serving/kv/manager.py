@@ -22,9 +22,7 @@ class KvManager:
     def admit(self, request: Request) -> bool:
         """If there is room, the request starts with its cached tokens computed."""
         if not self.prefix:
-            return self.policy.admit(request) and self.allocate(
-                request, request.computed_tokens
-            )
+            return self.policy.admit(request) and self.allocate(request, request.computed_tokens)
         spans, cached_tokens = self.prefix.look_up(request)
         hit_bytes, idle_bytes = self.prefix.sizes_bytes(request, spans)
         # The policy decides as if the request held its hits already, and so asks only for the rest.

@@ -1,0 +1,111 @@
+"""Groups, hand-overs and copies that meet on links and banks, at both resolutions and under --verify."""
+
+import pytest
+from pytest import approx
+from support import KV_BYTES, between, closed, hw, play, run, run_events, tiny, watch
+
+from v7xsim import load_scenario, simulate
+from v7xsim.serving.summary import summarise
+from v7xsim.timing import sharing
+
+DISAGGREGATED = {"scheduler.policy": "disaggregated"}
+TARGET, NO_REFRESH = hw(preset="v7x-target"), hw(hbm__refresh="off")
+MIXED = closed(8, between(64, 512), between(4, 12), concurrency=4)
+
+
+def bridge(gb_s):
+    """Two tensor groups of 2, whose chips lie on either side of one link."""
+    links = [{"a": a, "b": b, "bandwidth_gb_s": 1000} for a, b in [(0, "w"), (1, "e"), (2, "w"), (3, "e")]]
+    links.append({"a": "w", "b": "e", "bandwidth_gb_s": gb_s})
+    graph = hw(topology__kind="custom", topology__chips=4, topology__links=links, topology__rank_order=[0, 1, 2, 3])
+    return TARGET | graph | {"parallel.tensor": 2, "parallel.data": 2}
+
+
+def figures(result):
+    return [getattr(latency, name) for latency in (result.itl_ms, result.ttft_ms) for name in ("mean", "p50", "p99")]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        bridge(10),
+        bridge(10) | hw(collectives__overlap=0.7),
+        TARGET | DISAGGREGATED | hw(topology__kind="ring"),
+        TARGET | DISAGGREGATED | {"parallel.kv_transfer": "pointer"},
+        DISAGGREGATED | hw(hbm__chip_bandwidth_gb_s=64) | {"parallel.tensor": 1},
+        TARGET | hw(topology__kind="ring") | {"parallel.tensor": 2, "parallel.pipeline": 4},
+    ],
+    ids=["bridge", "bridge and overlap", "hand-over on a ring", "pointers", "capped banks", "pipeline"],
+)
+def test_whole_runs_agree_within_10_percent_and_verify_samples_contended_steps(change):
+    fast = run(MIXED, change, model="deep", verify=4)
+    assert figures(fast) == approx(figures(run_events(MIXED, change, model="deep")), rel=0.1)
+    assert fast.verification.agrees and fast.verification.contended_steps > 0
+
+
+def test_a_real_model_disaggregated_on_a_ring_agrees():
+    changes = {"model.preset": "llama3.2-1b"} | TARGET | DISAGGREGATED | hw(topology__kind="ring")
+    fast, event = (
+        summarise(play(load_scenario(None, changes | closed(4, 2048, 6) | {"fidelity": fidelity})), None)
+        for fidelity in ("fast", "event")
+    )
+    assert figures(fast) == approx(figures(event), rel=0.1)
+
+
+def test_verify_notices_a_fast_step_that_ignores_its_rivals(monkeypatch):
+    def ignore_rivals(step, fluid):
+        yield step._reach(step.alone_ps)
+
+    monkeypatch.setattr(sharing.FastStep, "play", ignore_rivals)
+    assert not run(MIXED, bridge(1), model="deep", verify=6).verification.agrees
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        hw(preset="h100", collectives__overlap=0.9),
+        TARGET | hw(collectives__overlap=0.9) | {"parallel.tensor": 2, "parallel.pipeline": 2},
+        hw(preset="h100") | {"software.graph_capture": False, "parallel.pipeline": 8},
+        TARGET | {"software.graph_capture": False, "parallel.pipeline": 8},
+    ],
+    ids=["overlap", "overlap in a pipeline", "eager GPUs", "eager with a CAR"],
+)
+def test_overlap_and_a_lagging_host_are_within_2_percent(change):
+    overrides = {"model.preset": "llama3.2-1b"} | closed(3, between(500, 3000), 3, concurrency=2) | change
+    assert simulate(load_scenario(None, overrides), verify=4).verification.worst_error <= 0.02
+
+
+PROMPT = 500
+
+
+@pytest.mark.parametrize("runner", [run, run_events])
+@pytest.mark.parametrize(
+    ("change", "gb_s"),
+    [({}, 256), (hw(hbm__chip_bandwidth_gb_s=64), 64), (hw(hbm__bank_bandwidth_gb_s=20), 2 * 20)],
+    ids=["the link", "the chip's cap", "the two prefill banks"],
+)
+def test_kv_leaves_no_faster_than_its_slowest_resource(runner, change, gb_s):
+    result = runner(closed(1, PROMPT, 4), DISAGGREGATED, NO_REFRESH, change)
+    assert (result.itl_ms.max - result.itl_ms.p50) * 1e6 == approx(100 + PROMPT * KV_BYTES / gb_s, rel=0.03)
+    assert sum(result.bank_bytes[bank]["kv_copies"] for bank in (0, 1)) == approx(2 * PROMPT * KV_BYTES)
+
+
+@pytest.mark.parametrize("fidelity", ["fast", "event"])
+def test_a_hand_over_takes_its_bytes_time_from_a_step_that_fills_the_same_port(fidelity):
+    capped = DISAGGREGATED | NO_REFRESH | hw(hbm__chip_bandwidth_gb_s=1) | {"fidelity": fidelity}
+    steps = watch(closed(2, PROMPT, 2), capped, {"scheduler.max_batch_tokens": PROMPT}).steps
+    alone, beside = (step.time_ps for step in steps if step.shape.chunks)
+    assert beside - alone == approx(PROMPT * KV_BYTES * 1000, rel=0.03)
+
+
+def test_a_resize_obeys_the_chips_cap():
+    result = run(closed(1, 1, 200), NO_REFRESH, hw(kv__resize_ahead=False, hbm__chip_bandwidth_gb_s=64))
+    assert result.time_s["kv_copies"] == approx(2 * 255 * KV_BYTES / 64e9)
+
+
+@pytest.mark.parametrize(("prefill", "decode"), [(1, 4), (4, 1)])
+def test_with_unequal_tensor_degrees_the_bottlenecks_bound_is_within_the_step(prefill, decode):
+    sides = {"parallel.prefill": {"tensor": prefill}, "parallel.decode": {"tensor": decode}}
+    bottleneck = simulate(tiny(closed(2, 8, 50), DISAGGREGATED, sides)).bottleneck
+    assert bottleneck.resource == "bank 4"
+    assert 0.7 * bottleneck.step_ms < bottleneck.bound_ms < bottleneck.step_ms
