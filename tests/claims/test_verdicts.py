@@ -5,8 +5,8 @@ import shlex
 import pytest
 
 import v7xsim
+from v7xsim.claim_checks.catalogue import load_catalogue
 from v7xsim.claim_checks.design import open_design, values_of
-from v7xsim.claim_checks.ledger import load_ledger
 from v7xsim.claim_checks.levers import levers
 from v7xsim.claim_checks.measures import Lab
 from v7xsim.claim_checks.trial import Trial
@@ -39,20 +39,22 @@ def check(name, changes=None, working=False):
 
 
 def trial_of(name, changes=None):
-    ledger = load_ledger()
-    return Trial(ledger.claims[name], ledger, open_design(None, changes or {}), Lab())
+    catalogue = load_catalogue()
+    return Trial(catalogue.claims[name], catalogue, open_design(None, changes or {}), Lab())
 
 
 def test_all_48_claims_are_present_and_name_real_keys():
-    ledger, design = load_ledger(), open_design(None, {})
-    assert list(ledger.claims) == IDS.split() and len(ledger.claims) == 48
-    for claim in ledger.claims.values():
-        levers(Trial(claim, ledger, design, Lab()), claim.assumptions)
-    assert {key for decision in ledger.decisions.values() for key in decision.keys} <= set(values_of(design.scenario))
+    catalogue, design = load_catalogue(), open_design(None, {})
+    assert list(catalogue.claims) == IDS.split() and len(catalogue.claims) == 48
+    for claim in catalogue.claims.values():
+        levers(Trial(claim, catalogue, design, Lab()), claim.assumptions)
+    assert {key for decision in catalogue.decisions.values() for key in decision.keys} <= set(
+        values_of(design.scenario)
+    )
 
 
 def test_the_mesh_of_the_claims_is_the_mesh_preset():
-    ours = values_of(open_design(None, {}).side([load_ledger().scenarios["mesh"]]))
+    ours = values_of(open_design(None, {}).side([load_catalogue().scenarios["mesh"]]))
     preset = values_of(v7xsim.load_scenario(None, {"hardware.preset": "mesh"}))
     assert {key for key in preset if ours[key] != preset[key]} == {"hardware.preset"}
 
@@ -105,8 +107,8 @@ def test_a_figure_that_is_fed_in_comes_back_and_never_holds(name):
 
 
 def test_no_claim_on_a_parameters_value_lacks_its_input():
-    ledger = load_ledger()
-    marked = {claim.id for claim in ledger.claims.values() if claim.input}
+    catalogue = load_catalogue()
+    marked = {claim.id for claim in catalogue.claims.values() if claim.input}
     assert marked == {*FED_IN, "small-gemm-speedup", "phantom-write", "cpu-router"}
     assert check("small-gemm-speedup").verdict == "input"
 

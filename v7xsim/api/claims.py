@@ -10,11 +10,11 @@ from typing import Any
 from v7xsim.api.reporting import Reported, sparing_a_run, write_report
 from v7xsim.api.runs import PathLike, ScenarioLike
 from v7xsim.claim_checks.baseline import baseline_text, lost_by_recording, read_baseline
+from v7xsim.claim_checks.catalogue import OWN, load_catalogue
 from v7xsim.claim_checks.check import check_claims
 from v7xsim.claim_checks.design import PRESET, open_design
 from v7xsim.claim_checks.findings import ClaimsRecord, Finding
 from v7xsim.claim_checks.junit import junit_xml
-from v7xsim.claim_checks.ledger import OWN, load_ledger
 from v7xsim.claim_checks.page import claims_document, tally
 from v7xsim.config.loading import scenario_toml
 from v7xsim.counts import check_count, listed
@@ -69,7 +69,7 @@ def claims(
     check_count("jobs", jobs, 1, MAX_JOBS)
     names = _names(ids)
     paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
-    ledger, design = load_ledger(paths), open_design(scenario, overrides or {})
+    catalogue, design = load_catalogue(paths), open_design(scenario, overrides or {})
     recorded = read_baseline(Path(baseline)) if baseline else None
     writers: list[tuple[Path, Callable[[ClaimsRecord], str]]] = []
     if record:
@@ -84,7 +84,7 @@ def claims(
         folder = stack.enter_context(staging(Path(out))) if out else None
         drafts = [(_draft(stack, path), text) for path, text in writers]
         checked = check_claims(
-            ledger,
+            catalogue,
             design,
             names,
             working=(bool(names) and OWN not in names) if working is None else working,

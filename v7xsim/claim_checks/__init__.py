@@ -1,1 +1,1 @@
-"""The design's claims as checks: the ledger, what measures each claim, and how it is judged."""
+"""The design's claims as checks: the catalogue, what measures each claim, and how it is judged."""

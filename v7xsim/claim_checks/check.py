@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from v7xsim.claim_checks.baseline import Baseline, compare
+from v7xsim.claim_checks.catalogue import OWN, SUITE, Catalogue
 from v7xsim.claim_checks.design import Design, is_under
 from v7xsim.claim_checks.findings import ClaimsRecord, Failure
-from v7xsim.claim_checks.ledger import OWN, SUITE, Ledger
 from v7xsim.claim_checks.levers import levers
 from v7xsim.claim_checks.measures import Lab
 from v7xsim.claim_checks.suite import run_suite
@@ -17,7 +17,7 @@ from v7xsim.version import __version__
 
 
 def check_claims(
-    ledger: Ledger,
+    catalogue: Catalogue,
     design: Design,
     ids: Sequence[str] = (),
     *,
@@ -28,15 +28,15 @@ def check_claims(
     on_progress: Callable[[int, int], None] | None = None,
 ) -> ClaimsRecord:
     """Without ids, every claim and the synthetic suite."""
-    asked, required = ledger.select(ids or [*ledger.claims, SUITE]), ledger.select(required)
+    asked, required = catalogue.select(ids or [*catalogue.claims, SUITE]), catalogue.select(required)
     wanted = list(dict.fromkeys([*asked, *required]))
-    claims = [ledger.claims[name] for name in wanted if name != SUITE]
+    claims = [catalogue.claims[name] for name in wanted if name != SUITE]
     if baseline and not any(name in baseline.claims or (name == SUITE and baseline.suite) for name in wanted):
         raise InputError("The baseline holds none of these claims. Make one with v7xsim claims --record FILE.")
     lab, trials = Lab(), []
     for claim in claims:
         with blaming(claim):
-            trials.append(trial := Trial(claim, ledger, design, lab))
+            trials.append(trial := Trial(claim, catalogue, design, lab))
             if trial.is_users_own:
                 levers(trial, claim.assumptions)  # refuses an unknown one, even if no search comes to need it
     findings = {}
@@ -53,7 +53,7 @@ def check_claims(
     )
     if baseline:
         # A check of a whole group notices a member that was deleted.
-        deleted = [name for name in baseline.claims if name not in ledger.claims and OWN in ids]
+        deleted = [name for name in baseline.claims if name not in catalogue.claims and OWN in ids]
         comparison = compare(record, baseline, expected=deleted if ids else baseline.ids)
         record = record.model_copy(update={"baseline": comparison})
     return record.model_copy(update={"failures": list(_failures(record, required))})

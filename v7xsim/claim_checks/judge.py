@@ -5,9 +5,9 @@ import re
 from typing import NamedTuple
 
 from v7xsim.claim_checks.bounds import Bound
+from v7xsim.claim_checks.catalogue import FORMULAS, TOLERANCE, Figure
 from v7xsim.claim_checks.design import Design, is_under, values_of
 from v7xsim.claim_checks.findings import Basis, Decision, Finding, Part, Tried, Verdict
-from v7xsim.claim_checks.ledger import FORMULAS, TOLERANCE, Figure
 from v7xsim.claim_checks.levers import levers
 from v7xsim.claim_checks.search import descend, nearest
 from v7xsim.claim_checks.trial import Outcome, Point, Trial
@@ -39,7 +39,7 @@ def judge(trial: Trial) -> Finding:
     ruling = _on_paper(trial) or _by_bound(trial) or _by_wiring(trial) or _by_simulation(trial)
     parts = [_part(trial, figure, decides=figure is (ruling.about or claim)) for figure in trial.figures]
     reason = ruling.reason
-    # The ledger's explanation was written for the documented design.
+    # The catalogue's explanation was written for the documented design.
     if claim.because and all(is_under(key, ("seed", "workload")) for key in trial.design.changed):
         reason += f"{';' if ':' in reason else ':'} {claim.because}"
     return Finding(
@@ -113,7 +113,7 @@ def _by_wiring(trial: Trial) -> _Ruling | None:
     for figure in trial.judged:
         if figure.input and not _is_returned(trial, figure):
             documented = Design(load_scenario(), frozenset(), frozenset())
-            plain = Trial(trial.claim, trial.ledger, documented, trial.lab)
+            plain = Trial(trial.claim, trial.catalogue, documented, trial.lab)
             if not _is_returned(plain, figure) and _is_a_parameter(plain, figure):
                 returned = amount(plain.read(figure).value, figure.unit)
                 reason = f"{', '.join(figure.input)} feeds in {_claimed(figure)}, but the simulation returns {returned}"
@@ -184,7 +184,7 @@ def _inputs(trial: Trial, figure: Figure) -> dict[str, object]:
 
 def _decisions(trial: Trial) -> list[Decision]:
     values = values_of(trial.lead)
-    decisions = (trial.ledger.decisions[name] for name in trial.claim.rests_on)
+    decisions = (trial.catalogue.decisions[name] for name in trial.claim.rests_on)
     return [
         Decision(text=each.text, keys={key: values.get(stored_key(key)) for key in each.keys}) for each in decisions
     ]

@@ -22,13 +22,13 @@ class Lever(NamedTuple):
 
 
 def levers(trial: Trial, names: Iterable[str]) -> list[Lever]:
-    """`names` are keys, tables of keys, or the ledger's groups of those. Levers come in their order."""
+    """`names` are keys, tables of keys, or the catalogue's groups of those. Levers come in their order."""
     known = parameters(trial.lead.hardware)
     keys = [DTYPE, *SPLITS, *(parameter.key for parameter in known)]
     chosen = []
-    for name in trial.ledger.expand(names):
+    for name in trial.catalogue.expand(names):
         if not (under := [key for key in keys if is_under(key, [stored_key(name)])]):
-            raise InputError(f"Unknown assumption {name!r}. {suggest(name, [*trial.ledger.assumptions, *keys])}")
+            raise InputError(f"Unknown assumption {name!r}. {suggest(name, [*trial.catalogue.assumptions, *keys])}")
         chosen += under
     fixed = {key for layer in trial.lead_layers for key in layer}
     fixed |= {key for key in trial.design.pinned if not (preset_of(trial.lead_layers) and key.startswith("hardware."))}

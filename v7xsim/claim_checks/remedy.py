@@ -34,7 +34,7 @@ def smallest_change(trial: Trial, reading: Point) -> Outcome:
         return trial.outcome({**reading, **point})._replace(point=point)
 
     present = values_of(trial.lead)
-    own = trial.ledger.layers(trial.claim, trial.claim.changes)
+    own = trial.catalogue.layers(trial.claim, trial.claim.changes)
     switches = [each for each in (*own, *SWITCHES) if any(present.get(key) != each[key] for key in each)]
     moves = [*switches, *({key: _turned(present[key], MOST_FACTOR)} for key in DIALS)]
     found = _one_change(test, present, switches, moves[len(switches) :]) or _several_changes(test, present, moves)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from v7xsim.claim_checks.bounds import BOUNDS, Bound
+from v7xsim.claim_checks.catalogue import FORMULAS, Catalogue, Claim, Figure
 from v7xsim.claim_checks.design import Design, preset_of
-from v7xsim.claim_checks.ledger import FORMULAS, Claim, Figure, Ledger
 from v7xsim.claim_checks.measures import MEASURES, Lab
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.tables import Table
@@ -47,9 +47,9 @@ Test = Callable[[Point], Outcome]
 
 
 class Trial:
-    def __init__(self, claim: Claim, ledger: Ledger, design: Design, lab: Lab) -> None:
-        self.claim, self.ledger, self.design, self.lab = claim, ledger, design, lab
-        self.is_users_own = claim.id in ledger.folders
+    def __init__(self, claim: Claim, catalogue: Catalogue, design: Design, lab: Lab) -> None:
+        self.claim, self.catalogue, self.design, self.lab = claim, catalogue, design, lab
+        self.is_users_own = claim.id in catalogue.folders
         self.figures = claim.figures
         self.judged = [figure for figure in self.figures if figure.is_judged]
         self._layers = {figure.name: self._resolve(figure) for figure in self.figures}
@@ -105,7 +105,7 @@ class Trial:
         sides = [figure.scenario]
         if figure.against:
             sides.append(figure.against if isinstance(figure.against[0], str) else figure.scenario + figure.against)
-        return [self.ledger.layers(self.claim, layers) for layers in sides]
+        return [self.catalogue.layers(self.claim, layers) for layers in sides]
 
 
 def _metric(figure: Figure, result: Any) -> float | None:

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 
+from v7xsim.claim_checks.catalogue import Claim
 from v7xsim.claim_checks.findings import Finding
 from v7xsim.claim_checks.judge import judge
-from v7xsim.claim_checks.ledger import Claim
 from v7xsim.claim_checks.trial import Trial
 from v7xsim.claim_checks.working import work_out
 from v7xsim.config.plugins import REGISTERED

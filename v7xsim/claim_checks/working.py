@@ -4,10 +4,10 @@ import inspect
 import math
 from collections.abc import Iterator
 
+from v7xsim.claim_checks.catalogue import FORMULAS, Figure
 from v7xsim.claim_checks.design import options_for, preset_of, values_of
 from v7xsim.claim_checks.findings import Assumption, Finding, Remedy, Working
 from v7xsim.claim_checks.judge import cross_check_sum, refutation, tried
-from v7xsim.claim_checks.ledger import FORMULAS, Figure
 from v7xsim.claim_checks.levers import DTYPE, DTYPES, levers
 from v7xsim.claim_checks.measures import MEASURES, REPLAYS
 from v7xsim.claim_checks.remedy import smallest_change
@@ -109,7 +109,7 @@ def _remedies(trial: Trial, found: list[Effect]) -> Iterator[Remedy]:
     readings: list[dict[str, str]] = [{}]
     if any(effect.lever.name == DTYPE and effect.ends[0].gap < trial.outcome({}).gap / 2 for effect in found):
         readings.append({DTYPE: DTYPES[0]})
-    rerun = f"v7xsim claims {trial.claim.id}" + "".join(f' --file "{path}"' for path in trial.ledger.files)
+    rerun = f"v7xsim claims {trial.claim.id}" + "".join(f' --file "{path}"' for path in trial.catalogue.files)
     for reading in readings:
         outcome = smallest_change(trial, reading)
         command = f"{rerun} {options_for(trial.design.side([], outcome.point))}".rstrip()

@@ -152,7 +152,7 @@ class ClaimsFile(Section):
 
 
 @dataclass(frozen=True)
-class Ledger:
+class Catalogue:
     claims: dict[str, Claim]
     scenarios: dict[str, Table]
     assumptions: dict[str, tuple[str, ...]]
@@ -192,40 +192,40 @@ class Ledger:
         return read_changes(read_toml(path, "scenario"), path.parent)
 
 
-def load_ledger(files: Sequence[Path] = ()) -> Ledger:
+def load_catalogue(files: Sequence[Path] = ()) -> Catalogue:
     """The bundled claims, then each file's. A claim with a known id is revised: keys that it leaves out stay."""
-    ledger = Ledger({}, {}, {}, {}, {}, files)
+    catalogue = Catalogue({}, {}, {}, {}, {}, files)
     tables: dict[str, Table] = {}
     for path in [*sorted(BUNDLED_DIR.glob("*.toml")), *files]:
         table = read_toml(path, "claims file")
         if not any(table.get(key) for key in ClaimsFile.model_fields if key != "format"):
             raise InputError(f"{path} holds no claims. Start each one with [[claim]].")
         try:
-            _add(ledger, tables, validate(ClaimsFile, table), path)
+            _add(catalogue, tables, validate(ClaimsFile, table), path)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-    return ledger
+    return catalogue
 
 
-def _add(ledger: Ledger, tables: dict[str, Table], file: ClaimsFile, path: Path) -> None:
+def _add(catalogue: Catalogue, tables: dict[str, Table], file: ClaimsFile, path: Path) -> None:
     ids: list[Any] = [table.get("id") for table in file.claim]
-    ledger.scenarios.update({name: read_changes(table, path.parent) for name, table in file.scenarios.items()})
+    catalogue.scenarios.update({name: read_changes(table, path.parent) for name, table in file.scenarios.items()})
     for group, names in file.assumptions.items():
-        ledger.assumptions[group] = ledger.expand(names)
-    ledger.decisions.update(file.decisions)
+        catalogue.assumptions[group] = catalogue.expand(names)
+    catalogue.decisions.update(file.decisions)
     for number, (name, table) in enumerate(zip(ids, file.claim, strict=True), 1):
         if not isinstance(name, str) or ids.count(name) > 1:
             raise InputError(f'Claim {number} needs an id of its own, such as id = "my-claim".')
         # What explains the old claim may be untrue of the new one.
         tables[name] = {key: value for key, value in tables.get(name, {}).items() if key != "because"} | table
         try:
-            claim = ledger.claims[name] = validate(Claim, tables[name])
+            claim = catalogue.claims[name] = validate(Claim, tables[name])
         except InputError as error:
             raise InputError(f"claim {name}: {error}") from None
         for decision in claim.rests_on:
-            if decision not in ledger.decisions:
+            if decision not in catalogue.decisions:
                 raise InputError(
-                    f"claim {name} rests on no decision {decision!r}. {suggest(decision, ledger.decisions)}"
+                    f"claim {name} rests on no decision {decision!r}. {suggest(decision, catalogue.decisions)}"
                 )
         if path.parent != BUNDLED_DIR:
-            ledger.folders[name] = path.parent
+            catalogue.folders[name] = path.parent
