@@ -105,6 +105,9 @@ def hw(**values):
     return {f"hardware.{key.replace('__', '.')}": value for key, value in values.items()}
 
 
+QUICK_BANKS = {"hardware.hbm.bank_bandwidth_gb_s": 100_000}  # so that only the links limit a collective
+
+
 def kv_room(tokens):
     """Overrides that leave each KV bank room for this many tokens of the dense model, on one chip.
 

@@ -3,7 +3,7 @@
 from functools import cache
 
 import pytest
-from support import closed, hw, one_step, run_events, trace
+from support import QUICK_BANKS, closed, hw, one_step, run_events, trace
 
 from v7xsim import InputError
 from v7xsim.config.hardware import Hardware
@@ -54,9 +54,9 @@ SCENARIOS = [
     (stepping(NODES, hw(cluster__network="fat-tree", cluster__nodes_per_switch=2)), "cluster.switch cluster.nodes_"),
     (stepping(WIDE, hw(topology__kind="torus")), "topology.wrap collectives.library"),
     (stepping(WIDE, hw(topology__kind="switch", collectives__library="nccl")), "collectives.custom"),
-    (stepping(WIDE, hw(topology__kind="switch"), phase="prefill"), "collectives.in_switch"),
+    (stepping(WIDE, hw(topology__kind="switch"), QUICK_BANKS, phase="prefill"), "collectives.in_switch"),
     (
-        stepping(WIDE, hw(topology__kind="switch", collectives__in_switch_efficiency=1), phase="prefill"),
+        stepping(WIDE, hw(topology__kind="switch", collectives__in_switch_efficiency=1), QUICK_BANKS, phase="prefill"),
         "collectives.in_switch_us",
     ),
     (running(closed(1, 1, 2), {"scheduler.policy": "disaggregated"}, hw(topology__kind="mesh")), "topology.copy"),
@@ -94,6 +94,10 @@ SCENARIOS = [
     (running(closed(1, 1, 5), hw(kv__resize_ahead=False)), "kv. car.health hbm.copy"),
     (running(closed(1, 1, 5), hw(kv__balance_banks=False, kv__migrate_above=1e-6)), "kv.migrat"),
     (running(closed(1, 1, 5), hw(kv__align_bytes=1)), "kv.phantom"),
+    (running(closed(2, 1, 1), {"parallel.data": 2}, hw(car__validate_ns=100_000)), "car.arbiter"),
+    (stepping(hw(car__validate_ns=0, car__packing=1, car__ring_slot_ns=10)), "car.ring_slot"),
+    (running(closed(1, 1, 5), hw(kv__align_bytes=1)), "hbm.burst hbm.run_bytes"),
+    (running(closed(2, 512, 2), {"scheduler.policy": "disaggregated"}), "hbm.controller"),
     (running(hw(kv__policy="paged")), "kv.block"),
     (running(trace((0, 1, 1), (20 * 3600, 1, 1)), hw(car__resync_min=0)), "car.drift car.resync"),
     (failing("car-silent"), "car.reset"),
@@ -118,6 +122,9 @@ OTHER_VALUES = {
     "collectives.library": "nccl",
     "collectives.all_reduce": "tree",
     "collectives.overlap": 0.5,
+    "car.arbiter": "round-robin",
+    "car.ring_slot_ns": 1000,
+    "hbm.controller": "fifo",
     "car.queue_depth": 1,
     "car.packing_rule": "strict",
     "car.max_retries": 1,

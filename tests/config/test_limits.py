@@ -10,7 +10,11 @@ from v7xsim import InputError, load_scenario
 from v7xsim.config.scenario import FaultKind
 
 FACTORS = ("clock-drift", "fan-failure", "hbm-errors")
-SIZES = dict.fromkeys(FACTORS, (1e-300, 1e12)) | {"link-slow": (1e-6, 1), "link-errors": (5e-324, 1)}
+SIZES = (
+    {"hot-chip": (5e-324, 100), "bank-slow": (1e-6, 1)}
+    | dict.fromkeys(FACTORS, (1e-300, 1e12))
+    | {"link-slow": (1e-6, 1), "link-errors": (5e-324, 1)}
+)
 
 
 def closed_loop(**keys):

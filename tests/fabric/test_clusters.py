@@ -3,7 +3,7 @@
 import pytest
 from networks import AUTO, Whole, design_of, shape, timed, two_boxes
 from pytest import approx
-from support import HIDDEN, closed, hw, one_step, run, run_events, tiny
+from support import HIDDEN, QUICK_BANKS, closed, hw, one_step, run, run_events, tiny
 
 from v7xsim import InputError, load_scenario
 from v7xsim.config.loading import scenario_toml
@@ -101,7 +101,7 @@ def test_each_group_gets_a_box_of_its_own(split):
 
 
 def test_sides_that_take_turns_across_two_boxes_are_slower():
-    scenario = two_boxes(), closed(1, 512, 4), {"parallel.tensor": 8, "scheduler.policy": "disaggregated"}
+    scenario = two_boxes(), QUICK_BANKS, closed(1, 512, 4), {"parallel.tensor": 8, "scheduler.policy": "disaggregated"}
     in_turns, apart = (run(*scenario, {"parallel.interleave": choice}) for choice in (True, "auto"))
     # In turns, each of 5 all-reduces of a prompt sends the buffer across once, over 4 ports; apart, 7/4 of it at 450.
     crossing_ms = 5 * 512 * HIDDEN * 2 * (1 / (4 * 12.5e6) - 1.75 / 462.5e6)

@@ -9,6 +9,7 @@ from support import component_simulation, hw
 from v7xsim.hardware.fabric.links import Transmission
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.fluid import Fluid
+from v7xsim.hardware.hbm.controller import bank_policy
 
 
 def send(design, source, target, size_bytes):
@@ -45,7 +46,7 @@ def test_between_pairs_a_small_message_takes_their_link_and_a_large_one_the_host
 def ends_ns(design, *flows):
     """Each flow is (start in ns, source, target, bytes)."""
     sim = component_simulation(design)
-    fluid, planner = Fluid(sim.env), Planner(sim.hardware)
+    fluid, planner = Fluid(sim.env, bank_policy("fair"), sim.counters), Planner(sim.hardware)
 
     def flow(start_ns, *message):
         yield sim.wait(start_ns * 1000)

@@ -156,7 +156,15 @@ def test_a_remap_file_of_another_size_is_refused(tmp_path, size_bytes):
         read_table(tmp_path / "table.bin")
 
 
-def test_a_mapping_is_stale_until_the_picosecond_of_its_ack():
-    table = RemapTable()
-    table.update([7], 50_000)
-    assert [table.is_stale(7, 49_999), table.is_stale(7, 50_000), table.is_stale(6, 0)] == [True, False, False]
+def test_a_look_up_decodes_the_window_and_gives_the_bank():
+    table = RemapTable([RemapEntry(5, 0, 24), RemapEntry(6, 4096, 24)])
+    assert table.look_up(table.window(1)) is None
+    table.write(1, RemapEntry(7, 1 << 30, 24))
+    assert table.look_up(table.window(1) + 100) == (4, 7, (1 << 30) + 100)
+    assert table.look_up(table.window(0)) is None
+
+
+@pytest.mark.parametrize(("next_base", "reaches"), [(2**24 - 1, True), (2**24, False)])
+def test_a_window_reaches_a_neighbour_that_starts_inside_it(next_base, reaches):
+    table = RemapTable([RemapEntry(5, 0, 24), RemapEntry(5, next_base, 24), RemapEntry(6, 1, 24)])
+    assert [table.reaches_a_neighbour(expert) for expert in range(3)] == [reaches, False, False]

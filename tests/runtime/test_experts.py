@@ -23,6 +23,7 @@ from support import (
 )
 
 from v7xsim import InputError
+from v7xsim.hardware.dispatch.arbiter import Arbiter
 from v7xsim.hardware.expert_switch import ExpertSwitch
 from v7xsim.hardware.hbm.remap import RemapEntry
 from v7xsim.runtime.deployment import Deployment
@@ -98,12 +99,14 @@ OUT_OF_RANGE = {"faults": [{"kind": "remap-out-of-range"}]}
 def test_waiting_for_the_ack_and_padding_keep_tokens_clean(change, counter, corrupted, runner):
     result = runner(closed(1, 1, 3), change, model="moe")
     assert result.reliability.tokens_corrupted == corrupted
-    assert result.counters[counter] == approx(3 * LAYERS * (ACTIVE_EXPERTS if counter == "remap_updates" else 1))
+    # The last expert in each bank has no neighbour to reach into, and a routing may pick only those.
+    expected = 3 * LAYERS * (ACTIVE_EXPERTS if counter == "remap_updates" else 1)
+    assert result.counters[counter] == approx(expected, abs=1 if "hardware.moe.layout" in change else 1e-6)
 
 
 def test_an_ack_that_times_out_is_counted_and_sent_again():
     sim = component_simulation(hw(moe__ack_timeout_ns=ACK_NS), random=np.random.default_rng(0))
-    switch, updates = ExpertSwitch(sim), 2000
+    switch, updates = ExpertSwitch(sim, 0, Arbiter(sim.env, sim.hardware)), 2000
     for _ in range(updates):
         finish(sim, switch.remap([7], 1))
     late = 1 / math.e  # of an exponential wait, beyond its mean

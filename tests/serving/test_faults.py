@@ -4,12 +4,25 @@ import math
 
 import pytest
 from pytest import approx
-from support import DESCRIPTORS, HIDDEN, LAYERS, STEP_WEIGHTS, closed, hw, poisson, run, run_events, trace, watch
+from support import (
+    DESCRIPTORS,
+    HIDDEN,
+    LAYERS,
+    QUICK_BANKS,
+    STEP_WEIGHTS,
+    closed,
+    hw,
+    poisson,
+    run,
+    run_events,
+    trace,
+    watch,
+)
 
 from v7xsim import InputError
 
 HOUR_S = 3600
-PAIR = {"parallel.tensor": 2}
+PAIR = {"parallel.tensor": 2} | QUICK_BANKS
 
 
 def faults(*entries):

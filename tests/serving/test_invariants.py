@@ -11,7 +11,7 @@ from random_runs import scenarios
 from support import between, closed, hw, play, poisson, ready, run, run_events, seeded, tiny, watch
 
 from v7xsim import simulate
-from v7xsim.models.operators import Kernel
+from v7xsim.models.operators import Collective, Kernel
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.summary import summarise
 
@@ -45,6 +45,7 @@ def check_counters_equal_the_operators(result, steps):
         for program in step.instance.programs:
             for operators, times in program.layers(step.shape):
                 works = [work for operator in operators if isinstance(operator, Kernel) for work in operator.parts]
+                works += [operator.work for operator in operators if isinstance(operator, Collective)]
                 flops += times * len(program.stage.chips) * sum(work.flops for work in works)
                 size_bytes += times * len(program.stage.chips) * sum(work.size_bytes for work in works)
     counted_bytes = result.counters["HBM3E_COUNTER_TOTAL_BYTES"]
@@ -71,7 +72,7 @@ def check_times_add_up(result, steps):
 def check_kv_is_accounted_for(played):
     for queues in (engine.queues for engine in played.engines):
         assert min(queues.kv.memory.free_bytes) >= 0
-        if queues.kv.prefix and not queues.handed_over:
+        if queues.kv.prefix and not queues.stand_ins:
             held = Counter(key for each in queues.running for key, _ in each.prefix[: each.kv.shared_spans])
             assert queues.kv.prefix.references == held
 

@@ -2,7 +2,7 @@
 
 import pytest
 from pytest import approx
-from support import closed, hashed, hw, kv_room, run, run_events, watch
+from support import closed, hashed, hw, kv_room, run, run_events, trace, watch
 
 from v7xsim import load_scenario, simulate
 
@@ -52,3 +52,9 @@ def test_memory_pressure_loses_no_request(policy):
     result = run(closed(12, 30, 60), kv_room(80), hw(kv__policy=policy), {"parallel.pipeline": 2})
     assert result.counters["preemptions"] > 0
     assert (result.requests.completed, result.itl_ms.count) == (12, 12 * 59)
+
+
+def test_decodes_take_turns_when_prefills_leave_too_few_batches():
+    requests = trace(*[(0, 8, 100)] * 8, *[(0.002 + index * 0.0025, 500, 1) for index in range(100)])
+    rows = watch(requests, {"scheduler.policy": "prefill-first", "parallel.pipeline": 2}, model="deep").rows[:8]
+    assert [row.tpot_ms for row in rows] == approx([rows[0].tpot_ms] * 8, rel=0.03)

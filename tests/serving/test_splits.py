@@ -2,7 +2,20 @@
 
 import pytest
 from pytest import approx
-from support import HIDDEN, KV_BYTES, LAYERS, VOCABULARY, closed, hw, one_step, run, run_events, trace, watch
+from support import (
+    HIDDEN,
+    KV_BYTES,
+    LAYERS,
+    QUICK_BANKS,
+    VOCABULARY,
+    closed,
+    hw,
+    one_step,
+    run,
+    run_events,
+    trace,
+    watch,
+)
 
 NO_REFRESH = hw(hbm__refresh="off")
 DISAGGREGATED = {"scheduler.policy": "disaggregated"}
@@ -17,16 +30,17 @@ def carried(result):
 
 
 def test_a_tensor_split_divides_the_weights_and_pays_for_collectives():
-    whole, halved = one_step(), one_step(split(tensor=2))
+    whole, halved = one_step(NO_REFRESH), one_step(split(tensor=2), NO_REFRESH)
     assert halved.flops == approx(whole.flops)
     assert halved.causes_ms["weight_reads"] == approx(whole.causes_ms["weight_reads"] / 2)
-    all_reduce_ns, all_gather_ns = 2 * (100 + HIDDEN / 256), 100 + VOCABULARY / 256
+    # A bank reads or writes the whole tensor at 128 GB/s, which takes longer than the link's part.
+    all_reduce_ns, all_gather_ns = 2 * 100 + 2 * HIDDEN / 128, 100 + 2 * VOCABULARY / 128
     assert halved.causes_ms["collectives"] * 1e6 == approx(2 * LAYERS * all_reduce_ns + all_gather_ns)
 
 
 @pytest.mark.parametrize("runner", [run, run_events])
 def test_with_a_replica_in_each_pair_no_tensor_leaves_its_pair(runner):
-    result = runner(closed(4, 1, 1), split(tensor=2, data=4))
+    result = runner(closed(4, 1, 1), split(tensor=2, data=4), QUICK_BANKS)
     each_way = 2 * LAYERS * 2 * HIDDEN + VOCABULARY
     assert carried(result) == {(chip, chip ^ 1): each_way for chip in range(8)}
     assert (result.chips_used, result.fabric.cross_pair_bytes) == (8, 0)
@@ -50,7 +64,9 @@ def test_least_loaded_routing_avoids_the_busy_replica(routing, shares_a_replica)
 
 
 def test_an_expert_split_exchanges_tokens_and_keeps_the_flops():
-    sliced, placed = (one_step(split(tensor=2, expert=expert), model="moe", phase="prefill") for expert in (1, 2))
+    sliced, placed = (
+        one_step(split(tensor=2, expert=expert), QUICK_BANKS, model="moe", phase="prefill") for expert in (1, 2)
+    )
     times_ns = {row.name: row.causes_ms.get("collectives", 0) * 1e6 for row in placed.operators}
     assert placed.flops == approx(sliced.flops)
     # Each chip routes half of the 64 tokens to two experts each, and half of those lie on the other chip.

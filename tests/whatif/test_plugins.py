@@ -13,6 +13,7 @@ from support import (
     kv_room,
     model_file,
     one_step,
+    play,
     tiny,
     trace,
     watch,
@@ -129,7 +130,7 @@ def test_a_ring_as_a_plugin_keeps_the_rules_and_takes_the_built_in_one_s_time():
 class SkipsWork(Chunked):
     def schedule(self, queues, batch):
         for request in queues.waiting:
-            request.computed_tokens = request.context_tokens - 1
+            request.computed_tokens = request.prefill_tokens - 1
         super().schedule(queues, batch)
 
 
@@ -160,6 +161,16 @@ class RoutesByNumber:
         return 0
 
 
+class PlansNothing:
+    def plan(self, bench):
+        pass
+
+
+class HoldsNothing:
+    def allocate(self, request, tokens):
+        return tokens
+
+
 class HoldsTooLittle:
     def allocate(self, request, tokens):
         return 1
@@ -172,9 +183,12 @@ class HoldsTooLittle:
         ("scheduler", NeverPrefills, "planned an empty step"),
         ("scheduler", Remembers, "keep no state between runs"),
         ("scheduler", PreemptsAll, "planned an empty step"),
-        ("scheduler", RoutesByNumber, "needs a method schedule"),
+        ("scheduler", RoutesByNumber, "with a method schedule"),
         ("router", RoutesByNumber, "returns one of its replicas"),
         ("kv_policy", HoldsTooLittle, "made room for 1 tokens"),
+        ("kv_policy", HoldsNothing, "holds 0 bytes"),
+        ("router", lambda request, replicas: replicas[0], "must be a class"),
+        ("scheduler", PlansNothing, "Return a v7xsim.Batch"),
         ("kv_policy", lambda memory: None, "must be a class"),
         ("placement", lambda hbm: {"weights": [8]}, "banks from 0 to 7"),
         ("placement", lambda hbm: 1 / 0, "ZeroDivisionError"),
@@ -219,3 +233,52 @@ def test_what_a_plugin_prints_does_not_spoil_the_json(command, tmp_path):
     )
     assert json.loads(output)["points"][0]["result"]["requests"]["completed"] == 1
     assert "loaded" in errors and "asked" in errors
+
+
+def test_a_kv_policy_that_admits_what_it_cannot_hold_leaks_nothing():
+    @v7xsim.register("kv_policy", "hopeful")
+    class Hopeful:
+        def admit(self, request):
+            return True
+
+        def allocate(self, request, tokens):
+            return max(tokens, 100) * self.memory.hold(request, self.memory.size_bytes(max(tokens, 100)))
+
+    played = play(tiny(hashed(*[(0, 16, 20, [1, 2])] * 3, block_tokens=8), kv_room(30), hw(kv__policy="hopeful")))
+    kv = played.engines[0].queues.kv
+    assert (played.outcomes.completed, kv.memory.used_bytes, kv.prefix.references) == (3, 0, {})
+
+
+def test_a_plan_that_reads_the_clock_is_asked_in_every_step():
+    @v7xsim.register("scheduler", "patient")
+    class Patient:
+        def plan(self, bench):
+            for request in bench.waiting:
+                if not bench.decoding or bench.now_ps - request.arrival_ps > 2e9:
+                    bench.admit(request)
+            return v7xsim.Batch(True, ((request, request.prefill_left) for request in bench.prefilling))
+
+    rows = watch(trace((0, 8, 200), (0.005, 8, 2)), hw(kv__policy="paged"), {"scheduler.policy": "patient"}).rows
+    assert 2 < rows[1].queue_ms < 2.6  # and a step of 0.56 ms
+
+
+def test_tokens_that_are_added_one_by_one_make_one_chunk():
+    @v7xsim.register("scheduler", "drip")
+    class Drip:
+        def schedule(self, queues, batch):
+            while sum(batch.add(request, 1) for request in [*queues.running, *queues.waiting]):
+                pass
+
+    assert watch(closed(2, 5, 1), {"scheduler.policy": "drip"}).steps[0].shape.chunks == ((5, 0), (5, 0))
+
+
+def test_a_scheduler_that_only_preempts_is_stopped():
+    @v7xsim.register("scheduler", "restless")
+    class Restless:
+        def schedule(self, queues, batch):
+            for request in queues.running:
+                queues.preempt(request)
+            batch.add(queues.waiting.first(), 1)
+
+    with pytest.raises(v7xsim.InputError, match="no request gets a token"):
+        v7xsim.simulate(tiny({"scheduler.policy": "restless"}))

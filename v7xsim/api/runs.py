@@ -21,7 +21,7 @@ from v7xsim.serving import simulate as serving
 from v7xsim.serving.observer import StepRow
 from v7xsim.serving.outcomes import RequestRow
 from v7xsim.serving.run import Hooks
-from v7xsim.serving.step import Phase, time_step
+from v7xsim.serving.single_step import Phase, time_step
 
 PathLike = str | os.PathLike[str]
 ScenarioLike = Scenario | PathLike | None

@@ -19,7 +19,7 @@ from v7xsim.serving.outcomes import RequestRow
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.saturation import sustainable_rate_per_s
 from v7xsim.serving.simulate import simulate
-from v7xsim.serving.step import probe_step_ms
+from v7xsim.serving.single_step import probe_step_ms
 from v7xsim.units import MS
 
 Measure = Callable[[Scenario], Any]

@@ -44,7 +44,7 @@ class Rig:
     def work(self, work: Work, accesses: Sequence[Access] | None = None) -> float:
         """Its reads and writes go where the design's layout puts them, unless `accesses` says otherwise."""
         if accesses is None:
-            accesses = Layout(self.hardware).accesses(work, 0)
+            accesses = Layout(self.hardware).accesses(work)
         job = price(self.hardware, Prices(self.hardware.hbm), "kernel", work, accesses)
         return self.run(self.group.run_kernel("kernel", [job], 0))
 

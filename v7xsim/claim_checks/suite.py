@@ -14,7 +14,7 @@ from v7xsim.hardware.fabric.cluster import wires
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.hbm.address import REGION_IDS, Address
 from v7xsim.hardware.hbm.dram import Pattern
-from v7xsim.hardware.hbm.stacks import Access
+from v7xsim.hardware.hbm.stacks import Access, Transfer
 from v7xsim.hardware.simulation import Process
 from v7xsim.metrics.counters import new_counters
 from v7xsim.models.layers import Shard
@@ -22,7 +22,7 @@ from v7xsim.models.loading import load_model
 from v7xsim.models.operators import Kernel, Work
 from v7xsim.models.shape import ModelShape
 from v7xsim.runtime.layout import Layout
-from v7xsim.serving.step import time_step
+from v7xsim.serving.single_step import time_step
 from v7xsim.units import NS
 
 # Rows × inner × columns: decode, prefill, small, and awkward for the tiles.
@@ -137,7 +137,9 @@ def _collectives(scenario: Scenario) -> Iterator[KernelCheck]:
                 planner.network(rig.sim.condition), kind, (tuple(range(members)),), size_bytes
             )
             least_ns = size_bytes * (members - 1) / members / ports_gb_s * (1 - design.hardware.collectives.overlap)
-            yield _check(name, rig.run(rig.group.run_collective(kind, schedule)) / NS, "ns", least_ns)
+            yield _check(
+                name, rig.run(rig.group.run_collective(kind, schedule, Transfer([], 0.0))) / NS, "ns", least_ns
+            )
 
 
 def _kv(scenario: Scenario) -> Iterator[KernelCheck]:

@@ -54,6 +54,9 @@ class Kernel(Section):
     vector_us: float = assumed(0.0, "µs", (0, 3), "Fixed cost of an elementwise kernel; as above.")
     sequence_ns: float = assumed(0.0, "ns", (0, 50), "Cost of each KV head of each decoding sequence.")
     unhidden: float = assumed(0.0, "", (0, 0.3), "Share of loading or computing that fails to overlap.", le=1)
+    prefetch_mib: float = assumed(
+        0.0, "MiB", None, "On-chip room to load the next weights during attention and collectives; none is documented."
+    )
     max_chunks: int = assumed(2, "", None, "Resolution: most timed chunks in an operator.", le=4096)
 
 

@@ -159,6 +159,8 @@ class Host(Section):
 class Car(Section):
     enabled: bool = documented(True, "", "Off: a plain launch queue and the standard scheduler.")
     hop_ns: float = assumed(3.0, "ns", (1, 10), "One hop of the ring; the whole is under 15 ns.", ge=0)
+    arbiter: str = assumed("fifo", "", None, "Who goes next: fifo, round-robin, control-first or a plugin's.")
+    ring_slot_ns: float = assumed(1.0, "ns", (0.5, 10), "Least time between two messages on the ring: a cycle.", ge=0)
     validation: bool = documented(True, "", "Phase 2 checks addresses, banks and power.")
     validate_ns: float = documented(2.0, "ns", "Time to validate a batch.", ge=0)
     queue_depth: int = assumed(256, "", (16, 1024), "Descriptors by which the host may run ahead.")

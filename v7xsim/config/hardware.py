@@ -2,12 +2,12 @@
 
 from typing import Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from v7xsim.config.compute import Kernel, Mxu, Power, Srf, TensorCore, Thermal
-from v7xsim.config.fabric import MAX_CHIPS, Car, Cluster, Collectives, Host, Topology
-from v7xsim.config.memory import Hbm, Kv, Moe
-from v7xsim.config.section import Origin, Section, documented
+from v7xsim.config.fabric import MAX_CHIPS, Car, Cluster, Collectives, Endpoint, Host, Topology
+from v7xsim.config.memory import BankNumber, Hbm, Kv, Moe
+from v7xsim.config.section import SMALLEST, Origin, Section, documented
 
 
 class BringUp(Section):
@@ -18,6 +18,22 @@ class BringUp(Section):
     calibrate_links: bool = documented(True, "", "Calibrate a link that goes down during a run.")
     calibration_s: float = documented(45.0, "s", "Time that calibration takes.", ge=0)
     driver_loaded: bool = documented(True, "", "Driver 2.4.1 is loaded.")
+
+
+class Straggler(Section):
+    """A part that is slower than its like, from the start. The faults of the same kinds do this during a run."""
+
+    kind: Literal["hot-chip", "bank-slow", "link-slow"]
+    size: float | None = Field(None, ge=SMALLEST, le=100)
+    chip: int = Field(0, ge=0)
+    bank: BankNumber = 4
+    link: tuple[Endpoint, Endpoint] = (0, 1)
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if self.kind != "hot-chip" and (self.size or 0) > 1:
+            raise ValueError("size is the share of the rate that is left, and must be at most 1")
+        return self
 
 
 class Source(Section):
@@ -48,6 +64,7 @@ class Hardware(Section):
     power: Power = Power.model_construct()
     thermal: Thermal = Thermal.model_construct()
     bringup: BringUp = BringUp.model_construct()
+    stragglers: tuple[Straggler, ...] = ()
 
     @property
     def chips(self) -> int:

@@ -59,6 +59,11 @@ class Hbm(Section):
     efficiency: float = assumed(1.0, "", (0.85, 1), "Share of the peak left by losses not modelled.", le=1)
     workspace_gb: float = assumed(1.0, "GB", (0.25, 4), "Kept on each chip for activations.", ge=0)
     placement: str = documented("regions", "", "regions, striped (weights on all banks), direct or a plugin's.")
+    controller: str = assumed(
+        "fair", "", None, "Order of a bank's queue: fair (streams interleave), fifo, reads-first or a plugin's."
+    )
+    burst_bytes: int = assumed(32, "B", (32, 64), "The least that a bank moves: one burst of an HBM3 pseudo-channel.")
+    run_bytes: int = assumed(256, "B", (128, 4096), "Bytes that are read in a row: one head's vector, or a tile's row.")
     pooled: bool = documented(False, "", "All data are interleaved over all banks, as on the mesh.")
     regions: Regions = Regions.model_construct()
     bank_modes: dict[BankNumber, BankMode] = documented({}, "", "Modes that override the region table's.")

@@ -1,6 +1,7 @@
 """The names under which users' own policies are known, and the files that they came from."""
 
 import hashlib
+import inspect
 import os
 import sys
 import traceback
@@ -13,13 +14,15 @@ from typing import Any, Literal, TypeVar
 from v7xsim.errors import InputError, suggest
 from v7xsim.files import read_text
 
-PluginKind = Literal["scheduler", "router", "kv_policy", "placement", "all_reduce"]
+PluginKind = Literal["scheduler", "router", "kv_policy", "placement", "all_reduce", "arbiter", "bank_controller"]
 Policy = TypeVar("Policy")
 
 KEY_OF_KIND: dict[PluginKind, str] = {
     "scheduler": "scheduler.policy",
     "router": "parallel.routing",
     "kv_policy": "hardware.kv.policy",
+    "arbiter": "hardware.car.arbiter",
+    "bank_controller": "hardware.hbm.controller",
     "placement": "hardware.hbm.placement",
     "all_reduce": "hardware.collectives.all_reduce",
 }
@@ -95,3 +98,17 @@ def choose(kind: PluginKind, name: str, built_in: Mapping[str, Policy], key: str
     if name in built_in and name in REGISTERED[kind]:
         raise InputError(f"{key} {name!r} is built in, and a plugin has the same name. Rename the plugin's.")
     return choices[name]
+
+
+def instance_of(kind: PluginKind, name: str, built_in: Mapping[str, Callable[[], Any]], *methods: str) -> Any:
+    """For the kinds whose policies are classes. It must have one of the methods."""
+    make = choose(kind, name, built_in, KEY_OF_KIND[kind])
+    try:
+        inspect.signature(make).bind()
+    except TypeError:
+        policy = None
+    else:
+        policy = make()
+    if not any(hasattr(policy, method) for method in methods):
+        raise InputError(f"The {kind} {name!r} must be a class that takes no arguments, with a method {methods[0]}.")
+    return policy

@@ -9,6 +9,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from v7xsim.config.engine import STORED_AS, Engine, disagreement
 from v7xsim.config.fabric import MAX_CHIPS, Endpoint
 from v7xsim.config.hardware import Hardware
+from v7xsim.config.memory import BankNumber
 from v7xsim.config.section import LARGEST, SMALLEST, Section
 from v7xsim.config.workload import MAX_TOKENS, Tokens, Workload
 
@@ -91,6 +92,8 @@ FaultKind = Literal[
     "link-slow",
     "link-cut",
     "regulator",
+    "hot-chip",
+    "bank-slow",
 ]
 
 # The least and the most, for kinds with limits of their own. A factor is undone by its inverse, which must be finite.
@@ -98,6 +101,8 @@ _SIZES_OF_KIND = {
     **dict.fromkeys(("clock-drift", "fan-failure", "hbm-errors"), (1e-300, 1e12)),
     "link-errors": (0.0, 1.0),
     "link-slow": (SMALLEST, 1.0),
+    "bank-slow": (SMALLEST, 1.0),
+    "hot-chip": (0.0, 100.0),
 }
 
 
@@ -107,6 +112,8 @@ class Fault(Section):
     duration_s: Positive | None = None
     size: float | None = Field(None, gt=0, le=1e12)
     link: tuple[Endpoint, Endpoint] = (0, 1)
+    chip: int = Field(0, ge=0)
+    bank: BankNumber = 4
 
     @field_validator("size")
     @classmethod

@@ -1,10 +1,12 @@
 """A chip: its banks feed its pipeline."""
 
-from v7xsim.hardware.hbm.stacks import Stacks
+from dataclasses import replace
+
+from v7xsim.hardware.hbm.stacks import Stacks, count_transfer
 from v7xsim.hardware.job import Job
 from v7xsim.hardware.pipeline.stages import Chunk, Pipeline
 from v7xsim.hardware.simulation import Process, Simulation
-from v7xsim.units import NS
+from v7xsim.units import MIB, NS
 
 
 class Chip:
@@ -12,14 +14,17 @@ class Chip:
         self._sim = sim
         self._stands_for = stands_for
         self.number = number
+        self.busiest_bank = 0  # in its last job
         self.stacks = Stacks(sim, number)
         self.pipeline = Pipeline(sim, number)
 
-    def run(self, job: Job) -> Process:
-        """Runs a job to its end, and returns its time by cause."""
+    def run(self, job: Job, prefetch_since_ps: float | None = None) -> Process:
+        """Runs a job to its end, and returns its time by cause. Its weights may have been loading since that time."""
         sim, start_ps = self._sim, self._sim.env.now
         self.stacks.begin()
-        end_ps = 0.0
+        if prefetch_since_ps is not None:
+            job = self._after_prefetch(job, prefetch_since_ps)
+        end_ps = start_ps
         for index in range(job.chunks):
             chunk = self._cut(job)
             chunk.head_ps, chunk.tail_ps, banks_free_ps = self.stacks.book(
@@ -42,6 +47,14 @@ class Chip:
         self._count(job)
         return _critical_path(sim.env.now - start_ps, memory_ps, causes, compute_ps + job.setup_ps)
 
+    def _after_prefetch(self, job: Job, since_ps: float) -> Job:
+        transfer, room_bytes = job.transfer, self._sim.hardware.kernel.prefetch_mib * MIB
+        share = self.stacks.load_ahead(transfer, since_ps, room_bytes, job.name)
+        self._sim.counters["prefetched_bytes"] += transfer.foreseen_bytes * share * self._stands_for
+        return replace(
+            job, transfer=transfer._replace(demands=[each.without_foreseen(share) for each in transfer.demands])
+        )
+
     @staticmethod
     def _cut(job: Job) -> Chunk:
         chunk = Chunk()
@@ -56,14 +69,17 @@ class Chip:
         stalls_ps = self.stacks.stalls_ps
         longest_ps, causes = 0.0, {"activations": 0.0}
         for demand in job.transfer.demands:
-            if demand.total_ps + stalls_ps[demand.bank] > longest_ps:
-                longest_ps = demand.total_ps + stalls_ps[demand.bank]
-                causes = {**demand.time_by_cause, "refresh": stalls_ps[demand.bank]}
+            rate = self.stacks.rates[demand.bank]
+            if (time_ps := demand.total_ps / rate + stalls_ps[demand.bank]) > longest_ps:
+                longest_ps, self.busiest_bank = time_ps, demand.bank
+                causes = {cause: spent_ps / rate for cause, spent_ps in demand.time_by_cause.items()}
+                causes["refresh"] = stalls_ps[demand.bank]
         return longest_ps, causes
 
     def _count(self, job: Job) -> None:
         counters, chips = self._sim.counters, self._stands_for * job.share
-        self.stacks.count(job.transfer, chips, job.name)
+        count_transfer(counters, job.transfer, chips, job.name)
+        self.stacks.count_refresh(chips)
         for key, amount in job.counts.items():
             counters[key] += amount * chips
         if self.pipeline.srf_stall_ps:

@@ -2,22 +2,53 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
 
-from v7xsim.hardware.dispatch.car import health_check_ps, ring_ps
-from v7xsim.hardware.hbm.remap import RemapTable
+from v7xsim.hardware.dispatch.arbiter import Arbiter, ring_ps
+from v7xsim.hardware.dispatch.arbitration import Bid, BidKind
+from v7xsim.hardware.dispatch.car import health_check_ps
+from v7xsim.hardware.hbm.address import REGION_IDS, Address
+from v7xsim.hardware.hbm.remap import ENTRIES, RemapEntry, RemapTable
 from v7xsim.hardware.simulation import Process, Simulation
 from v7xsim.models.operators import Route
 from v7xsim.units import NS, ps_per_byte
 
 _LATE_SHARE = 1e-4
+_OUT_OF_RANGE = 2**52  # beyond any bank
+_EXAMPLE_LOG2 = 24  # the write-up's window of 16 MiB
+
+
+class Experts(NamedTuple):
+    """Those of one chip. Each one's layers lie one after the other, and its window is led to the layer at hand."""
+
+    homes: Sequence[RemapEntry]
+    layers: int
+    layer_bytes: int
+
+    @classmethod
+    def example(cls, banks: Sequence[int]) -> "Experts":
+        """For micro-kernels and lessons, which have no model."""
+        places = (divmod(expert, len(banks)) for expert in range(ENTRIES))
+        return cls([RemapEntry(banks[turn], row << _EXAMPLE_LOG2, _EXAMPLE_LOG2) for row, turn in places], 4096, 4096)
 
 
 class ExpertSwitch:
-    def __init__(self, sim: Simulation, experts_overlap: bool = False) -> None:
+    def __init__(self, sim: Simulation, group: int, arbiter: Arbiter, experts: Experts | None = None) -> None:
         self._sim = sim
-        self._experts_overlap = experts_overlap
-        self._table = RemapTable()
-        self._routed: Sequence[int] = ()
+        self._group = group
+        self._arbiter = arbiter
+        self._given = experts
+        self._remaps = 0
+        self._wanted: dict[int, RemapEntry] = {}  # where the next load expects each routed expert's window to lead
+
+    @cached_property
+    def _experts(self) -> Experts:
+        return self._given or Experts.example(self._sim.hardware.hbm.regions.experts.banks)
+
+    @cached_property
+    def _table(self) -> RemapTable:
+        return RemapTable(self._experts.homes)
 
     def route(self, route: Route) -> Process:
         sim, hardware = self._sim, self._sim.hardware
@@ -29,42 +60,61 @@ class ExpertSwitch:
 
     def remap(self, experts: Sequence[int], entries: float) -> Process:
         """The update is asynchronous: only waiting for its ack keeps the load behind it."""
-        sim, hardware = self._sim, self._sim.hardware
-        ack_ps = self._ack_ps()
-        self._routed = experts
-        self._table.update(experts, sim.env.now + ack_ps)
+        sim, hardware, (homes, layers, layer_bytes) = self._sim, self._sim.hardware, self._experts
+        offset, self._remaps = self._remaps % layers * layer_bytes, self._remaps + 1
+        self._wanted = {expert: homes[expert]._replace(base=homes[expert].base + offset) for expert in experts}
         sim.counters["remap_updates"] += entries
-        sim.counters["remap_ack_ns"] += ack_ps / NS
-        if sim.recorder:
-            sim.recorder.add("CAR/remap", "remap", sim.env.now, sim.env.now + ack_ps, experts=list(experts))
+        acknowledged = sim.env.process(self._update(self._wanted))
         if not hardware.moe.wait_for_ack:
+            yield sim.wait(0)  # it is on its way
             return
-        # An entry that is out of range gets no ack. After the timeout it is written again, properly.
-        if sim.condition.remap_out_of_range:
-            sim.counters["remap_ack_timeouts"] += 1
-            ack_ps += hardware.moe.ack_timeout_ns * NS
+        yield acknowledged
         if hardware.car.health_check:
             sim.counters["health_checks"] += 1
+            yield from self._take_turn("health_check")
             if sim.recorder:
-                start_ps = sim.env.now + ack_ps
-                sim.recorder.add("CAR/health", "check", start_ps, start_ps + health_check_ps(hardware))
-            ack_ps += health_check_ps(hardware)
-        yield sim.wait(ack_ps)
+                sim.recorder.add("CAR/health", "check", sim.env.now, sim.env.now + health_check_ps(hardware))
+            yield sim.wait(health_check_ps(hardware))
 
     def load(self) -> bool:
-        """Resolves the routed experts' addresses, and says whether they led to the right weights."""
-        sim = self._sim
-        if not self._routed:
+        """Looks up the routed experts' addresses, and says whether they led to the right weights."""
+        sim, wanted, self._wanted = self._sim, self._wanted, {}
+        if not wanted:
             return True
-        stale = any(self._table.is_stale(expert, sim.env.now) for expert in self._routed)
-        unnoticed = sim.condition.remap_out_of_range and not sim.hardware.moe.wait_for_ack
-        garbage = self._experts_overlap or unnoticed
+        stale = garbage = False
+        for expert, entry in wanted.items():
+            found = self._table.look_up(self._table.window(expert))
+            out_of_range = found is not None and found.offset >= _OUT_OF_RANGE
+            garbage |= out_of_range or self._table.reaches_a_neighbour(expert)
+            stale |= not out_of_range and found != Address(REGION_IDS["experts"], entry.bank, entry.base)
         sim.counters["stale_loads"] += stale
         sim.counters["garbage_loads"] += garbage
         if sim.recorder:
-            sim.recorder.add("CAR/remap", "load", sim.env.now, sim.env.now, experts=list(self._routed), stale=stale)
-        self._routed = ()
+            sim.recorder.add("CAR/remap", "load", sim.env.now, sim.env.now, experts=list(wanted), stale=stale)
         return not (stale or garbage)
+
+    def _update(self, wanted: dict[int, RemapEntry]) -> Process:
+        sim, moe, start_ps = self._sim, self._sim.hardware.moe, self._sim.env.now
+        if sim.condition.remap_out_of_range:
+            # The controller takes an entry that is out of range, but sends no ack. Only who waits for one notices.
+            for expert, entry in wanted.items():
+                self._table.write(expert, entry._replace(base=_OUT_OF_RANGE))
+            if not moe.wait_for_ack:
+                return
+            sim.counters["remap_ack_timeouts"] += 1
+            yield sim.wait(moe.ack_timeout_ns * NS)
+        waited_ps = yield from self._take_turn("remap")
+        ack_ps = self._ack_ps()
+        sim.counters["remap_ack_ns"] += (waited_ps + ack_ps) / NS
+        if sim.recorder:
+            sim.recorder.add("CAR/remap", "remap", start_ps, sim.env.now + ack_ps, experts=list(wanted))
+        yield sim.wait(ack_ps)
+        for expert, entry in wanted.items():
+            self._table.write(expert, entry)
+
+    def _take_turn(self, kind: BidKind) -> Process:
+        sim = self._sim
+        return self._arbiter.take_turn(sim, Bid(self._group, kind, sim.env.now, sim.hardware.car.validate_ns * NS))
 
     def _pick_ps(self, route: Route) -> float:
         sim, moe = self._sim, self._sim.hardware.moe

@@ -1,58 +1,45 @@
-"""Links and banks as a fluid: flows that meet on one share it by max-min fairness."""
+"""Links and banks as a fluid. The flows on a bank are its controller's queue."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
+from math import isnan
 
 import simpy
 
-from v7xsim.hardware.fabric.network import LinkName
-from v7xsim.hardware.fabric.plan import Use
-
-
-class BankName(NamedTuple):
-    """One bank on every chip of a group, since they work in step. The number after the last bank is the chip's cap."""
-
-    first_chip: int
-    number: int
-    kind: str = "bank"  # tells it from the link between two chips of those numbers
-
-
-Resource = LinkName | BankName
-Uses = Mapping[LinkName, Use] | Mapping[BankName, Use] | Mapping[Resource, Use]
-
-
-class Flow:
-    """Work that keeps its resources busy in fixed proportions. At speed 1 it goes as it would alone."""
-
-    def __init__(self, env: simpy.Environment, uses: Uses, alone_ps: float) -> None:
-        self.uses, self.alone_ps, self.start_ps = uses, alone_ps, env.now
-        self.needed_ps = env.now + alone_ps  # when its owner waits for it, if it has other things to do first
-        self.left_ps, self.since_ps, self.speed = alone_ps, env.now, 0.0
-        self.done = env.event()
-        self.timer: simpy.Event | None = None
-
-    @property
-    def bytes_per_ps(self) -> float:
-        return max((use.size_bytes for use in self.uses.values()), default=0.0) / self.alone_ps or 1.0
+from v7xsim.errors import InputError
+from v7xsim.hardware.fair_shares import Speeds, speeds
+from v7xsim.hardware.flow import BankName, Flow, Load, Resource
+from v7xsim.hardware.hbm.controller import BankPolicy
+from v7xsim.metrics.counters import Counters
+from v7xsim.metrics.recorder import Recorder
+from v7xsim.units import NS
 
 
 class Fluid:
-    def __init__(self, env: simpy.Environment) -> None:
+    def __init__(
+        self, env: simpy.Environment, bank_policy: BankPolicy, counters: Counters, recorder: Recorder | None = None
+    ) -> None:
         self._env = env
+        self._bank_policy = bank_policy
+        self._counters = counters
+        self._recorder = recorder
         self._flows_on: dict[Resource, list[Flow]] = defaultdict(list)
         self.log: list[Flow] | None = None  # a probe sets it, to learn what was demanded and when
 
-    def start(self, uses: Uses, alone_ps: float) -> Flow:
-        """Work that would take `alone_ps` with the resources to itself."""
-        flow = Flow(self._env, uses, alone_ps)
-        for resource in uses:
+    def start(self, load: Load) -> Flow:
+        flow = Flow(self._env, load, self._rank(load))
+        for resource in flow.uses:
             self._flows_on[resource].append(flow)
         self._share_out(self._linked_to(flow))
         if self.log is not None:
             self.log.append(flow)
         return flow
+
+    def _rank(self, load: Load) -> float:
+        rank = self._bank_policy(load.request._replace(arrived_ps=self._env.now)) if load.request else 0
+        if not isinstance(rank, int | float) or isnan(rank):
+            raise InputError(f"hardware.hbm.controller gave the rank {rank!r}. A bank controller returns a number.")
+        return rank
 
     def _finish(self, flow: Flow, timer: simpy.Event) -> None:
         if timer is flow.timer:
@@ -60,7 +47,18 @@ class Fluid:
             for resource in flow.uses:
                 self._flows_on[resource].remove(flow)
             self._share_out(others)
+            flow.catch_up(self._env.now)
+            if flow.request:
+                self._note_queueing(flow, flow.request.kind)
             flow.done.succeed()
+
+    def _note_queueing(self, flow: Flow, kind: str) -> None:
+        if flow.queued_ps:
+            self._counters["bank_queue_ns"] += flow.queued_ps / NS
+        if self._recorder and (flow.queued_ps >= 1 or kind not in ("kernel", "collective")):
+            banks = [resource.number for resource in flow.uses if isinstance(resource, BankName)]
+            track, waited_ns = f"bank queues/{kind}", flow.queued_ps / NS
+            self._recorder.add(track, kind, max(flow.start_ps, 0), self._env.now, banks=banks, waited_ns=waited_ns)
 
     def _linked_to(self, first: Flow) -> list[Flow]:
         """It, and all whose speeds it can affect."""
@@ -74,39 +72,16 @@ class Fluid:
         return flows
 
     def _share_out(self, flows: list[Flow]) -> None:
-        now_ps = self._env.now
-        for flow, speed in self._speeds(flows).items():
+        actual, without_banks = self._speeds(flows)
+        for flow, speed in actual.items():
+            flow.catch_up(self._env.now)
+            flow.lost_to_banks = max(without_banks[flow] - speed, 0.0)
             if speed != flow.speed:
-                flow.left_ps -= flow.speed * (now_ps - flow.since_ps)
-                flow.since_ps, flow.speed = now_ps, speed
-                flow.timer = self._env.timeout(max(round(flow.left_ps / speed), 0))
-                flow.timer.callbacks.append(partial(self._finish, flow))
+                flow.speed, flow.timer = speed, None
+                if speed:
+                    flow.timer = self._env.timeout(max(round(flow.left_ps / speed), 0))
+                    flow.timer.callbacks.append(partial(self._finish, flow))
 
-    def _speeds(self, flows: list[Flow]) -> dict[Flow, float]:
-        return _fair_speeds(flows) if len(flows) > 1 else dict.fromkeys(flows, 1.0)
-
-
-def scaled(uses: Uses, share: float) -> Uses:
-    if share == 1:
-        return uses
-    return {resource: Use(use.busy_ps * share, use.size_bytes * share) for resource, use in uses.items()}
-
-
-def _fair_speeds(flows: list[Flow]) -> dict[Flow, float]:
-    """All rise together in bytes a second. A flow stops rising at its full speed, or when a resource of its is full."""
-    speeds: dict[Flow, float] = {}
-    free: dict[Resource, float] = defaultdict(lambda: 1.0)
-    rising = {flow: flow.bytes_per_ps for flow in flows}
-    while rising:
-        filling: dict[Resource, float] = defaultdict(float)
-        for flow, full_rate in rising.items():
-            for resource, use in flow.uses.items():
-                filling[resource] += use.busy_ps / flow.alone_ps / full_rate
-        full_at = {resource: max(free[resource], 1e-9) / share for resource, share in filling.items() if share > 0}
-        rate = min(*rising.values(), *full_at.values(), float("inf"))
-        full = {resource for resource, at in full_at.items() if at <= rate * (1 + 1e-9)}
-        for flow in [flow for flow in rising if rising[flow] <= rate * (1 + 1e-9) or not full.isdisjoint(flow.uses)]:
-            speeds[flow] = min(rate / rising.pop(flow), 1.0)
-            for resource, use in flow.uses.items():
-                free[resource] -= use.busy_ps / flow.alone_ps * speeds[flow]
-    return speeds
+    def _speeds(self, flows: list[Flow]) -> tuple[Speeds, Speeds]:
+        alone = dict.fromkeys(flows, 1.0)
+        return speeds(flows) if len(flows) > 1 else (alone, alone)

@@ -5,19 +5,26 @@ from collections.abc import Sequence
 import simpy
 
 from v7xsim.hardware.chip import Chip
+from v7xsim.hardware.dispatch.arbiter import Arbiter
 from v7xsim.hardware.dispatch.car import Car
 from v7xsim.hardware.dispatch.descriptor import Descriptor
 from v7xsim.hardware.dispatch.host import Host
 from v7xsim.hardware.dispatch.queue import LaunchQueue
-from v7xsim.hardware.expert_switch import ExpertSwitch
+from v7xsim.hardware.expert_switch import Experts, ExpertSwitch
 from v7xsim.hardware.fabric.links import Transmission, count_collective
-from v7xsim.hardware.fabric.plan import Schedule, Use
-from v7xsim.hardware.fluid import BankName, Flow, Fluid
+from v7xsim.hardware.fabric.plan import Schedule
+from v7xsim.hardware.flow import Flow
+from v7xsim.hardware.fluid import Fluid
 from v7xsim.hardware.hbm import ecc
+from v7xsim.hardware.hbm.controller import bank_policy
+from v7xsim.hardware.hbm.loads import on_banks
+from v7xsim.hardware.hbm.stacks import Transfer, count_transfer
 from v7xsim.hardware.job import Job
 from v7xsim.hardware.simulation import Process, Simulation
 from v7xsim.models.operators import Route
-from v7xsim.units import NS, US
+from v7xsim.units import MIB, NS, US
+
+_ANY_USUAL_CHIP = -1
 
 
 class ChipGroup:
@@ -26,60 +33,69 @@ class ChipGroup:
         sim: Simulation,
         chips: Sequence[int],
         fluid: Fluid | None = None,
+        arbiter: Arbiter | None = None,
         *,
-        shares_banks: bool = False,
         one_for_all: bool = False,
         graph_capture: bool = True,
-        experts_overlap: bool = False,
+        experts: Experts | None = None,
     ) -> None:
-        """With `shares_banks`, transfers to and from other groups use the banks too.
-
-        With `one_for_all`, one chip stands for all, since they do the same work at the same time.
-        """
+        """With `one_for_all`, one chip stands for all that are in the usual state, as they do the same at once."""
         self.sim = sim
         hardware = sim.hardware
-        self.chips = [Chip(sim, chips[0], len(chips))] if one_for_all else [Chip(sim, chip) for chip in chips]
-        self._size = len(chips)
-        self._fluid = fluid or Fluid(sim.env)
-        self._shares_banks = shares_banks
+        self._numbers = chips
+        odd = [chip.number for chip in sim.condition.odd_chips]
+        usual = [number for number in chips if number not in odd]
+        self.chips = [Chip(sim, number) for number in (odd if one_for_all else chips)]
+        if one_for_all or not usual:  # a straggler is measured against a usual chip, even where the group has none
+            self.chips.append(Chip(sim, usual[0] if usual else _ANY_USUAL_CHIP, len(usual)))
+        self.fluid = fluid or Fluid(sim.env, bank_policy(hardware.hbm.controller), sim.counters, sim.recorder)
+        # Whether other transfers may want the banks while a kernel runs. Only then does it join their queues.
+        self.shares_banks = False
         self._hidden_collective: tuple[Transmission, simpy.Process] | None = None
-        self.queue = (Car if hardware.car.enabled else LaunchQueue)(sim, len(chips))
+        self._prefetch_since_ps: float | None = None
+        # Chips without a CAR have a PCIe link each.
+        arbiter = arbiter if arbiter and hardware.car.enabled else Arbiter(sim.env, hardware)
+        self.queue = (Car if hardware.car.enabled else LaunchQueue)(sim, chips, arbiter)
         issue_ps = hardware.host.issue_ns * NS if graph_capture else hardware.host.eager_launch_us * US
         self.host = Host(sim, self.queue, issue_ps)
-        self.experts = ExpertSwitch(sim, experts_overlap)
+        self.experts = ExpertSwitch(sim, chips[0], arbiter, experts)
 
-    def run_kernel(self, name: str, jobs: Sequence[Job], fixed_ps: float) -> Process:
+    def run_kernel(self, name: str, jobs: Sequence[Job], fixed_ps: float, is_attention: bool = False) -> Process:
         sim = self.sim
         self.experts.load()
+        if is_attention:
+            self._allow_prefetch()
         if fixed_ps:
             yield from self._spend(name, "dispatch", fixed_ps)
         for job in jobs:
-            flow = self._flow_through_banks(job) if self._shares_banks else None
-            if len(self.chips) == 1:
-                causes = yield from self.chips[0].run(job)
-            else:
-                finished = yield sim.env.all_of([sim.env.process(chip.run(job)) for chip in self.chips])
-                causes = max(finished.values(), key=lambda causes: sum(causes.values()))
-            for cause, time_ps in causes.items():
+            flow = self._join_bank_queues(job) if self.shares_banks or self._hidden_collective else None
+            for cause, time_ps in (yield from self._run_on_every_chip(job)).items():
                 sim.counters["time", name, cause] += time_ps
             if flow:
                 yield from self._wait_for_banks(name, flow)
             if sim.random:
-                yield from self._meet_errors(job)
+                yield from self._meet_errors(job.name, job.transfer.size_bytes * job.share)
 
-    def run_collective(self, name: str, schedule: Schedule) -> Process:
+    def run_collective(self, name: str, schedule: Schedule, transfer: Transfer) -> Process:
         """Its last part may go on behind the next kernels, but must end before the next collective starts."""
         sim, config = self.sim, self.sim.hardware.collectives
         start_ps = sim.env.now
+        self._allow_prefetch()
         if config.launch_us:
             yield sim.wait(config.launch_us * US)
         yield from self._wait_for_hidden()
         count_collective(sim, schedule)
-        yield from Transmission(sim, self._fluid, schedule, name, 1 - config.overlap).arrive()
+        count_transfer(sim.counters, transfer, len(self._numbers), name)
+        banks = on_banks(sim.hardware.hbm, sim.condition, self._numbers, transfer, "collective")
+        yield from Transmission(sim, self.fluid, schedule, name, 1 - config.overlap, banks).arrive()
+        for chip in self.chips if sim.hardware.kernel.prefetch_mib or sim.recorder else ():
+            chip.stacks.note_collective(transfer, start_ps, 1 - config.overlap, name)
         if config.overlap:
-            hidden = Transmission(sim, self._fluid, schedule, name, config.overlap)
+            hidden = Transmission(sim, self.fluid, schedule, name, config.overlap, banks)
             self._hidden_collective = hidden, sim.env.process(hidden.arrive())
         sim.counters["time", name, "collectives"] += sim.env.now - start_ps
+        if sim.random:
+            yield from self._meet_errors(name, transfer.size_bytes)
 
     def end_collectives(self) -> Process:
         """A step's result is there only when its last collective has ended."""
@@ -87,6 +103,7 @@ class ChipGroup:
             start_ps, name = self.sim.env.now, self._hidden_collective[0].name
             yield from self._wait_for_hidden()
             self.sim.counters["time", name, "collectives"] += self.sim.env.now - start_ps
+        self._prefetch_since_ps = None
 
     def run_route(self, route: Route) -> Process:
         start_ps = self.sim.env.now
@@ -99,40 +116,63 @@ class ChipGroup:
         start_ps = sim.env.now
         self.experts.load()
         yield from self._spend(descriptor.opcode, "compute", cycles * sim.cycle_ps)
-        sim.counters["CAR_COUNTER_MXU_ACTIVE_CYCLES"] += cycles * self._size
+        sim.counters["CAR_COUNTER_MXU_ACTIVE_CYCLES"] += cycles * len(self._numbers)
         if sim.recorder:
             for chip in self.chips:
                 sim.recorder.add(chip.pipeline.mxu.track, descriptor.opcode, start_ps, sim.env.now, descriptor.number)
+
+    def _run_on_every_chip(self, job: Job) -> Process:
+        """Returns the time by cause of the slowest, for which all wait."""
+        sim, since_ps = self.sim, self._prefetch_since_ps if job.transfer.foreseen_bytes else None
+        if since_ps is not None:
+            self._prefetch_since_ps = None
+        if len(self.chips) == 1:
+            return (yield from self.chips[0].run(job, since_ps))
+        runs = [sim.env.process(chip.run(job, since_ps)) for chip in self.chips]
+        finished = yield sim.env.all_of(runs)
+        causes: list[dict[str, float]] = [finished[run] for run in runs]
+        times_ps = [sum(each.values()) for each in causes]
+        slowest = times_ps.index(max(times_ps))
+        if sim.condition.odd_chips:
+            odd, chip = {each.number for each in sim.condition.odd_chips}, self.chips[slowest]
+            usual_ps = [time_ps for each, time_ps in zip(self.chips, times_ps, strict=True) if each.number not in odd]
+            if chip.number in odd and usual_ps:
+                sim.counters["straggler", chip.number, chip.busiest_bank] += times_ps[slowest] - max(usual_ps)
+        return causes[slowest]
+
+    def _allow_prefetch(self) -> None:
+        if self.sim.hardware.kernel.prefetch_mib and self._prefetch_since_ps is None:
+            self._prefetch_since_ps = self.sim.env.now
 
     def _wait_for_hidden(self) -> Process:
         if self._hidden_collective:
             hidden, arrived = self._hidden_collective
             hidden.need_now()
             yield arrived
+            self._hidden_collective = None
 
-    def _flow_through_banks(self, job: Job) -> Flow | None:
-        demands, first_chip = job.transfer.demands, self.chips[0].number
-        chip_bytes = sum(sum(demand.bytes_by_cause.values()) for demand in demands)
-        uses = {
-            BankName(first_chip, demand.bank): Use(demand.total_ps, sum(demand.bytes_by_cause.values()) or chip_bytes)
-            for demand in demands
-        }
-        busy_ps = int(max((demand.total_ps for demand in demands), default=0))
-        return self._fluid.start(uses, busy_ps) if busy_ps else None
+    def _join_bank_queues(self, job: Job) -> Flow | None:
+        transfer = job.transfer
+        if self._prefetch_since_ps is not None and transfer.foreseen_bytes:  # those that fit on the chip are there
+            share = min(self.sim.hardware.kernel.prefetch_mib * MIB / transfer.foreseen_bytes, 1.0)
+            transfer = transfer._replace(demands=[each.without_foreseen(share) for each in transfer.demands])
+        load = on_banks(self.sim.hardware.hbm, self.sim.condition, self._numbers, transfer, "kernel")
+        return self.fluid.start(load) if load.alone_ps >= 1 else None
 
     def _wait_for_banks(self, name: str, flow: Flow) -> Process:
-        """The chips have run the job as if alone. It ends only when its share of the banks has served it."""
+        """The chips have run the job as if alone. It ends only when the banks' queues have served it too."""
         start_ps = flow.needed_ps = self.sim.env.now
         yield flow.done
-        self.sim.counters["time", name, "kv_copies"] += self.sim.env.now - start_ps
+        self.sim.counters["time", name, "kv_copies" if self.shares_banks else "collectives"] += (
+            self.sim.env.now - start_ps
+        )
 
-    def _meet_errors(self, job: Job) -> Process:
-        sim, hbm = self.sim, self.sim.hardware.hbm
+    def _meet_errors(self, name: str, chip_bytes: float) -> Process:
+        sim = self.sim
         assert sim.random is not None
-        size_bytes = sum(sum(demand.bytes_by_cause.values()) for demand in job.transfer.demands)
-        expected = size_bytes * job.share * self._size * ecc.errors_per_byte(hbm) * sim.error_scale
-        if errors := int(sim.random.poisson(min(expected, ecc.MOST_EXPECTED))):
-            yield from self._spend(job.name, "ecc", ecc.correct(hbm, errors, sim.random, sim.counters))
+        size_bytes = chip_bytes * len(self._numbers) * sim.error_scale
+        if delay_ps := ecc.meet_errors(sim.hardware.hbm, size_bytes, sim.random, sim.counters):
+            yield from self._spend(name, "ecc", delay_ps)
 
     def _spend(self, name: str, cause: str, time_ps: float) -> Process:
         yield self.sim.wait(time_ps)

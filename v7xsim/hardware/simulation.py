@@ -1,6 +1,6 @@
 """What all components of one simulation share."""
 
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,6 +16,17 @@ Process = Generator[simpy.Event, Any, Any]
 Endpoint = int | str
 
 
+class OddChip(NamedTuple):
+    """A chip whose state is not that of the others."""
+
+    number: int
+    refresh_window_ms: float
+    offset_cycles: int
+    offset_missed: bool
+    conservative: bool
+    bank_rates: tuple[float, ...]  # share that is left of each bank's rate, and of the chip's cap
+
+
 class Condition(NamedTuple):
     """The state of the hardware that timing depends on, in steps coarse enough to recur."""
 
@@ -25,6 +36,22 @@ class Condition(NamedTuple):
     conservative: bool = False
     remap_out_of_range: bool = False
     link_rates: tuple[tuple[Endpoint, Endpoint, float], ...] = ()  # share that is left; 0 when cut
+    odd_chips: tuple[OddChip, ...] = ()
+
+    def of(self, chips: Collection[int]) -> "Condition":
+        """For a group, which starts each descriptor together: on the offset of its hottest chip."""
+        if not self.odd_chips:
+            return self
+        odd = tuple(chip for chip in self.odd_chips if chip.number in chips)
+        return self._replace(
+            offset_cycles=max([self.offset_cycles, *(chip.offset_cycles for chip in odd)]),
+            offset_missed=self.offset_missed or any(chip.offset_missed for chip in odd),
+            conservative=self.conservative or any(chip.conservative for chip in odd),
+            odd_chips=odd,
+        )
+
+    def slowest_rate(self, chips: Collection[int], bank: int) -> float:
+        return min((chip.bank_rates[bank] for chip in self.odd_chips if chip.number in chips), default=1.0)
 
 
 @dataclass

@@ -1,19 +1,22 @@
 """The slow state of the node: power, heat, clock drift and whatever faults have changed.
 
-All chips in use share one temperature, that of the mean chip.
+All chips in use share one temperature, that of the mean chip. A hot chip lies a fixed step above it.
 """
 
 import math
 
 from v7xsim.config.fabric import Car
-from v7xsim.config.hardware import Hardware
+from v7xsim.config.hardware import Hardware, Straggler
 from v7xsim.hardware.hbm.bank import refresh_window_ms
-from v7xsim.hardware.simulation import Condition, Endpoint
+from v7xsim.hardware.simulation import Condition, Endpoint, OddChip
 from v7xsim.units import S
 
 DAY_S = 86_400
 # Silicon does not survive more. The cap also ends a runaway of leakage and heat.
 HOTTEST_C = 150.0
+# The default size of each kind: °C above the others, or the share of the rate that is left.
+STRAGGLER_SIZES = {"hot-chip": 40.0, "bank-slow": 0.5, "link-slow": 0.25}
+_LEAST_RATE = 1e-12
 
 
 def best_offset_cycles(car: Car, temperature_c: float) -> int:
@@ -27,7 +30,10 @@ class NodeState:
         self.resistance_scale = self.drift_scale = self.error_scale = self.power_scale = 1.0
         self.sensor_error_c = 0.0
         self.remap_faults = 0
-        self.link_rates: list[tuple[Endpoint, Endpoint, float]] = []
+        self.stragglers = [each for each in hardware.stragglers if each.kind != "link-slow"]
+        self.link_rates: list[tuple[Endpoint, Endpoint, float]] = [
+            (*each.link, _size(each)) for each in hardware.stragglers if each.kind == "link-slow"
+        ]
         self.drift_cycles = 0.0
         self.resyncs = 0
         self.temperature_c = self._settled_c(0.0) if temperature_c is None else temperature_c
@@ -37,22 +43,30 @@ class NodeState:
     def sensor_c(self) -> float:
         return self.temperature_c - self.sensor_error_c
 
+    def extra_c(self, chip: int) -> float:
+        return sum(_size(each) for each in self.stragglers if each.kind == "hot-chip" and each.chip == chip)
+
     def condition(self) -> Condition:
-        """Software acts on the sensor; the silicon, on the true temperature."""
-        car = self._hardware.car
-        conservative = car.enabled and car.conservative_mode and self.sensor_c > car.conservative_above_c
-        offset = best_offset_cycles(car, self.sensor_c) if car.track_temperature else car.cool_offset_cycles
-        needed = best_offset_cycles(car, self.temperature_c) + self.drift_cycles
+        odd_chips = tuple(map(self._odd_chip, sorted({each.chip for each in self.stragglers})))
+        return Condition(*self._timing(0.0), self.remap_faults > 0, tuple(self.link_rates), odd_chips)
+
+    def _timing(self, extra_c: float) -> tuple[float, int, bool, bool]:
+        """The first fields of a condition. Software acts on the sensor; the silicon, on the true temperature."""
+        car, sensor_c = self._hardware.car, self.sensor_c + extra_c
+        conservative = car.enabled and car.conservative_mode and sensor_c > car.conservative_above_c
+        offset = best_offset_cycles(car, sensor_c) if car.track_temperature else car.cool_offset_cycles
+        needed = best_offset_cycles(car, self.temperature_c + extra_c) + self.drift_cycles
         if conservative:
             offset = car.conservative_offset_cycles
-        return Condition(
-            refresh_window_ms=refresh_window_ms(self._hardware.hbm, self.sensor_c),
-            offset_cycles=offset if car.enabled else 0,
-            offset_missed=car.enabled and needed - offset >= 1,
-            conservative=conservative,
-            remap_out_of_range=self.remap_faults > 0,
-            link_rates=tuple(self.link_rates),
-        )
+        window_ms = refresh_window_ms(self._hardware.hbm, sensor_c)
+        return window_ms, offset if car.enabled else 0, car.enabled and needed - offset >= 1, conservative
+
+    def _odd_chip(self, chip: int) -> OddChip:
+        rates = [1.0] * (self._hardware.hbm.banks + 1)
+        for each in self.stragglers:
+            if each.kind == "bank-slow" and each.chip == chip:
+                rates[each.bank] = max(rates[each.bank] * _size(each), _LEAST_RATE)
+        return OddChip(chip, *self._timing(self.extra_c(chip)), tuple(rates))
 
     def work_energy_j(self, array_cycles: float, mxu_cycles: float, hbm_bytes: float) -> float:
         hardware, power = self._hardware, self._hardware.power
@@ -90,3 +104,7 @@ class NodeState:
         c_per_w = thermal.resistance_c_per_w * self.resistance_scale * self.power_scale
         feedback = max(1 - c_per_w * power.leakage_w_per_c, 1e-9)
         return min(thermal.coolant_c + c_per_w * (power.idle_w + work_w) / feedback, HOTTEST_C)
+
+
+def _size(straggler: Straggler) -> float:
+    return straggler.size or STRAGGLER_SIZES[straggler.kind]

@@ -7,6 +7,7 @@ A key is a plain name from `COUNTERS`, or a tuple:
     ("bytes", operator)         HBM bytes
     ("bank", number, cause)     HBM bytes through that bank, over all chips
     ("link", a, b)              bytes from a to b; (a, a) is a switch with a limit
+    ("straggler", chip, bank)   picoseconds for which its group waited for that chip; the bank was its busiest
     ("links_busy",)             picoseconds in which the bytes of collectives flowed
     ("collective", op, algorithm)        picoseconds that those collectives take on idle links
     ("collective_bound", op, algorithm)  the least that any algorithm would take
@@ -43,7 +44,7 @@ COUNTERS: dict[str, tuple[str, str]] = {
     "CAR_COUNTER_MXU_ACTIVE_CYCLES": ("cycles", "The MXU rescales or repacks."),
     "CAR_COUNTER_TENSORCORE_ACTIVE_CYCLES": ("cycles", "The arrays load weights or stream rows."),
     "CAR_COUNTER_DISPATCH_REJECT": ("descriptors", "Rejections, those of retries included."),
-    "CAR_COUNTER_ARBITRATION_STALL": ("cycles", "Batches wait for validation, or are staggered."),
+    "CAR_COUNTER_ARBITRATION_STALL": ("cycles", "Work of any kind waits for its turn at the CAR, or is staggered."),
     "HBM3E_COUNTER_TOTAL_BYTES": ("B", "Bytes read and written."),
     "EXECUTION_STALL_CYCLES": ("cycles", "MXU cycles lost to a hazard or a missed offset."),
     "descriptors": ("descriptors", "First attempts."),
@@ -62,6 +63,10 @@ COUNTERS: dict[str, tuple[str, str]] = {
     "narrow_cycles": ("cycles", "Active array cycles in which under half of the lanes were in use."),
     "feed_stall_cycles": ("cycles", "The arrays wait for the threads that feed them."),
     "refresh_stall_ns": ("ns", "Transfers wait for a refresh, summed over banks."),
+    "refresh_hidden_ns": ("ns", "Refresh that had been put off is done while a bank is idle, summed over banks."),
+    "bank_queue_ns": ("ns", "Transfers wait for each other in the banks' queues, on one chip of each group."),
+    "prefetched_bytes": ("B", "Weights that were loaded during attention and collectives."),
+    "descriptors_dropped": ("descriptors", "Dropped by a silent CAR; counted at event level."),
     "ecc_corrected": ("errors", "Single-bit errors."),
     "ecc_retries": ("errors", "Multi-bit errors that were read again."),
     "ecc_safe_values": ("errors", "Multi-bit errors that returned a safe value and set the flag."),

@@ -129,6 +129,7 @@ class Memory(Record):
     kv_peak_gb: float
     peak_gb: float
     prefix_hit_rate: float | None
+    kv_fragmentation: float | None = None  # at worst, the share of a pool's free bytes outside its largest hole
 
 
 class Power(Record):
@@ -146,6 +147,13 @@ class FaultOutcome(Record):
     time_to_detect_s: float | None
 
 
+class Straggler(Record):
+    chip: int
+    waited_s: float  # by its group, for it
+    bank: int  # on which it mostly lost that time
+    hotter_c: float  # than the other chips, by their sensors
+
+
 class Reliability(Record):
     tokens_corrupted: int
     tokens_flagged: int
@@ -153,6 +161,8 @@ class Reliability(Record):
     stalled: bool
     link_loss: float  # the largest share of a link's rate that was lost
     faults: list[FaultOutcome]
+    worst_link: tuple[int | str, int | str] | None = None  # the one with that loss
+    stragglers: list[Straggler] = []  # longest wait first
 
 
 class Alarm(Record):

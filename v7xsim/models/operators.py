@@ -59,6 +59,12 @@ class Collective:
     kind: Literal["all_reduce", "all_gather", "all_to_all", "mirror"]
     size_bytes: float  # what each chip ends up with
 
+    @property
+    def work(self) -> Work:
+        """Each chip writes its result, and reads as much; in a gather, its own slice is in place already."""
+        tensor = (Traffic("activations", self.size_bytes),)
+        return Work(() if self.kind == "all_gather" else tensor, tensor)
+
 
 class ExpertLoad(NamedTuple):
     """What the routing of one layer asks of the busiest chip."""

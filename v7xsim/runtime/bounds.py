@@ -17,7 +17,7 @@ def step_bounds_ms(program: Program, shape: BatchShape) -> dict[str, float]:
     seconds: dict[str, float] = defaultdict(float)
     for operators, times in program.layers(shape):
         for work in (part for operator in operators if isinstance(operator, Kernel) for part in operator.parts):
-            for access in program.layout.accesses(work, 0):
+            for access in program.layout.accesses(work):
                 # Activations are left out: better software could keep them on the chip.
                 if access.cause != "activations":
                     seconds[f"bank {access.bank}"] += times * access.size_bytes / (hbm.bank_bandwidth_gb_s * GB)

@@ -2,7 +2,7 @@
 
 from v7xsim.config.hardware import Hardware
 from v7xsim.errors import InputError
-from v7xsim.hardware.dispatch.car import ring_ps
+from v7xsim.hardware.dispatch.arbiter import ring_ps
 from v7xsim.units import NS
 
 CAR_LATENCY_LIMIT_NS = 15

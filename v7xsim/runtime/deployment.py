@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from v7xsim.config.scenario import Scenario
+from v7xsim.config.hardware import Hardware, Straggler
+from v7xsim.config.scenario import Fault, Scenario
 from v7xsim.errors import DoesNotFitError, InputError, suggest
+from v7xsim.hardware.dispatch.arbitration import make_arbitration
 from v7xsim.hardware.fabric.cost import stretch_warnings
+from v7xsim.hardware.fabric.network import Network
 from v7xsim.hardware.fabric.planner import Planner
+from v7xsim.hardware.hbm.controller import bank_policy
 from v7xsim.hardware.state import NodeState
 from v7xsim.models.layers import Shard
 from v7xsim.models.loading import load_model
@@ -56,6 +60,10 @@ class Deployment:
                 raise InputError(f"Unknown software.kernels[{index}].operator {kernel.operator!r}. {hint}")
         self.layout = Layout(hardware)
         self.planner = Planner(hardware)
+        for index, straggler in enumerate(hardware.stragglers):
+            check_part(straggler, f"hardware.stragglers[{index}]", hardware, self.planner.network())
+        make_arbitration(hardware.car.arbiter)
+        bank_policy(hardware.hbm.controller)
         self.idle_condition = NodeState(hardware).condition()
         self.planner.require_connected()
         self.warnings += stretch_warnings(hardware)
@@ -106,6 +114,19 @@ class Deployment:
             f"{program.shard.tensor} chips, and hardware.hbm.bank_capacity_gb is {hbm.bank_capacity_gb:g}. "
             f"Try {', or '.join(remedies)}."
         )
+
+
+def check_part(named_by: Fault | Straggler, key: str, hardware: Hardware, network: Network) -> None:
+    """That the link, chip or bank exists."""
+    if named_by.kind.startswith("link") and named_by.link not in network.links:
+        raise InputError(
+            f"{key}.link: no link joins {named_by.link[0]!r} and {named_by.link[1]!r}. "
+            "`v7xsim inspect hardware` lists the links."
+        )
+    if named_by.kind in ("hot-chip", "bank-slow") and named_by.chip >= hardware.chips:
+        raise InputError(f"{key}.chip is {named_by.chip}, but the chips are 0 to {hardware.chips - 1}.")
+    if named_by.kind == "bank-slow" and named_by.bank >= hardware.hbm.banks:
+        raise InputError(f"{key}.bank is {named_by.bank}, but the banks are 0 to {hardware.hbm.banks - 1}.")
 
 
 def _capacity(free: Sequence[dict[int, float]], banks: Sequence[int]) -> float:

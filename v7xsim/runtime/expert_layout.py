@@ -1,20 +1,20 @@
 """Where each expert lies, and the remap table that leads to it."""
 
-import itertools
 import math
 from collections import defaultdict
 from pathlib import Path
 
 from v7xsim.config.hardware import Hardware
 from v7xsim.errors import DoesNotFitError, InputError
-from v7xsim.hardware.hbm.remap import ENTRIES, RemapEntry, read_table
+from v7xsim.hardware.expert_switch import Experts
+from v7xsim.hardware.hbm.remap import ENTRIES, RemapEntry, RemapTable, read_table
 from v7xsim.runtime.layout import Layout
 
 
 class ExpertLayout:
     """The experts of one chip. An expert's matrices of all layers lie together."""
 
-    def __init__(self, hardware: Hardware, layout: Layout, experts: int, size_bytes: float) -> None:
+    def __init__(self, hardware: Hardware, layout: Layout, experts: int, size_bytes: float, layers: int) -> None:
         self.size_bytes = size_bytes
         remapped = hardware.moe.switch == "remap"
         if remapped and experts > ENTRIES:
@@ -25,9 +25,7 @@ class ExpertLayout:
         size_log2 = math.ceil(math.log2(size_bytes))
         padded = remapped and hardware.moe.layout == "padded"
         self.stride_bytes = 2**size_log2 if padded else math.ceil(size_bytes)
-        # A window covers a power of two, so it reaches into a neighbour that is packed closer.
         banks = hardware.hbm.regions.experts.banks
-        self.overlap = remapped and self.stride_bytes < 2**size_log2 and experts > len(banks)
         if remapped and hardware.hbm.remap_table not in ("generated", "none"):
             self.entries = self._from_file(hardware, experts)
         else:
@@ -37,6 +35,13 @@ class ExpertLayout:
                 for expert in range(experts)
             ]
         self.interleaved_banks = layout.banks["experts"] if "experts" in layout.interleaved else ()
+        self.experts = Experts(self.entries, layers, math.ceil(size_bytes / layers))
+        table = RemapTable(self.entries)
+        for expert, entry in enumerate(self.entries):
+            table.write(expert, entry)
+        self.addresses = [found for expert in range(experts) if (found := table.look_up(table.window(expert)))]
+        self.overlap = remapped and any(map(table.reaches_a_neighbour, range(experts)))
+        self.unaligned_share = sum(each.offset % hardware.hbm.burst_bytes > 0 for each in self.addresses) / experts
 
     def bytes_by_bank(self) -> dict[int, float]:
         if banks := self.interleaved_banks:
@@ -59,9 +64,4 @@ class ExpertLayout:
                     f"bank of the expert region and cover {self.size_bytes:,.0f} bytes."
                 )
             entries.append(entry)
-        ordered = sorted(entries)
-        self.overlap = any(
-            first.bank == second.bank and first.base + 2**first.size_log2 > second.base
-            for first, second in itertools.pairwise(ordered)
-        )
         return entries

@@ -1,16 +1,19 @@
 """Lowers operators to descriptors, one each, and runs them on a chip group."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import simpy
 
+from v7xsim.hardware.dispatch.arbiter import Arbiter
 from v7xsim.hardware.dispatch.descriptor import Descriptor
 from v7xsim.hardware.dispatch.host import Instruction
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.fluid import Fluid
 from v7xsim.hardware.group import ChipGroup
+from v7xsim.hardware.hbm.address import REGION_IDS, Address
 from v7xsim.hardware.simulation import Process, Simulation
-from v7xsim.models.operators import Collective, Kernel, Operator
+from v7xsim.models.operators import Collective, Kernel, Operator, Route
 from v7xsim.runtime.program import Program
 from v7xsim.units import US
 
@@ -22,19 +25,23 @@ class Launcher:
         program: Program,
         planner: Planner,
         fluid: Fluid | None = None,
+        arbiter: Arbiter | None = None,
+        *,
         one_for_all: bool = False,
     ) -> None:
+        """Without a fluid and an arbiter to share, the group has the node to itself."""
         self.sim = sim
         self._program = program
         self._planner = planner
+        sim.condition = sim.condition.of(program.stage.chips)
         self.group = ChipGroup(
             sim,
             program.stage.chips,
             fluid,
-            shares_banks=program.shares_banks and fluid is not None,
+            arbiter,
             one_for_all=one_for_all,
             graph_capture=program.software.graph_capture,
-            experts_overlap=bool(program.expert_layout and program.expert_layout.overlap),
+            experts=program.expert_layout.experts if program.expert_layout else None,
         )
 
     def run(self, blocks: Iterable[tuple[list[Operator], int]]) -> Process:
@@ -52,25 +59,45 @@ class Launcher:
     def lower(self, operators: Iterable[Operator]) -> list[Instruction]:
         instructions, position = [], 0
         for operator in operators:
-            instructions.append(Instruction(operator.name, self._work(operator, position)))
+            src, dst = (
+                Address(REGION_IDS["activations"], bank) for bank in self._program.layout.buffer_banks(position)
+            )
+            buffers = None if self.group.host.is_careless else (src, dst)
+            instructions.append(Instruction(operator.name, self._work(operator), buffers))
             # Attention works in place, so the other buffers keep their banks whether or not a step has it.
             position += isinstance(operator, Kernel) and operator.kind != "attention"
         return instructions
 
-    def _work(self, operator: Operator, position: int) -> Callable[[Descriptor], Process]:
-        hardware, group, name = self.sim.hardware, self.group, operator.name
+    def _work(self, operator: Operator) -> Callable[[Descriptor], Process]:
+        """Activations move in the banks that the descriptor's addresses name."""
+        hardware, group, name, job = self.sim.hardware, self.group, operator.name, self._program.job
         if isinstance(operator, Kernel):
-            jobs = [self._program.job(name, part, position, operator.speedup) for part in operator.parts]
             fixed_ps = getattr(hardware.kernel, f"{operator.kind}_us") * US / operator.speedup
-            return lambda _: group.run_kernel(name, jobs, fixed_ps)
+
+            def run_kernel(descriptor: Descriptor) -> Process:
+                jobs = [job(name, part, _banks(descriptor), operator.speedup) for part in operator.parts]
+                return group.run_kernel(name, jobs, fixed_ps, is_attention=operator.kind == "attention")
+
+            return run_kernel
         if isinstance(operator, Collective):
             network = self._planner.network(self.sim.condition)
             schedule = self._planner.collective(network, operator.kind, self._teams(operator), operator.size_bytes)
-            return lambda _: group.run_collective(name, schedule)
-        return lambda _: group.run_route(operator)
+            return lambda sent: group.run_collective(
+                name, schedule, job(name, operator.work, _banks(sent), 1.0).transfer
+            )
+        return lambda _: group.run_route(self._on_one_chip(operator))
+
+    def _on_one_chip(self, route: Route) -> Route:
+        """Experts are dealt out in turn, so each chip's table numbers its own from 0."""
+        groups = self._program.shard.expert
+        return replace(route, experts=tuple({expert // groups: None for expert in route.experts}))
 
     def _teams(self, collective: Collective) -> tuple[tuple[int, ...], ...]:
         """Tokens go to their experts among the chips that hold the same slice of different experts."""
         chips = self._program.stage.chips
         slices = len(chips) // self._program.shard.expert if collective.kind == "all_to_all" else 1
         return tuple(chips[first::slices] for first in range(slices))
+
+
+def _banks(descriptor: Descriptor) -> tuple[int, int]:
+    return descriptor.src.bank, descriptor.dst.bank

@@ -1,6 +1,8 @@
 """Which banks hold each region, and so which accesses an operator makes."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from math import gcd
 
 from v7xsim.config.hardware import Hardware
 from v7xsim.config.memory import BankMode, Hbm, Region
@@ -57,42 +59,55 @@ class Layout:
             name: tuple(dict.fromkeys(moved.get(name, region.banks))) for name, region in self._regions.items()
         }
         self._spreads = {name: even_spread(banks) for name, banks in self.banks.items()}
-        self._traits: dict[tuple[str, int, bool], tuple[str, Pattern, int, bool, float]] = {}
+        self._traits_of = cache(self._find_traits)
 
     def mode(self, region: str, bank: int) -> BankMode:
         return self._hardware.hbm.bank_modes.get(bank, self._regions[region].mode)
 
-    def accesses(self, work: Work, position: int) -> list[Access]:
-        """`position` counts operators: their activation buffers take the region's banks in turn."""
+    def buffer_banks(self, position: int) -> tuple[int, int]:
+        """The src and dst of the operator at that position: activation buffers take the region's banks in turn."""
+        banks = self._regions["activations"].banks
+        return banks[position % len(banks)], banks[(position + 1) % len(banks)]
+
+    def accesses(
+        self, work: Work, banks: tuple[int, int] | None = None, unaligned_experts: float = 0.0
+    ) -> list[Access]:
+        """`banks` hold its src and dst. `unaligned_experts` is the share of the experts that start inside a burst."""
+        banks = banks or self.buffer_banks(0)
         reads, writes = work.reads, work.writes
         if work.gemms and self._hardware.mxu.enabled and not self._hardware.srf.forwarding:
             spilled = Traffic("activations", accumulators(work) * ACCUMULATOR_BYTES)
             reads, writes = (*reads, spilled), (*writes, spilled)
         return [
-            Access(bank, traffic.size_bytes * share, *self._traits_of(traffic.region, bank, is_write))
+            Access(
+                bank, traffic.size_bytes * share, *self._traits_of(traffic.region, bank, is_write, unaligned_experts)
+            )
             for is_write, traffics in ((False, reads), (True, writes))
             for traffic in traffics
-            for bank, share in traffic.spread or self._spread(traffic.region, position + is_write)
+            for bank, share in traffic.spread or self._spread(traffic.region, banks[is_write])
         ]
 
-    def _spread(self, region: str, position: int) -> Spread:
+    def _spread(self, region: str, buffer_bank: int) -> Spread:
         if region == "activations" and region not in self.interleaved:
-            banks = self.banks[region]
-            return ((banks[position % len(banks)], 1.0),)
+            return ((buffer_bank, 1.0),)
         return self._spreads[region]
 
-    def _traits_of(self, region: str, bank: int, is_write: bool) -> tuple[str, Pattern, int, bool, float]:
-        if (key := (region, bank, is_write)) not in self._traits:
-            moved_share = 1.0
-            if region == "activations":
-                streams = self.mode(region, bank) == "streaming"  # which writes through, uncompressed
-                moved_share = 1.0 if streams else 1 / self._hardware.hbm.compression_ratio
-            elif is_write and self.mode(region, bank) != "streaming":
-                moved_share = 2.0  # write-allocate reads each line of KV before it appends to it
-            pattern: Pattern = "scattered_rows" if self._is_scattered(region, bank) else "sequential"
-            prefetch_bytes = self._regions[region].prefetch_bytes
-            self._traits[key] = (CAUSE_OF_REGION[region], pattern, prefetch_bytes, is_write, moved_share)
-        return self._traits[key]
+    def _find_traits(
+        self, region: str, bank: int, is_write: bool, unaligned_experts: float
+    ) -> tuple[str, Pattern, int, bool, float, bool]:
+        hbm, moved_share = self._hardware.hbm, 1.0
+        if region == "activations":
+            streams = self.mode(region, bank) == "streaming"  # which writes through, uncompressed
+            moved_share = 1.0 if streams else 1 / hbm.compression_ratio
+        elif is_write and self.mode(region, bank) != "streaming":
+            moved_share = 2.0  # write-allocate reads each line of KV before it appends to it
+        # A run of bytes that starts inside a burst touches one burst more.
+        unaligned_kv = 1 - gcd(self._hardware.kv.align_bytes, hbm.burst_bytes) / hbm.burst_bytes
+        unaligned = unaligned_kv if region.startswith("kv") else unaligned_experts if region == "experts" else 0.0
+        moved_share *= 1 + unaligned * hbm.burst_bytes / hbm.run_bytes
+        pattern: Pattern = "scattered_rows" if self._is_scattered(region, bank) else "sequential"
+        prefetch_bytes = self._regions[region].prefetch_bytes
+        return CAUSE_OF_REGION[region], pattern, prefetch_bytes, is_write, moved_share, region == "weights"
 
     def _is_scattered(self, region: str, bank: int) -> bool:
         """Rows come in no useful order when regions compete, tiles are not stored whole or experts are unaligned."""

@@ -61,14 +61,15 @@ class Program:
         self.layout = layout
         self.pools = kv_pools(hardware.kv.policy, layout)
         self.windows = windows(shard.shape)
-        self._prices = Prices(hardware.hbm)
+        self.prices = Prices(hardware.hbm)
         self.job = lru_cache(maxsize=512)(self._job)
         self._buckets = sorted(engine.buckets)
         self.expert_layout: ExpertLayout | None = None
         self.router: Router | None = None
         if routed := [(kind.mlp, count) for kind, count in stage.layers if kind.mlp.experts]:
             mlp, size_bytes = routed[0][0], sum(shard.expert_bytes(mlp) * count for mlp, count in routed)
-            self.expert_layout = ExpertLayout(hardware, layout, mlp.experts // shard.expert, size_bytes)
+            own_layers = sum(count for _, count in routed)
+            self.expert_layout = ExpertLayout(hardware, layout, mlp.experts // shard.expert, size_bytes, own_layers)
             layers = sum(count for kind, count in shard.shape.layers if kind.mlp.experts)
             self.router = Router(mlp, expert_skew, shard.expert, self.expert_layout, layers)
 
@@ -147,8 +148,12 @@ class Program:
                 free[bank] -= size_bytes
         return free
 
-    def _job(self, name: str, work: Work, position: int, speedup: float) -> Job:
-        return price(self.hardware, self._prices, name, work, self.layout.accesses(work, position), speedup)
+    def _job(self, name: str, work: Work, banks: tuple[int, int], speedup: float) -> Job:
+        """`banks` are those of the descriptor's src and dst."""
+        unaligned_experts = self.expert_layout.unaligned_share if self.expert_layout else 0.0
+        return price(
+            self.hardware, self.prices, name, work, self.layout.accesses(work, banks, unaligned_experts), speedup
+        )
 
     def _input(self, kind: LayerKind, batch: BatchShape, padding: int) -> LayerInput:
         window = kind.attention.window

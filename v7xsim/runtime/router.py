@@ -24,7 +24,7 @@ class Router:
         self._log_weights = -skew * np.log(np.arange(1, mlp.experts + 1))
         self._own_banks = not layout.interleaved_banks
         # Interleaved experts load every bank alike, as if there were one.
-        homes = [layout.entries[expert // groups].bank * self._own_banks for expert in range(mlp.experts)]
+        homes = [layout.addresses[expert // groups].bank * self._own_banks for expert in range(mlp.experts)]
         self._banks = sorted(set(homes))
         self._place = np.zeros((mlp.experts, groups, len(self._banks)))
         for expert, bank in enumerate(homes):
@@ -50,7 +50,7 @@ class Router:
         most = min(max(in_bank / on_chip, 1 / len(self._banks)), 1)
         others = (1 - most) / max(len(self._banks) - 1, 1)
         spread = tuple((bank, others if index else most) for index, bank in enumerate(self._banks))
-        return self._load(on_chip, everywhere, spread, tuple(range(round(everywhere))))
+        return self._load(on_chip, everywhere, spread, tuple(range(min(round(everywhere), self._mlp.experts))))
 
     def varies(self, tokens: float) -> bool:
         return bool(self._moments(tokens)[1].any())

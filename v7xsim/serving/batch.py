@@ -12,7 +12,7 @@ from v7xsim.serving.request import Request
 class Batch:
     """A scheduling policy fills it through `add` and `add_decodes`, which also see to admission and KV memory."""
 
-    __slots__ = ("_queues", "_sizes", "budget", "chunks", "copies", "decodes", "shape", "start_ps")
+    __slots__ = ("_queues", "_sizes", "budget", "chunks", "copies", "decodes", "shape", "start_ps", "would_repeat")
 
     shape: BatchShape
     copies: Copies | None
@@ -21,6 +21,7 @@ class Batch:
         self._queues = queues
         self.budget = budget  # the tokens that are left
         self.start_ps = start_ps
+        self.would_repeat = True  # cleared by whoever knows that the mere passing of time could change it
         self.decodes: Collection[Request] = ()
         self.chunks: list[tuple[Request, bool]] = []  # of prompts, and whether each is the last
         self._sizes: tuple[tuple[int, int], ...] = ()
@@ -31,7 +32,7 @@ class Batch:
         A waiting request is admitted first.
         """
         queues, tokens = self._queues, self.budget if tokens is None else tokens
-        if tokens <= 0 or not (request in queues.admitted or (request in queues.waiting and queues.admit(request))):
+        if tokens <= 0 or not (request in queues.running or (request in queues.waiting and queues.admit(request))):
             return 0
         past = request.computed_tokens
         if tokens >= (lacking := request.prompt_tokens + request.emitted_tokens - past):
@@ -41,25 +42,27 @@ class Batch:
         if not tokens or not (past + tokens <= request.kv.room_tokens or queues.make_room(request, past + tokens)):
             return 0
         request.computed_tokens += tokens
-        request.in_flight += 1
         self.budget -= tokens
-        if past >= request.context_tokens:
+        if past >= request.prefill_tokens:
+            request.in_flight += 1
             self.decodes = _with(self.decodes, request)
             return tokens
         if queues.kv.prefix:
             queues.kv.prefix.share(request)  # its blocks can be hit from now on, even by this batch
-        if is_last := request.computed_tokens == request.context_tokens:
-            del queues.prompts[request]
+        if is_last := request.computed_tokens == request.prefill_tokens:
+            del queues.prefilling[request]
+        earlier_tokens = self._take_out_chunk(request) if request.in_flight else 0
+        request.in_flight += 1
         self.chunks.append((request, is_last))
-        self._sizes += ((tokens, past),)
+        self._sizes += ((earlier_tokens + tokens, past - earlier_tokens),)
         return tokens
 
     def add_decodes(self) -> None:
         """A token for every decoding request that can take one, whatever the budget."""
         queues = self._queues
-        for request in queues.decodes.short_of_room():
+        for request in queues.decoding.short_of_room():
             queues.make_room(request, request.computed_tokens + 1)
-        requests = queues.decodes.schedule_next()
+        requests = queues.decoding.schedule_next()
         self.budget -= len(requests)
         self.decodes = [*self.decodes, *requests] if self.decodes else requests
 
@@ -68,9 +71,19 @@ class Batch:
         logit_rows = decodes
         for _, is_last in self.chunks:
             logit_rows += is_last
-        kv_tokens = queues.decodes.kv_tokens(self.decodes) if decodes else ()
+        kv_tokens = queues.decoding.kv_tokens(self.decodes) if decodes else ()
         self.shape = BatchShape(decodes, kv_tokens, self._sizes, logit_rows)
         self.copies = queues.kv.take_copies()
+
+    def _take_out_chunk(self, request: Request) -> int:
+        """A request has one chunk in a batch. Returns the tokens of the one that it had."""
+        if (request, False) not in self.chunks:
+            return 0
+        index = self.chunks.index((request, False))
+        tokens, self._sizes = self._sizes[index][0], self._sizes[:index] + self._sizes[index + 1 :]
+        del self.chunks[index]
+        request.in_flight -= 1
+        return tokens
 
 
 def _with(decodes: Collection[Request], request: Request) -> list[Request]:

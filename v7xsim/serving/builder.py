@@ -1,7 +1,12 @@
 """The builder: it turns a scenario into a run. Each part gets its own section of the scenario, and its neighbours."""
 
+from collections import Counter
+
 import simpy
 
+from v7xsim.hardware.dispatch.arbiter import Arbiter
+from v7xsim.hardware.fluid import Fluid
+from v7xsim.hardware.hbm.controller import bank_policy
 from v7xsim.metrics.statistics import RunMetrics
 from v7xsim.metrics.step_recorder import StepRecorder
 from v7xsim.randomness import Random, stream
@@ -31,10 +36,13 @@ from v7xsim.serving.speedups.block_counts import MOST_BLOCK_TOKENS, BlockCounts
 from v7xsim.serving.speedups.fast_forward import FastForward
 from v7xsim.serving.speedups.lockstep import Lockstep
 from v7xsim.serving.warmup import Warmup
+from v7xsim.timing.event_stage import EventStage
 from v7xsim.timing.probed import ProbedCosts
-from v7xsim.timing.sharing import Sharing
-from v7xsim.timing.stage import EventStage, Stage, resources_of
+from v7xsim.timing.sharing import NEGLIGIBLE, Sharing
+from v7xsim.timing.stage import Stage, resources_of
 from v7xsim.workload.arrivals import Load
+
+_BUSY_CAR = 0.25  # the share of the time, over all groups, from which they often meet there
 
 
 def build(deployment: Deployment, load: Load, hooks: Hooks, speedups: Speedups | None = None) -> Run:
@@ -54,7 +62,13 @@ class _Builder:
         self.outcomes = Outcomes(metrics, scenario.targets, hooks.on_request)
         self.warmup = Warmup(scenario.workload, metrics, self.monitor, self.outcomes)
         self.costs = ProbedCosts(deployment.planner, metrics.entries)
-        self.sharing = Sharing(env)
+        self.sharing = Sharing(env, Fluid(env, bank_policy(scenario.hardware.hbm.controller), metrics.counters))
+        self.warnings: list[str] = []
+        self.plays_events = scenario.fidelity == "event" or self._car_is_contended()
+        nodes = scenario.hardware.cluster.nodes if self.plays_events else 0
+        self.arbiters = [Arbiter(env, scenario.hardware) for _ in range(nodes)]
+        for arbiter in self.arbiters:
+            arbiter.await_reset = self.outages.await_reset
         self.groups_can_meet = _groups_can_meet(deployment)
         self.stages: list[Stage] = []
 
@@ -63,12 +77,10 @@ class _Builder:
         faults = [self._fault(index) for index in range(len(scenario.faults))]
         engines = [self._engine(group, instance) for group, instance in enumerate(deployment.instances)]
         if any(engine.role == "decode" for engine in engines):
-            transfer, topology, random = (
-                scenario.parallel.kv_transfer,
-                scenario.hardware.topology,
-                self._random("kv jitter"),
-            )
-            Handover(env, transfer, topology, engines, deployment.planner, self.sharing, monitor, self.metrics, random)
+            transfer, topology = scenario.parallel.kv_transfer, scenario.hardware.topology
+            Handover(
+                env, transfer, topology, deployment.planner, self.sharing, monitor, self.metrics, scenario.seed
+            ).connect(engines)
         router, max_context = make_router(scenario.parallel.routing), deployment.shape.max_context
         frontend = Frontend(env, load, scenario.workload.duration_s, max_context, engines, router, self.outcomes)
         frontend.on_progress = self.hooks.on_progress
@@ -85,20 +97,23 @@ class _Builder:
             warmup=self.warmup,
             outcomes=self.outcomes,
             metrics=self.metrics,
+            warnings=self.warnings,
         )
 
     def _engine(self, group: int, instance: Instance) -> Engine:
         env, metrics, config = self.env, self.metrics, self.scenario.scheduler
         recorder = StepRecorder(metrics, instance.replica.tensor)
         self.monitor.recorders.append(recorder)
-        kv_policy = make_kv_policy(instance, metrics.counters, self._random(f"kv {group}"))
-        kv = KvManager(kv_policy, prefix_cache=config.prefix_cache and instance.replica.role != "decode")
+        prefix_cache = config.prefix_cache and instance.replica.role != "decode"
+        kv = KvManager(
+            make_kv_policy(instance, metrics.counters, self._random(f"kv {group}"), prefix_cache), prefix_cache
+        )
         policy = make_policy(config.policy, instance.replica.role)
         decodes = self._decodes(instance, kv, recorder, getattr(policy, "is_steady", False))
         queues = Queues(env, config, kv, decodes, self.outcomes, recorder, metrics)
         plans_ahead = self.scenario.engine.scheduling == "overlapped"
         scheduler = Scheduler(config, policy, queues, recorder, metrics.counters, plans_ahead)
-        executor = self._executor(instance, scheduler)
+        executor = self._executor(instance, queues)
         engine = Engine(env, instance, scheduler, executor, recorder, self.monitor, self.outages, self.warmup)
         if self.hooks.on_step:
             engine.on_step = Observer(env, group, instance, queues, metrics, self.hooks.on_step).see
@@ -113,8 +128,8 @@ class _Builder:
             blocks = BlockCounts(policy) if policy.block_tokens <= MOST_BLOCK_TOKENS else None
         return Lockstep(windows, pools, recorder, blocks)
 
-    def _executor(self, instance: Instance, scheduler: Scheduler) -> Executor:
-        is_fast, stages = self.scenario.fidelity == "fast", []
+    def _executor(self, instance: Instance, queues: Queues) -> Executor:
+        is_fast, stages = not self.plays_events, []
         for programs in instance.with_receivers:
             stage = (Stage if is_fast else EventStage)(
                 self.env,
@@ -127,20 +142,42 @@ class _Builder:
                 self._random(f"hardware {programs[0].stage.chips[0]}"),
                 is_shared=self.groups_can_meet,
             )
+            if isinstance(stage, EventStage):
+                stage.arbiter = self.arbiters[programs[0].stage.chips[0] // self.scenario.hardware.topology.chips]
+                stage.one_for_all = self.scenario.fidelity == "fast"
             self.monitor.condition_listeners.append(stage.set_condition)
             stages.append(stage)
         self.stages += stages
-        overheads, decodes = Overheads(self.scenario.engine, instance, self.metrics.entries), scheduler.queues.decodes
+        overheads, decodes = Overheads(self.scenario.engine, instance, self.metrics.entries), queues.decoding
         if self.speedups.fast_forward and is_fast and isinstance(decodes, Lockstep):
-            return FastForward(self.env, stages[0], overheads, scheduler, decodes, self.monitor, self.warmup)
+            return FastForward(self.env, stages[0], overheads, queues, decodes, self.monitor, self.warmup)
         return Executor(self.env, stages, overheads)
 
     def _fault(self, index: int) -> FaultProcess:
         fault, hardware, chips = self.scenario.faults[index], self.scenario.hardware, self.deployment.chips
         check_fault(fault, f"faults[{index}]", hardware, self.deployment.planner.network())
-        process = FaultProcess(self.env, fault, hardware, chips, self.monitor, self.outages, self.metrics.counters)
+        counters = self.metrics.counters
+        process = FaultProcess(self.env, fault, hardware, chips, self.monitor, self.outages, self.arbiters, counters)
         self.monitor.signal_listeners.append(process.hear)
         return process
+
+    def _car_is_contended(self) -> bool:
+        """Only the event level can follow an arbitration policy. It is needed once waits for the CAR could show."""
+        hardware, instances = self.scenario.hardware, self.deployment.instances
+        first_chips = [program.stage.chips[0] for instance in instances for program in instance.programs]
+        groups = max(Counter(chip // hardware.topology.chips for chip in first_chips).values())
+        remaps = instances[0].programs[0].router and hardware.moe.switch == "remap"
+        if not hardware.car.enabled or not (groups > 1 or remaps):
+            return False
+        programs = {instance.replica.role: instance.programs[0] for instance in instances}.values()
+        share = max(self.costs.of(program, self.monitor.condition).car_share for program in programs)
+        if share <= NEGLIGIBLE and share * groups <= _BUSY_CAR:
+            return False
+        self.warnings.append(
+            f"A step can hold the CAR for {share:.1%} of its time, so waits for it matter. "
+            "Every step was played at event level, which is slow."
+        )
+        return True
 
     def _random(self, name: str) -> Random:
         return stream(self.scenario.seed, name)

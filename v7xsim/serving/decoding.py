@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from math import ceil
+from operator import attrgetter
 from typing import Any
 
 from v7xsim.metrics.step_recorder import StepRecorder
@@ -76,4 +77,6 @@ class Decoding:
     def _next(self) -> list[Request]:
         """A decode waits for its last token. A pipeline's batches take equal shares, which keeps all stages busy."""
         ready = [request for request in self.requests if not request.in_flight]
-        return ready[: ceil(len(self.requests) / self._stages)]
+        if len(ready) > (share := ceil(len(self.requests) / self._stages)):
+            ready.sort(key=attrgetter("last_token_ps"))  # who has waited longest
+        return ready[:share]

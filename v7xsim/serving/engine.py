@@ -15,6 +15,8 @@ from v7xsim.serving.request import Request
 from v7xsim.serving.scheduler import Scheduler
 from v7xsim.serving.warmup import Warmup
 
+_STALLED = "the node stalled until the watchdog fired"
+
 
 class Engine:
     def __init__(
@@ -39,6 +41,7 @@ class Engine:
         self._warmup = warmup
         self.on_step: Callable[[Batch, Step], None] | None = None
         self._work_arrived: simpy.Event | None = None
+        outages.on_watchdog.append(self._give_up_stuck_steps)
         # A pipeline has a batch in flight for each stage, so the loop runs that many times over, on one scheduler.
         for _ in instance.programs:
             env.process(self._serve())
@@ -90,14 +93,18 @@ class Engine:
     def _wait_out_outage(self) -> Process:
         self.scheduler.wait_cause = "faults"
         if not (yield from self._outages.wait_for_repair()):
-            self.scheduler.fail_all("the node stalled until the watchdog fired")
+            self.scheduler.fail_all(_STALLED)
+
+    def _give_up_stuck_steps(self) -> None:
+        if self.scheduler.batches_in_flight:
+            self.scheduler.fail_all(_STALLED)
 
     # What a router reads.
 
     @property
     def load(self) -> int:
         """The requests that wait or run here."""
-        return self.queues.waiting.length + len(self.scheduler.unseen) + len(self.queues.admitted)
+        return self.queues.waiting.length + len(self.scheduler.unseen) + len(self.queues.running)
 
     @property
     def kv_use(self) -> float:

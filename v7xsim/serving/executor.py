@@ -45,10 +45,13 @@ class Executor:
     def _pass_through_stages(self, batch: Batch) -> Process:
         cost, operators_ps, contentions = Cost(), 0.0, list[Contention]()
         shape, condition = self._stages[0].rare_delays.routed(batch.shape), self._stages[0].condition
+        background_copies = batch.copies if self._overheads.copies_in_background else None
         if self.read_remote_kv:
             yield from self.read_remote_kv(batch, cost, contentions)
         for stage in self._stages:
-            operators_ps += yield from stage.run(shape, cost, contentions)
+            operators_ps += yield from stage.run(shape, cost, contentions, background_copies)
+        if batch.copies and batch.copies.resizes:
+            yield from self._stages[-1].swap_pointers(batch.copies.resizes, cost)
         with self._host.request() as turn:
             yield from self._stages[-1].queue_for(turn, cost)
             chips_ps = cost.time_ps

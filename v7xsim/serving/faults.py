@@ -4,14 +4,17 @@ from collections.abc import Callable, Sequence
 
 import simpy
 
-from v7xsim.config.hardware import Hardware
+from v7xsim.config.hardware import Hardware, Straggler
 from v7xsim.config.scenario import Fault
 from v7xsim.errors import InputError
+from v7xsim.hardware.dispatch.arbiter import Arbiter
 from v7xsim.hardware.dispatch.car import health_check_ps
 from v7xsim.hardware.fabric.network import Network
 from v7xsim.hardware.simulation import Process
+from v7xsim.hardware.state import STRAGGLER_SIZES
 from v7xsim.metrics.counters import Counters
 from v7xsim.metrics.record import FaultOutcome
+from v7xsim.runtime.deployment import check_part
 from v7xsim.serving.monitor import Monitor
 from v7xsim.serving.outages import Outages
 from v7xsim.units import MS, S
@@ -23,11 +26,19 @@ SIZES = {
     "sensor-drift": (20.0, "°C by which the sensor reads low"),
     "hbm-errors": (1e6, "times the usual error rate"),
     "link-errors": (1e-4, "errors a bit"),
-    "link-slow": (0.25, "share of the rate that is left"),
+    "link-slow": (STRAGGLER_SIZES["link-slow"], "share of the rate that is left"),
+    "bank-slow": (STRAGGLER_SIZES["bank-slow"], "share of the rate that is left"),
+    "hot-chip": (STRAGGLER_SIZES["hot-chip"], "°C above the other chips"),
     "regulator": (0.3, "extra share of power drawn when it fails"),
 }
 # What reveals each kind: the node's own signal of that name.
-_SIGNALS = {"clock-drift": "resync", "fan-failure": "heat", "sensor-drift": "power", "regulator": "power"}
+_SIGNALS = {
+    "clock-drift": "resync",
+    "fan-failure": "heat",
+    "hot-chip": "heat",
+    "sensor-drift": "power",
+    "regulator": "power",
+}
 _SCALES = {"clock-drift": "drift_scale", "fan-failure": "resistance_scale", "hbm-errors": "error_scale"}
 FLIT_BITS = 256 * 8  # a link sends again any flit with an error
 REGULATOR_LIFE_S = 3 * 3600.0
@@ -35,11 +46,7 @@ _REGULATOR_STAGES = 60
 
 
 def check_fault(fault: Fault, key: str, hardware: Hardware, network: Network) -> None:
-    if fault.kind.startswith("link") and fault.link not in network.links:
-        raise InputError(
-            f"{key}.link: no link joins {fault.link[0]!r} and {fault.link[1]!r}. "
-            "`v7xsim inspect hardware` lists the links."
-        )
+    check_part(fault, key, hardware, network)
     if fault.kind == "car-silent" and not hardware.car.enabled:
         raise InputError(f"{key} needs a CAR, and hardware.car.enabled is false.")
 
@@ -53,6 +60,7 @@ class FaultProcess:
         chips: Sequence[int],
         monitor: Monitor,
         outages: Outages,
+        arbiters: Sequence[Arbiter],
         counters: Counters,
     ) -> None:
         """`chips` are those in use."""
@@ -62,13 +70,13 @@ class FaultProcess:
         self._monitor = monitor
         self._state = monitor.state
         self._outages = outages
+        self._arbiters = arbiters
         self._counters = counters
         self._fault = fault
         self._size = fault.size or SIZES.get(fault.kind, (0.0, ""))[0]
         self._active = False
         self._stops_node = fault.kind == "car-silent"  # unnoticed, so that only the watchdog may find it
         self._detected_ps: float | None = None
-        self.link_loss = 0.0
         env.process(self._run())
 
     def outcome(self) -> FaultOutcome:
@@ -119,6 +127,11 @@ class FaultProcess:
         state, kind = self._state, self._fault.kind
         if kind in _SCALES:
             setattr(state, _SCALES[kind], getattr(state, _SCALES[kind]) * self._size**sign)
+        elif kind == "hot-chip" or kind == "bank-slow":
+            straggler = Straggler.model_construct(
+                kind=kind, size=self._size, chip=self._fault.chip, bank=self._fault.bank
+            )
+            (state.stragglers.append if sign > 0 else state.stragglers.remove)(straggler)
         elif kind == "sensor-drift":
             state.sensor_error_c += sign * self._size
         else:
@@ -128,6 +141,8 @@ class FaultProcess:
     def _silence_the_car(self) -> Process:
         hardware, end = self._hardware, self._end()
         self._outages.begin()
+        for arbiter in self._arbiters:
+            arbiter.silent += 1
         if not hardware.car.health_check:
             yield end
         elif end not in (yield self._outages.noticed | end):
@@ -135,6 +150,8 @@ class FaultProcess:
             self._detect()
             self._counters["CAR_SILENT_FAIL"] += 1
             yield self._env.timeout(round(hardware.car.reset_ms * MS))
+        for arbiter in self._arbiters:
+            arbiter.silent -= 1
         self._outages.end()
 
     def _take_a_link_down(self) -> Process:
@@ -153,7 +170,6 @@ class FaultProcess:
             self._detect()
             end = end | self._env.timeout(round(bringup.calibration_s * S))
         rate = max((1 - self._size) ** FLIT_BITS, 1e-6) if is_noisy else self._size
-        self.link_loss = 1 - rate
         self._state.link_rates.append((*self._fault.link, rate))
         self._monitor.update_condition()
         yield end
@@ -165,7 +181,7 @@ class FaultProcess:
         cut, end = (*self._fault.link, 0.0), self._end()
         self._counters["CAR_LINK_DOWN"] += 1
         self._detect()
-        self.link_loss = 1.0
+        self._monitor.note_link(self._fault.link, 0.0)
         if self._has_no_way_round():
             self._outages.begin()
             while self._has_no_way_round() and not end.processed:

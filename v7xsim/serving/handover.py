@@ -6,20 +6,22 @@ from functools import partial
 import simpy
 
 from v7xsim.config.fabric import Topology
-from v7xsim.hardware.dispatch.car import ring_ps
-from v7xsim.hardware.fabric.links import count_bytes
+from v7xsim.hardware.dispatch.arbiter import ring_ps
+from v7xsim.hardware.fabric.links import count_bytes, on_links
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.fabric.traffic import Message
+from v7xsim.hardware.hbm import ecc
+from v7xsim.hardware.hbm.controller import TransferKind
 from v7xsim.hardware.simulation import Process
 from v7xsim.metrics.cost import Cost
 from v7xsim.metrics.statistics import RunMetrics
-from v7xsim.randomness import Random
+from v7xsim.randomness import stream
 from v7xsim.serving.batch import Batch
 from v7xsim.serving.engine import Engine
 from v7xsim.serving.monitor import Monitor
 from v7xsim.serving.request import Request
 from v7xsim.timing.sharing import Contention, Sharing, Transfer
-from v7xsim.timing.transfers import through_banks
+from v7xsim.timing.transfers import between_groups
 from v7xsim.units import NS, US
 
 
@@ -29,12 +31,11 @@ class Handover:
         env: simpy.Environment,
         kv_transfer: str,
         topology: Topology,
-        engines: list[Engine],
         planner: Planner,
         sharing: Sharing,
         monitor: Monitor,
         metrics: RunMetrics,
-        random: Random,
+        seed: int,
     ) -> None:
         self._env = env
         self._kv_transfer = kv_transfer
@@ -43,13 +44,18 @@ class Handover:
         self._sharing = sharing
         self._monitor = monitor
         self._metrics = metrics
-        self._random = random
-        prefill = [engine for engine in engines if engine.role == "prefill"]
-        self._decode = decode = [engine for engine in engines if engine.role == "decode"]
-        self._all_have_partners = all(any(_in_pairs(source, target) for source in prefill) for target in decode)
+        self._jitter, self._errors = stream(seed, "kv jitter"), stream(seed, "kv errors")
+        self._decode: list[Engine] = []
+        self._all_have_partners = False
         self._on_the_way: dict[Engine, int] = defaultdict(int)
         # Requests whose prompt KV stays where it was computed: that engine, and the stand-in that holds it there.
         self._remote: dict[Request, tuple[Engine, Request]] = {}
+
+    def connect(self, engines: list[Engine]) -> None:
+        """Prefill engines hand their requests over to it, and decode engines may read KV through it."""
+        prefill = [engine for engine in engines if engine.role == "prefill"]
+        self._decode = decode = [engine for engine in engines if engine.role == "decode"]
+        self._all_have_partners = all(any(_in_pairs(source, target) for source in prefill) for target in decode)
         for engine in prefill:
             engine.scheduler.hand_over = partial(self._start, engine)
         for engine in decode:
@@ -82,11 +88,11 @@ class Handover:
     def _move(self, source: Engine, target: Engine, request: Request, stand_in: Request) -> Process:
         counters, topology = self._metrics.counters, self._topology
         if self._is_copied(source, target):
-            size_bytes = target.queues.kv.memory.size_bytes(request.context_tokens)
-            yield from self._transfer(_messages(source, target, size_bytes), [source, target], [])
+            size_bytes = target.queues.kv.memory.size_bytes(request.prefill_tokens)
+            yield from self._transfer("hand_over", _messages(source, target, size_bytes), [source, target], [])
             counters["kv_transfers"] += 1
             if topology.kind == "mesh":
-                jitter_ps = self._random.uniform(topology.copy_jitter_min_us, topology.copy_jitter_max_us) * US
+                jitter_ps = self._jitter.uniform(topology.copy_jitter_min_us, topology.copy_jitter_max_us) * US
                 counters["kv_transfer_jitter_ns"] += jitter_ps / NS
                 yield self._env.timeout(round(jitter_ps))
             _free(source, stand_in)
@@ -105,7 +111,7 @@ class Handover:
                 bytes_from[self._remote[request][0]] += target.queues.kv.memory.size_bytes(request.prompt_tokens)
         if bytes_from:
             messages = [each for source, size in bytes_from.items() for each in _messages(source, target, size)]
-            yield from self._transfer(messages, list(bytes_from), contentions)
+            yield from self._transfer("remote_read", messages, list(bytes_from), contentions)
             time_ps = self._env.now - batch.start_ps
             cost.spend(self._metrics.entries.unit(("time", "kv_remote_read", "kv_copies")), time_ps)
 
@@ -113,15 +119,20 @@ class Handover:
         if request in self._remote:
             _free(*self._remote.pop(request))
 
-    def _transfer(self, messages: list[Message], holders: list[Engine], contentions: list[Contention]) -> Process:
+    def _transfer(
+        self, kind: TransferKind, messages: list[Message], holders: list[Engine], contentions: list[Contention]
+    ) -> Process:
         """`holders` are the engines whose banks it reads or writes."""
         env, start_ps, condition = self._env, self._env.now, self._monitor.condition
         programs = {chip: each for engine in holders for each in engine.instance.programs for chip in each.stage.chips}
-        on_links = self._planner.transfer(self._planner.network(condition), messages)
-        schedule, bank_bytes = through_banks(on_links, condition, messages, programs)
-        yield from self._sharing.run(Transfer(env, schedule), contentions)
-        yield env.timeout(round(schedule.latency_ps))
-        count_bytes(self._metrics.counters, on_links)
+        schedule = self._planner.transfer(self._planner.network(condition), messages)
+        banks, bank_bytes = between_groups(condition, messages, programs, kind)
+        yield from self._sharing.run(Transfer(env, on_links(schedule).beside(banks)), contentions)
+        hbm, exposed_bytes = holders[0].instance.programs[0].hardware.hbm, sum(bank_bytes.values())
+        exposed_bytes *= self._monitor.state.error_scale
+        errors_ps = ecc.meet_errors(hbm, exposed_bytes, self._errors, self._metrics.counters)
+        yield env.timeout(round(schedule.latency_ps + errors_ps))
+        count_bytes(self._metrics.counters, schedule)
         self._metrics.counters["kv_transfer_bytes"] += sum(size_bytes for _, _, size_bytes in messages)
         self._metrics.count_transfer(start_ps, env.now, bank_bytes)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import simpy
 
 from v7xsim.config.hardware import Hardware
-from v7xsim.hardware.simulation import Condition
+from v7xsim.hardware.simulation import Condition, Endpoint
 from v7xsim.hardware.state import NodeState
 from v7xsim.metrics.entries import SAMPLED
 from v7xsim.metrics.statistics import TIMELINE_COLUMNS, RunMetrics
@@ -30,7 +30,10 @@ class Monitor:
         self.condition_listeners: list[Callable[[Condition], None]] = []
         self.signal_listeners: list[Callable[[str], None]] = []
         self.peak_temperature_c = self.peak_sensor_c = self.state.temperature_c
-        self.peak_power_deviation = 0.0
+        self.peak_power_deviation = self.link_loss = 0.0
+        self.worst_link: tuple[Endpoint, Endpoint] | None = None
+        self.peak_extra_c: dict[int, float] = {}  # of hot chips, over the others
+        self._read_parts()
         self._tick_ps = round(hardware.thermal.time_constant_s * S / TICKS_PER_TIME_CONSTANT)
         self._ticked_ps: float = 0
         self.next_tick_ps: float = self._tick_ps
@@ -76,9 +79,10 @@ class Monitor:
     def update_condition(self) -> None:
         if (condition := self.state.condition()) != self.condition:
             self.condition = condition
+            self._read_parts()
             for listener in self.condition_listeners:
                 listener(condition)
-        if condition.conservative:
+        if condition.conservative or any(chip.conservative for chip in condition.odd_chips):
             self.signal("heat")
 
     def flush(self) -> None:
@@ -86,6 +90,17 @@ class Monitor:
         self.tick()
         for recorder in self.recorders:
             recorder.flush()
+
+    def note_link(self, link: tuple[Endpoint, Endpoint], rate: float) -> None:
+        """That share of its rate is left."""
+        if 1 - rate > self.link_loss:
+            self.link_loss, self.worst_link = 1 - rate, link
+
+    def _read_parts(self) -> None:
+        for a, b, rate in self.condition.link_rates:
+            self.note_link((a, b), rate)
+        for chip in (each.number for each in self.condition.odd_chips):
+            self.peak_extra_c[chip] = max(self.peak_extra_c.get(chip, 0.0), self.state.extra_c(chip))
 
     def _read_sensors(self, start_ps: float, now_ps: float) -> None:
         state, power = self.state, self._hardware.power

@@ -82,7 +82,7 @@ class Observer:
 
     def see(self, batch: Batch, step: Step) -> None:
         """Unrolls the repeats of a fast-forwarded step."""
-        cost, entries, decodes = step.cost, self._metrics.entries, self._queues.decodes
+        cost, entries, decodes = step.cost, self._metrics.entries, self._queues.decoding
         shares = cause_shares(entries.sum(cost.terms + cost.prefill_terms))
         setup_ps = self._env.now - batch.start_ps - cost.time_ps * step.repeats
         setup_causes_ps = cause_shares(entries.sum(cost.setup_terms or cost.whole())) * setup_ps

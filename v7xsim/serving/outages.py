@@ -21,6 +21,8 @@ class Outages:
         self._repaired = env.event()
         self.noticed = env.event()  # a step was sent, and nothing has come back yet
         self.link_mended = env.event()
+        self.on_watchdog: list[Callable[[], None]] = []  # for steps that are stuck
+        self._reset: simpy.Event | None = None
         self.stalled = False  # the watchdog had to end one
         self._since_ps = self._closed_ps = 0.0
 
@@ -35,7 +37,7 @@ class Outages:
             self._closed_ps += self._env.now - self._since_ps
             self._repaired.succeed()
             self._repaired = self._env.event()
-            self.noticed = self._env.event()
+            self.noticed, self._reset = self._env.event(), None
 
     def wait_for_repair(self) -> Process:
         """For an engine that has work. Returns whether the repair came before the watchdog."""
@@ -48,6 +50,17 @@ class Outages:
         self._counters["watchdog_timeouts"] += 1
         self._signal("watchdog")
         return False
+
+    def await_reset(self) -> simpy.Event:
+        """For the steps whose descriptors a silent CAR has dropped. Its value is that of `wait_for_repair`."""
+        self._reset = self._reset or self._env.process(self._wait_with_steps_in_flight())
+        return self._reset
+
+    def _wait_with_steps_in_flight(self) -> Process:
+        if not (was_repaired := (yield from self.wait_for_repair())):
+            for give_up in self.on_watchdog:
+                give_up()
+        return was_repaired
 
     def mend_a_link(self) -> None:
         self.link_mended.succeed()

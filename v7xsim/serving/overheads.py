@@ -3,14 +3,10 @@
 from v7xsim.config.engine import Engine
 from v7xsim.hardware.dispatch.car import health_check_ps
 from v7xsim.metrics.cost import Cost, several_terms, term
-from v7xsim.metrics.entries import BANK_COLUMNS, Entries
+from v7xsim.metrics.entries import Entries
 from v7xsim.runtime.deployment import Instance
 from v7xsim.serving.batch import Batch
-from v7xsim.serving.kv.memory import Copies
-from v7xsim.units import NS, US, ps_per_byte
-
-# A background copy that is this small beside its step cannot delay it by more, so it is not examined.
-_NEGLIGIBLE = 0.005
+from v7xsim.units import NS, US
 
 
 class Overheads:
@@ -18,9 +14,7 @@ class Overheads:
         program = instance.programs[0]
         hardware = program.hardware
         self._entries = entries
-        self._pools = program.pools
         self._chips = len(instance.replica.chips)
-        self._hbm = hardware.hbm
 
         self._step_ps, self._sequence_ps = config.step_us * US, config.sequence_us * US
         self._has_host_time = bool(self._step_ps or self._sequence_ps)
@@ -51,8 +45,7 @@ class Overheads:
         ]
         self._copy_terms = [each for entry in (resize, *copied_bytes) for each in (entry, 0.0)]
         self._pack_copies = several_terms(1 + len(copied_bytes))
-        self._in_background = hardware.kv.resize_ahead
-        self.harmless_copy_share = _NEGLIGIBLE * self._in_background
+        self.copies_in_background = hardware.kv.resize_ahead
 
     def host_ps(self, sequences: int, chips_ps: float) -> float:
         """The host time that shows in a step, where the chips take `chips_ps`."""
@@ -60,16 +53,15 @@ class Overheads:
         return max(host_ps - chips_ps, 0.0) if self._host_overlaps else host_ps
 
     def most_setup_ps(self, batch: Batch) -> float:
-        """For a batch of decodes whose copies are harmless."""
+        """For a batch of decodes whose copies run in the background."""
         checks_ps = batch.copies.resizes * self._check_ps if batch.copies else 0.0
         planning_ps = self.host_ps(batch.shape.decodes, 0.0) if self._host_overlaps else 0.0
         return checks_ps + self._reconfigure_ps + planning_ps
 
     def add_to(self, cost: Cost, batch: Batch, after_idle: bool) -> None:
         if copies := batch.copies:
-            if copies.time_ps > self.harmless_copy_share * cost.time_ps:
-                stall_ps = self._copy_stall_ps(cost, copies)
-                cost.add_setup(term(self._copy_stall, stall_ps), stall_ps)
+            if not self.copies_in_background:
+                cost.add_setup(term(self._copy_stall, copies.time_ps), copies.time_ps)
             self._copy_terms[1] = copies.resizes
             self._copy_terms[3::2] = copies.pool_bytes
             cost.add_setup(self._pack_copies(*self._copy_terms), copies.resizes * self._check_ps)
@@ -82,16 +74,3 @@ class Overheads:
             if after_idle and self._host_overlaps:  # no step ran that could have hidden the planning
                 unhidden_ps = self.host_ps(sequences, 0.0) - shown_ps
                 cost.add_setup(term(self._host, unhidden_ps), unhidden_ps)
-
-    def _copy_stall_ps(self, cost: Cost, copies: Copies) -> float:
-        """A background copy takes the time that the step leaves its banks; the pointer swap waits for the rest."""
-        if not self._in_background:
-            return copies.time_ps
-        hbm, bank_bytes = self._hbm, self._entries.sum(cost.whole())[BANK_COLUMNS] / self._chips
-        involved = [bank for banks, size in zip(self._pools, copies.pool_bytes, strict=True) if size for bank in banks]
-        busy_ps = float(bank_bytes[involved].max()) * ps_per_byte(hbm.bank_bandwidth_gb_s * hbm.efficiency)
-        stall_ps = copies.time_ps - (cost.time_ps - busy_ps)
-        if hbm.chip_bandwidth_gb_s:
-            all_bytes = float(bank_bytes.sum()) + sum(copies.pool_bytes)
-            stall_ps = max(stall_ps, all_bytes * ps_per_byte(hbm.chip_bandwidth_gb_s) - cost.time_ps)
-        return max(stall_ps, 0.0)

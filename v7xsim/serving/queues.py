@@ -6,6 +6,7 @@ from collections.abc import Callable
 import simpy
 
 from v7xsim.config.scenario import Scheduler
+from v7xsim.errors import InputError
 from v7xsim.metrics.statistics import TIMELINE_COLUMNS, RunMetrics
 from v7xsim.metrics.step_recorder import StepRecorder
 from v7xsim.serving.decoding import Decoding
@@ -16,6 +17,7 @@ from v7xsim.serving.waiting import WaitingQueue
 
 OUT_OF_MEMORY = "HBM3E_OOM: no KV memory is left for it"
 
+_LIVELOCK = 10_000
 _WAITING, _RUNNING = TIMELINE_COLUMNS.index("waiting"), TIMELINE_COLUMNS.index("running")
 
 
@@ -25,7 +27,7 @@ class Queues:
         env: simpy.Environment,
         config: Scheduler,
         kv: KvManager,
-        decodes: Decoding,
+        decoding: Decoding,
         outcomes: Outcomes,
         recorder: StepRecorder,
         metrics: RunMetrics,
@@ -38,69 +40,59 @@ class Queues:
         self._counters, self._timeline = metrics.counters, metrics.timeline
         self.kv = kv
         self.waiting = WaitingQueue(self._by_priority)
-        self.admitted: dict[Request, None] = {}  # all that run, in the order of admission
-        self.prompts: dict[Request, None] = {}  # of those, the ones with prompt tokens still to schedule
-        self.decodes = decodes  # and the ones past their prompt
-        self.handed_over = 0  # requests that have gone to a decode group, and whose KV is still here
-        self.ran_out = False  # of memory, in the step that is being scheduled
+        self.running: dict[Request, None] = {}  # all that run, in the order of admission
+        self.prefilling: dict[Request, None] = {}  # of those, the ones with prompt tokens still to schedule
+        self.decoding = decoding  # and the ones past their prompt
+        self.stand_ins = 0  # requests that have gone to a decode group, and whose KV is still here
+        self.out_of_kv_this_step = False
+        self.preemptions_without_a_token = 0
         self.choose_victim: Callable[[list[Request]], Request] = self._least_urgent
         self.on_leave: Callable[[Request], None] | None = None
-
-    # What a scheduling policy reads. The lists are copies.
 
     @property
     def now_ps(self) -> float:
         return self._env.now
 
-    @property
-    def running(self) -> list[Request]:
-        return list(self.admitted)
-
-    @property
-    def prefilling(self) -> list[Request]:
-        return [*self.prompts]
-
-    @property
-    def decoding(self) -> list[Request]:
-        return list(self.decodes.requests)
-
     def admit(self, request: Request) -> bool:
         """Starts a waiting request, unless the batch or the KV memory is full, or this step had to preempt."""
-        if self.ran_out or len(self.admitted) >= self._max_batch_size or not self.kv.admit(request):
+        if self.out_of_kv_this_step or len(self.running) >= self._max_batch_size or not self.kv.admit(request):
             return False
         self.waiting.remove(request)
         self._end_period(request, _WAITING)
-        self.admitted[request] = None
+        self.running[request] = None
         if request.admitted_ps < 0:
             request.admitted_ps, request.cached_tokens = self._env.now, request.computed_tokens
             self._recorder.admitted(request.number)
-        if request.computed_tokens < request.context_tokens:
-            self.prompts[request] = None
+        if request.computed_tokens < request.prefill_tokens:
+            self.prefilling[request] = None
         else:  # its KV came from a prefill group
-            self.decodes.add(request)
+            self.decoding.add(request)
         return True
 
     def preempt(self, request: Request) -> bool:
         """Frees its KV and puts it first in line, to be computed again. One that is in a batch cannot be."""
-        if request not in self.admitted or self.decodes.is_in_flight(request):
+        if request not in self.running or self.decoding.is_in_flight(request):
             return False
         self._stop(request, finished=False)
-        request.context_tokens, request.computed_tokens = request.prompt_tokens + request.emitted_tokens, 0
+        request.prefill_tokens, request.computed_tokens = request.prompt_tokens + request.emitted_tokens, 0
         request.preemptions += 1
         self._counters["preemptions"] += 1
+        self.preemptions_without_a_token += 1
+        if self.preemptions_without_a_token > _LIVELOCK + self._max_batch_size:
+            raise InputError("scheduler.policy preempts again and again, and no request gets a token.")
         self.waiting.add(request, in_front=True)
         return True
 
     def make_room(self, request: Request, tokens: int) -> bool:
         """Allocates KV for that many of its tokens in all, and preempts until they fit. The victim may be itself."""
-        while request in self.admitted:
+        while request in self.running:
             if self.kv.allocate(request, tokens):
                 return True
-            self.ran_out = True
-            if len(self.admitted) > 1:
-                if not self.preempt(self.choose_victim(self.running)):
+            self.out_of_kv_this_step = True
+            if len(self.running) > 1:
+                if not self.preempt(self.choose_victim(list(self.running))):
                     break  # it sits this step out, until the victim's batch has ended
-            elif self.handed_over or request.in_flight:
+            elif self.stand_ins or request.in_flight:
                 break
             else:
                 self.fail(request, OUT_OF_MEMORY)
@@ -112,7 +104,7 @@ class Queues:
         self._outcomes.complete(request)
 
     def fail(self, request: Request, reason: str) -> None:
-        if request in self.admitted:
+        if request in self.running:
             self._stop(request, finished=False)
         else:
             self._stop_waiting(request)
@@ -125,26 +117,26 @@ class Queues:
 
     def hand_over(self, request: Request) -> Request:
         """It leaves for a decode group. Returns a stand-in, which keeps its KV here until `free_handed_over`."""
-        del self.admitted[request]
+        del self.running[request]
         self._end_period(request, _RUNNING)
-        self.handed_over += 1
+        self.stand_ins += 1
         stand_in, request.kv = copy.copy(request), Allocation()
         return stand_in
 
     def free_handed_over(self, stand_in: Request) -> None:
         self.kv.free(stand_in, finished=False)
-        self.handed_over -= 1
+        self.stand_ins -= 1
 
     def _least_urgent(self, running: list[Request]) -> Request:
         """The oldest always goes on, so pressure cannot spiral."""
         return max(running, key=lambda each: (each.priority, each.number)) if self._by_priority else running[-1]
 
     def _stop(self, request: Request, finished: bool) -> None:
-        del self.admitted[request]
-        if request in self.decodes.requests:
-            self.decodes.remove(request)
+        del self.running[request]
+        if request in self.decoding.requests:
+            self.decoding.remove(request)
         else:
-            self.prompts.pop(request, None)
+            self.prefilling.pop(request, None)
         self.kv.free(request, finished)
         self._end_period(request, _RUNNING)
         if self.on_leave:

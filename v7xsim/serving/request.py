@@ -2,20 +2,33 @@
 
 from v7xsim.workload.request import Arrival
 
+Buffer = tuple[int, float, float]  # pool, offset, bytes
+
 _NOT_YET: float = -1
+_NO_BUFFER: Buffer = 0, 0.0, 0.0
 
 
 class Allocation:
     """The KV memory that a request holds on one engine. Sizes are for one chip."""
 
-    __slots__ = ("buffer_bytes", "buffer_tokens", "held_bytes", "pool", "room_tokens", "shared_bytes", "shared_spans")
+    __slots__ = (
+        "buffer_tokens",
+        "decode_buffer",
+        "held_bytes",
+        "pool",
+        "prefill_offset",
+        "room_tokens",
+        "shared_bytes",
+        "shared_spans",
+    )
 
     def __init__(self) -> None:
         self.room_tokens = 0  # it can grow to this many tokens before it needs more
         self.held_bytes = 0.0  # in pool 0, its shared prefix included
         self.shared_bytes, self.shared_spans = 0.0, 0  # that prefix
-        # Where its generated tokens are, if they have a buffer of their own.
-        self.pool, self.buffer_tokens, self.buffer_bytes = 0, 0, 0.0
+        self.pool = 0  # where its generated tokens are
+        # With two buffers.
+        self.prefill_offset, self.decode_buffer, self.buffer_tokens = 0.0, _NO_BUFFER, 0
 
 
 class Request:
@@ -28,7 +41,6 @@ class Request:
         "cached_tokens",
         "clean_tokens",
         "computed_tokens",
-        "context_tokens",
         "emitted_tokens",
         "first_token_ps",
         "in_flight",
@@ -37,6 +49,7 @@ class Request:
         "number",
         "output_tokens",
         "preemptions",
+        "prefill_tokens",
         "prefix",
         "priority",
         "prompt_tokens",
@@ -51,7 +64,7 @@ class Request:
         self.priority = arrival.priority
         self.prompt_tokens = arrival.prompt_tokens
         self.output_tokens = arrival.output_tokens
-        self.context_tokens = arrival.prompt_tokens  # to prefill: after a preemption, its output so far too
+        self.prefill_tokens = arrival.prompt_tokens  # to prefill: after a preemption, its output so far too
         self.computed_tokens = 0  # counted as soon as they are scheduled
         self.emitted_tokens = 0
         self.cached_tokens = 0  # found in the prefix cache when it was first admitted
@@ -66,4 +79,4 @@ class Request:
 
     @property
     def prefill_left(self) -> int:
-        return self.context_tokens - self.computed_tokens if self.computed_tokens < self.context_tokens else 0
+        return self.prefill_tokens - self.computed_tokens if self.computed_tokens < self.prefill_tokens else 0

@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Protocol
 
-from v7xsim.config.plugins import choose
-from v7xsim.errors import InputError
+from v7xsim.config.plugins import instance_of
 from v7xsim.serving.engine import Engine
 from v7xsim.serving.request import Request
 
@@ -42,7 +41,5 @@ ROUTERS: dict[str, Callable[[], Router]] = {
 
 
 def make_router(name: str) -> Router:
-    router = choose("router", name, ROUTERS, "parallel.routing")()
-    if not hasattr(router, "route"):
-        raise InputError(f"The router {name!r} needs a method route(self, request, replicas).")
+    router: Router = instance_of("router", name, ROUTERS, "route")
     return router

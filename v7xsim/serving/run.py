@@ -50,6 +50,7 @@ class Run:
     warmup: Warmup
     outcomes: Outcomes
     metrics: RunMetrics
+    warnings: list[str]
 
     @property
     def peak_queue_depth(self) -> int:

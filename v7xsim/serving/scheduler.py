@@ -36,10 +36,9 @@ class Scheduler:
         self._by_arrival: deque[Request] = deque()  # those that may still time out
         self.batches_in_flight = 0
         self.wait_cause = "queueing"  # what a decode that misses a step has waited for
-        self.may_change_its_mind = False  # whether the next batch could differ though no request comes or goes
         self.hand_over: Callable[[Request], None] | None = None  # set in a prefill group
-        if hasattr(policy, "victim"):
-            queues.choose_victim = policy.victim
+        if victim := getattr(policy, "victim", None):
+            queues.choose_victim = victim
 
     def submit(self, request: Request) -> None:
         if self._plans_ahead:
@@ -52,7 +51,8 @@ class Scheduler:
         if self._by_arrival:
             self._time_out(now_ps)
         batch = self._ask_policy(now_ps)
-        self.may_change_its_mind = True if self.unseen or self._by_arrival else self.queues.ran_out
+        if batch and (self.unseen or self._by_arrival or self.queues.out_of_kv_this_step):
+            batch.would_repeat = False
         if self.unseen:
             self._see_arrivals()
             batch = batch or self._ask_policy(now_ps)
@@ -67,14 +67,16 @@ class Scheduler:
         """The step has ended: its requests get their tokens."""
         queues = self.queues
         self.batches_in_flight -= 1
+        if batch.shape.logit_rows:
+            queues.preemptions_without_a_token = 0
         if batch.copies:
             batch.copies.finish(queues.kv.memory)
         if batch.decodes:
-            for request in queues.decodes.emit(batch.decodes, batch.start_ps, now_ps, self.wait_cause):
+            for request in queues.decoding.emit(batch.decodes, batch.start_ps, now_ps, self.wait_cause):
                 queues.finish(request)
         for request, is_last in batch.chunks:
             request.in_flight -= 1
-            if is_last and request in queues.admitted:
+            if is_last and request in queues.running:
                 self._end_prefill(request, now_ps)
         if batch.chunks and self.wait_cause != "faults":
             self.wait_cause = "prefill"
@@ -83,12 +85,12 @@ class Scheduler:
 
     def fail_all(self, reason: str) -> None:
         self._see_arrivals()
-        for request in [*self.queues.admitted, *self.queues.waiting]:
+        for request in [*self.queues.running, *self.queues.waiting]:
             self.queues.fail(request, reason)
 
     def _ask_policy(self, now_ps: float) -> Batch | None:
         batch = Batch(self.queues, self._budget, now_ps)
-        self.queues.ran_out = False
+        self.queues.out_of_kv_this_step = False
         self._policy.schedule(self.queues, batch)
         return batch if batch.decodes or batch.chunks else None
 
@@ -106,19 +108,19 @@ class Scheduler:
         elif self.hand_over:
             self.hand_over(request)
         else:
-            self.queues.decodes.add(request)
+            self.queues.decoding.add(request)
 
     def _resolve_standstill(self, now_ps: float) -> Batch | None:
         """The batch is empty and none is in flight, so only a hand-over could still free memory."""
         queues = self.queues
         # Each round admits, fails or preempts one, so a policy that needs more goes in circles.
-        for _ in range(2 * (len(queues.admitted) + len(queues.waiting)) + 1):
-            if not (queues.admitted or queues.waiting):
+        for _ in range(2 * (len(queues.running) + len(queues.waiting)) + 1):
+            if not (queues.running or queues.waiting):
                 return None
-            if queues.handed_over and (queues.ran_out or not queues.admitted):
+            if queues.stand_ins and (queues.out_of_kv_this_step or not queues.running):
                 return None
-            if not queues.ran_out:
-                if queues.admitted:
+            if not queues.out_of_kv_this_step:
+                if queues.running:
                     break
                 if not queues.admit(first := queues.waiting.first()):  # it gets in now or never
                     self._counters["HBM3E_OOM"] += 1

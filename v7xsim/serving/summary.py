@@ -119,7 +119,9 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
             tokens_flagged=metrics.tokens_flagged,
             availability=1 - run.outages.down_ps / max(now_ps, 1),
             stalled=run.outages.stalled,
-            link_loss=max((fault.link_loss for fault in run.faults), default=0.0),
+            link_loss=run.monitor.link_loss,
+            worst_link=run.monitor.worst_link,
+            stragglers=_stragglers(run, counters),
             faults=[fault.outcome() for fault in run.faults],
         ),
         counters=named_counters(counters),
@@ -174,6 +176,20 @@ def _fabric(run: Run, counters: Counters, measured_s: float) -> record.Fabric:
     )
 
 
+def _stragglers(run: Run, counters: Counters) -> list[record.Straggler]:
+    waits_ps = family(counters, "straggler")
+    return [
+        record.Straggler(
+            chip=chip,
+            waited_s=waited_ps / S,
+            bank=max((key for key in waits_ps if key[0] == chip), key=waits_ps.__getitem__)[1],
+            hotter_c=run.monitor.peak_extra_c.get(chip, 0.0),
+        )
+        for chip, waited_ps in sorted(sum_by(counters, "straggler").items(), key=lambda item: -item[1])
+        if waited_ps >= 1
+    ]
+
+
 def _memory(run: Run) -> record.Memory:
     deployment, outcomes = run.deployment, run.outcomes
     fullest = max(run.engines, key=lambda engine: engine.queues.kv.memory.peak_bytes)
@@ -187,11 +203,12 @@ def _memory(run: Run) -> record.Memory:
         kv_peak_gb=peak_gb,
         peak_gb=weights_gb + deployment.scenario.hardware.hbm.workspace_gb + peak_gb,
         prefix_hit_rate=outcomes.cached_tokens / outcomes.prompt_tokens if cached else None,
+        kv_fragmentation=max(engine.queues.kv.memory.fragmentation for engine in run.engines),
     )
 
 
 def _warnings(run: Run, latencies: dict[str, Latency]) -> list[str]:
-    warnings = [*run.deployment.warnings, *run.load.warnings]
+    warnings = [*run.deployment.warnings, *run.load.warnings, *run.warnings]
     if not run.warmup.is_over:
         warnings.append("The run ended within its warm-up, so nothing was measured.")
     few = {

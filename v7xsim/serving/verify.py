@@ -39,7 +39,7 @@ class StepSampler:
             return None
         errors = [abs(step.time_ps / event_time_ps(planner, step) - 1) for step in steps]
         tolerances = [CONTENDED_TOLERANCE if step.contentions else TOLERANCE for step in steps]
-        worst = max(range(len(steps)), key=lambda index: errors[index] - tolerances[index])
+        worst = max(range(len(steps)), key=lambda index: (errors[index] > tolerances[index], errors[index]))
         return Verification(
             steps=len(steps),
             contended_steps=len(contended),
@@ -58,7 +58,7 @@ def event_time_ps(planner: Planner, step: ObservedStep) -> float:
     """The whole step. Host time, copies and queueing are the same code at both resolutions, and are carried over."""
     time_ps, lone_programs = step.time_ps - step.operators_ps, list(step.instance.programs)
     for contention in step.contentions:
-        time_ps += replay_ps(contention, planner) - contention.time_ps
+        time_ps += replay_ps(contention, step.instance.programs[0].hardware, planner) - contention.time_ps
         if isinstance(contention.task, StageTask):
             time_ps += contention.alone_ps
             lone_programs.remove(contention.task.program)

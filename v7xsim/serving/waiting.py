@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from heapq import heappop, heappush
 
+from v7xsim.errors import InputError
 from v7xsim.serving.request import Request
 
 
@@ -27,6 +28,8 @@ class WaitingQueue:
         return request in self._lines.get(request.priority * self._by_priority, ())
 
     def first(self) -> Request:
+        if not self.length:
+            raise InputError("scheduler.policy asked for the first waiting request, and none waits.")
         while not (line := self._lines[self._priorities[0]]):
             del self._lines[heappop(self._priorities)]
         return next(iter(line))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from v7xsim.counts import counted
-from v7xsim.hardware.dispatch.car import pair_count
+from v7xsim.hardware.dispatch.arbiter import pair_count
 from v7xsim.hardware.hbm.address import Address
 from v7xsim.hardware.state import best_offset_cycles
 from v7xsim.metrics.recorder import Slice

@@ -6,7 +6,7 @@ from v7xsim.config.hardware import Hardware
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.parameters import parameters
 from v7xsim.config.scenario import Scenario
-from v7xsim.hardware.dispatch.car import pair_count
+from v7xsim.hardware.dispatch.arbiter import pair_count
 from v7xsim.hardware.hbm.address import REGION_IDS, REGION_NAMES, Address
 from v7xsim.metrics.record import Record
 from v7xsim.randomness import stream

@@ -34,7 +34,7 @@ def record(hardware: Hardware, orders: Sequence[Order], temperature_c: float, si
     sim = Simulation(simpy.Environment(), hardware, condition, recorder=recorder)
     group = ChipGroup(sim, range(hardware.topology.chips))
     assert isinstance(group.queue, Car)
-    group.queue.silent = bool(silent)
+    group.queue.arbiter.silent = bool(silent)
     program = sim.env.process(group.host.run(_instruction(group, order) for order in orders))
     if silent is not None and hardware.car.health_check:
         sim.env.process(_test_after(program, group))

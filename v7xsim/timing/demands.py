@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from v7xsim.hardware.fluid import Uses, scaled
+from v7xsim.hardware.flow import Load
 
 
 class Demand(NamedTuple):
     start_ps: float
-    busy_ps: float
     needed_ps: float  # the step goes no further than this until the demand is served
-    uses: Uses
+    load: Load
 
 
 class Pattern(NamedTuple):
@@ -32,9 +31,11 @@ def demands_after(layers: Layers, step_ps: float, done_ps: float) -> Iterator[De
         period_ps = pattern.length_ps * spacing
         for index in range(max(int((done_ps - origin_ps) // period_ps) - 1, 0), count):
             for demand in pattern.demands:
-                start_ps, busy_ps = origin_ps + index * period_ps + demand.start_ps * spacing, demand.busy_ps * size
+                start_ps, busy_ps = (
+                    origin_ps + index * period_ps + demand.start_ps * spacing,
+                    demand.load.alone_ps * size,
+                )
                 if (left_ps := min(start_ps + busy_ps - done_ps, busy_ps)) >= 1:
                     needed_ps = min(start_ps + (demand.needed_ps - demand.start_ps) * size, step_ps)
-                    uses = scaled(demand.uses, left_ps / demand.busy_ps)
-                    yield Demand(max(start_ps, done_ps), left_ps, needed_ps, uses)
+                    yield Demand(max(start_ps, done_ps), needed_ps, demand.load.scaled(left_ps / demand.load.alone_ps))
         origin_ps += period_ps * count

@@ -12,6 +12,7 @@ from v7xsim.models.shape import LayerKind
 from v7xsim.runtime.batch_shape import KvTokens
 from v7xsim.runtime.program import Special
 from v7xsim.timing.overlap import OverlapTables
+from v7xsim.timing.prefetch import gain_table
 from v7xsim.timing.probe import Prober
 from v7xsim.timing.table import Table
 
@@ -47,7 +48,7 @@ class LayerTables:
         bare = prober.measure(operators)
         beside_ps = total(bare, "time")
         rested_ps = total(prober.measure(operators, steady=False), "time")
-        self._needs_warmup = abs(rested_ps / beside_ps - 1) > _RESTED
+        self._needs_warmup = prober.prefetches or abs(rested_ps / beside_ps - 1) > _RESTED
         self.tokens = Table(lambda tokens, _: self._measure(LayerInput(tokens)), entries, count, FIRST_SIZES)
         self.decodes = Table(
             lambda batch, _: self._measure(LayerInput(batch, decodes=batch)), entries, count, FIRST_SIZES
@@ -61,6 +62,7 @@ class LayerTables:
         self.overlap: OverlapTables | None = None
         if program.hardware.collectives.overlap:
             self.overlap = OverlapTables(prober, entries, self._without_attention, count, beside_ps)
+        self.prefetch_gain = gain_table(prober, entries, self._without_attention, count, beside_ps)
 
         # Counters that the tables would only approximate are charged exactly, from these.
         layers, shard = len(program.stage.chips) * count, program.shard
@@ -118,6 +120,8 @@ class LayerTables:
         """Idle banks catch up on refresh during attention, which speeds what follows; but only once a layer."""
         counters = self._probe_first_chunk(new, past)
         counters["refresh_stall_ns"] = max(counters["refresh_stall_ns"], 0.0)
+        counters.pop("refresh_hidden_ns", None)
+        counters.pop("prefetched_bytes", None)
         return _without(counters, *(key for key in counters if key[0] == "time" and key[1] != "attention"))
 
     def _probe_first_chunk(self, new: int, past: int) -> Counters:

@@ -7,7 +7,7 @@ import simpy
 from v7xsim.hardware.dispatch.descriptor import Descriptor
 from v7xsim.hardware.dispatch.host import Instruction
 from v7xsim.hardware.fabric.planner import Planner
-from v7xsim.hardware.fluid import Flow, Fluid
+from v7xsim.hardware.flow import Flow
 from v7xsim.hardware.simulation import Condition, Process, Simulation
 from v7xsim.metrics.counters import Counters, add_into, new_counters, total
 from v7xsim.models.operators import Kernel, Operator
@@ -30,21 +30,30 @@ IDLE = Kernel("launch", "vector", ())  # a descriptor with no work
 
 
 class Prober:
-    def __init__(self, program: Program, planner: Planner, condition: Condition, overlaps: bool = True) -> None:
-        """Without `overlaps`, every collective ends before the next kernel starts, whatever the hardware allows."""
+    def __init__(
+        self, program: Program, planner: Planner, condition: Condition, overlaps: bool = True, prefetches: bool = True
+    ) -> None:
+        """The switches turn off overlapped collectives and prefetching, whatever the hardware allows."""
         self.program = program
         self._planner = planner
         self._condition = condition
-        self._hardware = hardware = program.hardware
+        hardware = program.hardware
         if hardware.collectives.overlap and not overlaps:
-            collectives = hardware.collectives.model_copy(update={"overlap": 0.0})
-            self._hardware = hardware.model_copy(update={"collectives": collectives})
+            hardware = hardware.model_copy(
+                update={"collectives": hardware.collectives.model_copy(update={"overlap": 0})}
+            )
+        if hardware.kernel.prefetch_mib and not prefetches:
+            hardware = hardware.model_copy(update={"kernel": hardware.kernel.model_copy(update={"prefetch_mib": 0})})
+        self._hardware = hardware
         self.peak_queue_depth = 0
-        # Only refresh that was put off, and a collective that still runs, outlast an operator.
-        self.operators_interact = hardware.hbm.refresh == "adaptive" or self._hardware.collectives.overlap > 0
+        self.prefetches = hardware.kernel.prefetch_mib > 0
+        # Only refresh that was put off, a collective that still runs and a prefetch outlast an operator.
+        self.operators_interact = (
+            hardware.hbm.refresh == "adaptive" or hardware.collectives.overlap > 0 or self.prefetches
+        )
 
     def with_overlap(self) -> "Prober":
-        return Prober(self.program, self._planner, self._condition)
+        return Prober(self.program, self._planner, self._condition, prefetches=self.prefetches)
 
     def measure(self, operators: list[Operator], steady: bool = True, only: str | None = None) -> Counters:
         """With the host far ahead. In steady state the second of two passes is measured, as a middle layer.
@@ -71,18 +80,14 @@ class Prober:
                 counters[key] = value / passes
         return counters
 
-    def ends_ps(
-        self,
-        operators: list[Operator],
-        gated: bool = True,
-        and_collectives: bool = False,
-        log: list[Flow] | None = None,
+    def ends_ps(self, operators: list[Operator], gated: bool = True, and_collectives: bool = False) -> list[float]:
+        """When each operator ends, and if asked, after them the last collective."""
+        return self._ends_ps(self._launcher(-_HEAD_START_PS * gated), operators, gated, and_collectives)
+
+    def _ends_ps(
+        self, launcher: Launcher, operators: list[Operator], gated: bool, and_collectives: bool
     ) -> list[float]:
-        """When each operator ends, and if asked, after them the last collective. `log` gets the flows."""
-        env, ends_ps = simpy.Environment(-_HEAD_START_PS * gated), list[float]()
-        fluid = Fluid(env)
-        fluid.log = log
-        launcher = self._launcher(env, fluid if log is not None else None)
+        env, ends_ps = launcher.sim.env, list[float]()
 
         def work_then_note(instruction: Instruction, descriptor: Descriptor) -> Process:
             yield from instruction.work(descriptor)
@@ -95,14 +100,16 @@ class Prober:
         self._run(launcher, noting, gated)
         return ends_ps
 
-    def pattern(self, operators: list[Operator]) -> Pattern:
+    def pattern(self, operators: list[Operator], shares_banks: bool) -> Pattern:
         """What the operators demand of links and banks, and when."""
+        launcher, flows = self._launcher(-_HEAD_START_PS), list[Flow]()
+        launcher.group.shares_banks, launcher.group.fluid.log = shares_banks, flows
         # A collective that runs behind later kernels reaches into the next pass, so the middle one of three is taken.
-        passes, flows = 3 if self._hardware.collectives.overlap else 1, list[Flow]()
-        bounds_ps = [0.0, *self.ends_ps(operators * passes, log=flows)][:: len(operators)]
+        passes = 3 if self._hardware.collectives.overlap or self.prefetches else 1
+        bounds_ps = [0.0, *self._ends_ps(launcher, operators * passes, True, False)][:: len(operators)]
         start_ps, end_ps = bounds_ps[passes // 2 :][:2]
         demands = [
-            Demand(flow.start_ps - start_ps, flow.alone_ps, flow.needed_ps - start_ps, flow.uses)
+            Demand(flow.start_ps - start_ps, flow.needed_ps - start_ps, flow.load)
             for flow in flows
             if start_ps <= flow.start_ps < end_ps
         ]
@@ -125,9 +132,19 @@ class Prober:
         self._run(launcher, launcher.lower([IDLE]) * sampled, gated=True)
         return launcher.group.host.busy_ps * descriptors / sampled
 
-    def _launcher(self, env: simpy.Environment | None = None, fluid: Fluid | None = None) -> Launcher:
-        sim = Simulation(env or simpy.Environment(), self._hardware, self._condition)
-        return Launcher(sim, self.program, self._planner, fluid, one_for_all=True)
+    def car_busy_ps(self, shape: BatchShape) -> float:
+        """For how long a step holds the CAR's validator or its PCIe link, whichever is more."""
+        busy_ps = 0.0
+        for operators, times in self.program.layers(shape):
+            if operators:
+                launcher = self._launcher()
+                self._run(launcher, launcher.lower(operators) * min(times, 2), gated=True)
+                busy_ps += launcher.group.queue.busy_ps * times / min(times, 2)
+        return busy_ps
+
+    def _launcher(self, start_ps: int = 0) -> Launcher:
+        sim = Simulation(simpy.Environment(start_ps), self._hardware, self._condition)
+        return Launcher(sim, self.program, self._planner, one_for_all=True)
 
     def _run(self, launcher: Launcher, instructions: list[Instruction], gated: bool) -> Counters:
         sim = launcher.sim

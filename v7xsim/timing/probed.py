@@ -1,6 +1,6 @@
 """The fast resolution: a step's cost is put together from probes of the event-level node."""
 
-from functools import cache
+from functools import cache, cached_property
 
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.simulation import Condition
@@ -19,16 +19,23 @@ _USUAL_CHUNKS = 2  # steps with more seldom recur
 
 
 class ProbedCost:
-    def __init__(self, program: Program, planner: Planner, condition: Condition, entries: Entries) -> None:
-        self.prober = Prober(program, planner, condition, overlaps=False)
+    def __init__(
+        self, program: Program, planner: Planner, condition: Condition, entries: Entries, prefetches: bool = True
+    ) -> None:
+        self.prober = Prober(program, planner, condition, overlaps=False, prefetches=prefetches)
+        self._without_prefetch = None
+        if self.prober.prefetches:
+            self._without_prefetch = ProbedCost(program, planner, condition, entries, prefetches=False)
         self._program = program
         self._entries = entries
         self._tables_with = cache(lambda special: StageTables(self.prober, entries, special))
         self._only_tables = None if program.software.kernels else self._tables_with(())
         self._waiting_for_host = entries.unit(("time", "launch", "dispatch"))
         self._host_lag = HostLag(self.prober.with_overlap()) if self._host_may_lag() else None
+        self._parts_add_up = not (self._host_lag or self._without_prefetch or program.hardware.collectives.overlap)
 
-    def cost(self, shape: BatchShape) -> Cost:
+    def cost(self, shape: BatchShape, parts_only: bool = False) -> Cost:
+        """`parts_only` leaves out the effects that do not add up: prefetch limits, overlap and the host's lag."""
         decodes, chunks, logit_rows = shape.decodes, shape.chunks, shape.logit_rows
         tables = self._only_tables or self._tables_for(shape.tokens)
         terms, time_ps = b"", 0.0
@@ -47,6 +54,10 @@ class ProbedCost:
             tokens = shape.tokens + self._program.padding(shape.tokens)
             for layer in tables.layers:
                 (cost.add_prefill if chunks else cost.add)(*layer.routing(tokens, shape.routing))
+        if self._parts_add_up or parts_only:
+            return cost
+        if self._without_prefetch:
+            self._limit_prefetch(cost, shape, self._without_prefetch)
         if tables.overlaps:
             self._hide_collectives(cost, shape, tables)
         if self._host_lag and (lag_ps := self._host_lag.lag_ps(shape, cost.time_ps - tables.lead()[1])) > 0:
@@ -56,16 +67,28 @@ class ProbedCost:
     def decode_ps(self, decodes: int, kv_tokens: KvTokens) -> float:
         """The time in `cost` for a step with no prefill and the usual routing, but quicker."""
         tables = self._only_tables or self._tables_for(decodes)
-        if tables.overlaps or self._host_lag:
+        if not self._parts_add_up:
             return self.cost(BatchShape(decodes, kv_tokens, (), decodes)).time_ps
         time_ps = tables.decodes[decodes][1]
         for layer in tables.layers:
             time_ps += layer.stream(kv_tokens)[1]
         return time_ps
 
+    def _attention_ps(self, cost: Cost, shape: BatchShape) -> float:
+        tables = self._tables_for(shape.tokens)
+        return cost.time_ps - tables.tokens[shape.tokens][1] - tables.head[shape.logit_rows][1] - tables.lead()[1]
+
+    def _limit_prefetch(self, cost: Cost, shape: BatchShape, plain: "ProbedCost") -> None:
+        gained_ps = plain._attention_ps(plain.cost(shape, parts_only=True), shape) - self._attention_ps(cost, shape)
+        padded = shape.tokens + self._program.padding(shape.tokens)
+        most_ps = sum(layer.prefetch_gain.at(padded)[1] for layer in self._tables_for(shape.tokens).layers)
+        if gained_ps > most_ps:
+            reads = term(self._entries.unit(("time", "attention_out", "weight_reads")), gained_ps - most_ps)
+            (cost.add_prefill if shape.chunks else cost.add)(reads, gained_ps - most_ps)
+
     def _hide_collectives(self, cost: Cost, shape: BatchShape, tables: StageTables) -> None:
         tokens, (head, head_ps) = shape.tokens, tables.head[shape.logit_rows]
-        attention_ps = max(cost.time_ps - tables.tokens[tokens][1] - head_ps - tables.lead()[1], 0.0)
+        attention_ps = max(self._attention_ps(cost, shape), 0.0)
         kernels_ps = head_ps - self._entries.sum(head)[CAUSES.index("collectives")]
         padded = tokens + self._program.padding(tokens)
         apply_overlap(cost, tables.overlaps, self._entries, padded, attention_ps, kernels_ps)
@@ -73,12 +96,23 @@ class ProbedCost:
     def _tables_for(self, tokens: int) -> StageTables:
         return self._tables_with(self._program.special(tokens + self._program.padding(tokens)))
 
+    def _smallest_step(self) -> BatchShape:
+        return BatchShape(1, ((1.0,) * len(self._program.pools),) * len(self._program.windows), ((1, 0),), 1)
+
+    @property
+    def least_ps(self) -> float:
+        """A step takes no less than this."""
+        return self._tables_for(1).tokens[1][1]
+
+    @cached_property
+    def car_share(self) -> float:
+        """The most of a step's time for which it holds the CAR."""
+        return self.prober.car_busy_ps(self._smallest_step()) / self.least_ps
+
     def _host_may_lag(self) -> bool:
         """Whether even the smallest step could wait for it by more than the tables' own error."""
-        program, step_ps = self._program, self._tables_for(1).tokens[1][1]
-        kv_tokens = ((1.0,) * len(program.pools),) * len(program.windows)
-        dispatch_ps = self.prober.dispatch_ps(BatchShape(1, kv_tokens, ((1, 0),), 1))
-        layers = sum(count for _, count in program.stage.layers)
+        step_ps, dispatch_ps = self.least_ps, self.prober.dispatch_ps(self._smallest_step())
+        layers = sum(count for _, count in self._program.stage.layers)
         return dispatch_ps > step_ps / 2 or dispatch_ps / layers > TOLERANCE * step_ps
 
 
@@ -97,7 +131,7 @@ class ProbedCosts:
     def of(self, program: Program, condition: Condition) -> ProbedCost:
         stage = program.stage
         uses_links = len(stage.chips) > 1 or program.hardware.kv.mirror
-        key = stage.chips if uses_links else (), stage.layers, stage.is_last, condition
+        key = stage.chips if uses_links else (), stage.layers, stage.is_last, condition.of(stage.chips)
         if key not in self._made:
             self._made[key] = ProbedCost(program, self._planner, condition, self._entries)
         return self._made[key]

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import simpy
 
-from v7xsim.hardware.fabric.plan import Schedule
-from v7xsim.hardware.fluid import Flow, Fluid, Resource
+from v7xsim.hardware.flow import Flow, Load, Resource
+from v7xsim.hardware.fluid import Fluid
 from v7xsim.hardware.simulation import Condition, Process
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.program import Program
@@ -26,9 +26,10 @@ class StageTask(NamedTuple):
     program: Program
     condition: Condition
     shape: BatchShape
+    shares_banks: bool
 
 
-Task = StageTask | Schedule
+Task = StageTask | Load
 
 
 class Contention(NamedTuple):
@@ -70,9 +71,9 @@ class Work:
 class Transfer(Work):
     _flow: Flow | None = None
 
-    def __init__(self, env: simpy.Environment, schedule: Schedule, step_ps: float = 0.0) -> None:
-        super().__init__(env, schedule, schedule.uses, round(schedule.busy_ps), step_ps)
-        self._uses = schedule.uses
+    def __init__(self, env: simpy.Environment, load: Load, step_ps: float = 0.0) -> None:
+        super().__init__(env, load, load.uses, load.alone_ps, step_ps)
+        self._load = load
 
     @property
     def done_ps(self) -> float:
@@ -81,7 +82,7 @@ class Transfer(Work):
 
     def play(self, fluid: Fluid) -> Process:
         if self.alone_ps:
-            self._flow = fluid.start(self._uses, self.alone_ps)
+            self._flow = fluid.start(self._load)
             yield self._flow.done
 
 
@@ -131,7 +132,7 @@ class FastStep(Work):
             if not self.rivals and not flows:
                 return
             yield self._reach(demand.start_ps)
-            heappush(flows, (demand.needed_ps, number, fluid.start(demand.uses, demand.busy_ps)))
+            heappush(flows, (demand.needed_ps, number, fluid.start(demand.load)))
         while flows:
             yield from self._wait_for(*heappop(flows))
         yield self._reach(self.alone_ps)
@@ -145,16 +146,16 @@ class FastStep(Work):
 
 
 class Sharing:
-    def __init__(self, env: simpy.Environment) -> None:
+    def __init__(self, env: simpy.Environment, fluid: Fluid) -> None:
         self._env = env
-        self.fluid = Fluid(env)
+        self.fluid = fluid
         self._users: dict[Resource, dict[Work, None]] = defaultdict(dict)
 
     def is_free(self, resources: Collection[Resource]) -> bool:
         return not any(map(self._users.get, resources))
 
     def run(self, work: Work, contentions: list[Contention]) -> Process:
-        """Plays the work among the rest. If it had rivals, that is added to `contentions`."""
+        """Plays the work among the rest. If rivals could have delayed it, that is added to `contentions`."""
         others: dict[Work, None] = {}
         for resource in work.resources:
             others |= self._users[resource]
@@ -168,7 +169,7 @@ class Sharing:
             del self._users[resource][work]
         for rival in work.rivals:
             rival.rivals.remove(work)
-        if work.met:
+        if work.met and work.tolerated_ps < 0:
             contentions.append(Contention(work.task, work.alone_ps, self._env.now - work.start_ps, work.met))
 
 

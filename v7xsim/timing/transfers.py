@@ -1,21 +1,29 @@
-"""What moves between groups: activations from stage to stage, and KV from prefill to decode."""
+"""What moves beside the operators: activations from stage to stage, and KV between groups or between banks."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Protocol
 
 from v7xsim.hardware.fabric.links import count_bytes
-from v7xsim.hardware.fabric.plan import Schedule, Use
+from v7xsim.hardware.fabric.plan import Schedule
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.fabric.traffic import Message
-from v7xsim.hardware.fluid import BankName
-from v7xsim.hardware.hbm.bank import Refresh
-from v7xsim.hardware.hbm.stacks import Prices
+from v7xsim.hardware.flow import Load
+from v7xsim.hardware.hbm.controller import BankRequest, TransferKind
+from v7xsim.hardware.hbm.loads import on_banks
+from v7xsim.hardware.hbm.stacks import Access
 from v7xsim.hardware.simulation import Condition
 from v7xsim.metrics.counters import Counters, new_counters
 from v7xsim.models.operators import ACTIVATION_BYTES
 from v7xsim.runtime.program import Program
-from v7xsim.units import ps_per_byte
+
+
+class KvCopies(Protocol):
+    """The copies inside a chip that come with a step."""
+
+    resizes: float
+    time_ps: float  # on idle banks
+    pool_bytes: list[float]  # read and written
 
 
 def activations(
@@ -29,25 +37,39 @@ def activations(
     return schedule, counters
 
 
-def through_banks(
-    schedule: Schedule, condition: Condition, messages: Sequence[Message], programs: Mapping[int, Program]
-) -> tuple[Schedule, dict[int, float]]:
+def between_groups(
+    condition: Condition, messages: Sequence[Message], programs: Mapping[int, Program], kind: TransferKind
+) -> tuple[Load, dict[int, float]]:
     """KV goes no faster than the banks that hold it, on the chips in `programs`. Also returns each bank's bytes."""
     chip_bytes: dict[int, float] = defaultdict(float)
     for *chips, size_bytes in messages:
         for chip in programs.keys() & chips:
             chip_bytes[int(chip)] += size_bytes
-    hbm = next(iter(programs.values())).hardware.hbm
-    bank_ps_per_byte = Prices(hbm).ps_per_byte("sequential") / (1 - Refresh(hbm, condition.refresh_window_ms).share)
-    uses: dict[Any, Use] = {}
-    bank_bytes: dict[int, float] = defaultdict(float)
     # The chips of a stage work in step, so the one with the most bytes stands for all.
-    for chip, size_bytes in sorted(chip_bytes.items(), key=lambda item: item[1]):
-        first_chip, banks = programs[chip].stage.chips[0], programs[chip].pools[0]
-        for bank in banks:
-            uses[BankName(first_chip, bank)] = Use(size_bytes / len(banks) * bank_ps_per_byte, size_bytes / len(banks))
-            bank_bytes[bank] += size_bytes / len(banks)
-        if hbm.chip_bandwidth_gb_s:
-            uses[BankName(first_chip, hbm.banks)] = Use(size_bytes * ps_per_byte(hbm.chip_bandwidth_gb_s), size_bytes)
-    busy_ps = max(schedule.busy_ps, *(use.busy_ps for use in uses.values()))
-    return schedule._replace(busy_ps=busy_ps, uses={**schedule.uses, **uses}), bank_bytes
+    stage_bytes: dict[Program, float] = defaultdict(float)
+    bank_bytes: dict[int, float] = defaultdict(float)
+    for chip, size_bytes in sorted(chip_bytes.items()):
+        program = programs[chip]
+        stage_bytes[program] = max(stage_bytes[program], size_bytes)
+        for bank in program.pools[0]:
+            bank_bytes[bank] += size_bytes / len(program.pools[0])
+    load = Load({}, 0.0, BankRequest(kind, max(stage_bytes.values()), 0.5 if kind == "hand_over" else 0.0))
+    for program, size_bytes in stage_bytes.items():
+        load = load.beside(_in_pools(program, condition, [size_bytes], kind))
+    return load, bank_bytes
+
+
+def within_chips(program: Program, condition: Condition, copies: KvCopies) -> Load:
+    """At the pace of the copy engine, or of the banks if they are slower."""
+    engine = Load({}, copies.time_ps, BankRequest("kv_copy", sum(copies.pool_bytes), 0.5))
+    return engine.beside(_in_pools(program, condition, copies.pool_bytes, "kv_copy"))
+
+
+def _in_pools(program: Program, condition: Condition, pool_bytes: Sequence[float], kind: TransferKind) -> Load:
+    accesses = [
+        Access(bank, size_bytes / len(banks), "kv_copies")
+        for banks, size_bytes in zip(program.pools, pool_bytes, strict=False)
+        for bank in banks
+        if size_bytes
+    ]
+    return on_banks(program.hardware.hbm, condition, program.stage.chips, program.prices.transfer(accesses), kind)

@@ -20,7 +20,7 @@ from v7xsim.models.layers import LayerInput
 from v7xsim.models.operators import Operator
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.serving.simulate import simulate
-from v7xsim.serving.step import probe_step_ms, time_step
+from v7xsim.serving.single_step import probe_step_ms, time_step
 from v7xsim.timing.collective import collective_us, op_named
 from v7xsim.timing.probe import Prober
 from v7xsim.units import MS

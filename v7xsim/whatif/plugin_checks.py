@@ -15,7 +15,7 @@ from v7xsim.runtime.layout import Layout
 from v7xsim.serving.outcomes import RequestRow
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.simulate import simulate
-from v7xsim.serving.step import time_step
+from v7xsim.serving.single_step import time_step
 
 GROUPS = [tuple(range(count)) for count in (2, 3, 4, 6, 8, 16)] + [(4, 5, 6, 7), (0, 2, 4, 6), (5, 2)]
 _SIZE_BYTES = 720_720.0  # every group's size divides it

@@ -7,7 +7,9 @@ from v7xsim.config.plugins import choose
 from v7xsim.config.scenario import Scenario
 from v7xsim.counts import check_count
 from v7xsim.errors import InputError
+from v7xsim.hardware.dispatch.arbitration import make_arbitration
 from v7xsim.hardware.fabric.planner import Planner
+from v7xsim.hardware.hbm.controller import bank_policy
 from v7xsim.models.loading import load_model
 from v7xsim.runtime.layout import Layout
 from v7xsim.serving.kv.policies import KV_POLICIES
@@ -28,6 +30,8 @@ def variant(scenario: Scenario, overrides: dict[str, Any]) -> Variant:
         Layout(changed.hardware)
         Planner(changed.hardware)
         choose("scheduler", changed.scheduler.policy, SCHEDULERS, "scheduler.policy")
+        make_arbitration(changed.hardware.car.arbiter)
+        bank_policy(changed.hardware.hbm.controller)
         choose("router", changed.parallel.routing, ROUTERS, "parallel.routing")
         choose("kv_policy", changed.hardware.kv.policy, KV_POLICIES, "hardware.kv.policy")
     except InputError as error:

@@ -14,7 +14,7 @@ from v7xsim.runtime.deployment import Deployment
 from v7xsim.serving.observer import ObservedStep
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.simulate import simulate
-from v7xsim.serving.step import describe_step
+from v7xsim.serving.single_step import describe_step
 
 # A typical shape first, then the edges.
 _QUANTILES = (0.5, 0.02, 0.98)

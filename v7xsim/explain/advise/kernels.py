@@ -13,7 +13,7 @@ from v7xsim.runtime.program import Program
 from v7xsim.serving.observer import ObservedStep
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.simulate import simulate
-from v7xsim.serving.step import Phase, probe_step_ms
+from v7xsim.serving.single_step import Phase, probe_step_ms
 
 MAX_FLEET = 16
 _DECODE_BATCHES, _PREFILL_BATCHES = (1, 8, 64), (1, 4)

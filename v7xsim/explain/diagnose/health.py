@@ -1,19 +1,22 @@
 """Layer 1, hardware health: temperature, power, ECC and the links."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from v7xsim.explain.diagnose.readings import REPAIR, Readings, Remedy, Sign
+from v7xsim.explain.diagnose.readings import REPAIR, Readings, Remedy, Sign, ratio
 
 HOT_C = 90.0
 POWER_DEVIATION = 0.05
 # The write-up gives no range for these two. Ten times standard HBM3's rate, and enough errors to rule out chance.
 ERRORS_PER_BIT, FEWEST_ERRORS = 1e-14, 10
 LINK_LOSS = 0.01
+STRAGGLER_WAIT = 0.005  # of the steps' time
 # Leakage that the power model did not expect. Too little for the alarm, but enough to say why offsets are missed.
 _UNEXPECTED_POWER = 0.01
 # Sampled power misses short peaks, so a chip may be this much warmer than it suggests.
 _UNEXPECTED_RISE = 1.15
 
+_NO_STRAGGLERS: dict[str, Any] = {"hardware.stragglers": []}
 _CALIBRATE: Remedy = ("Calibrate the link when it fails.", {"hardware.bringup.calibrate_links": True})
 _ALARM: Remedy = ("Turn the power model's alarm on, to replace the part in time.", {"hardware.power.alarm": True})
 
@@ -27,7 +30,7 @@ def summary(readings: Readings) -> str:
 
 
 def signs(readings: Readings) -> Iterator[Sign]:
-    for check in (_links, _power, _heat, _ecc):
+    for check in (_links, _stragglers, _power, _heat, _ecc):
         yield from check(readings)
 
 
@@ -41,7 +44,8 @@ def regulator_fails(readings: Readings) -> bool:
 
 
 def _links(readings: Readings) -> Iterator[Sign]:
-    replace: Remedy = ("Replace the link.", REPAIR)
+    replace: Remedy = ("Replace the link.", REPAIR | _NO_STRAGGLERS)
+    link = "The link between {} and {}".format(*readings.worst_link) if readings.worst_link else "A link"
     if readings.counters["CAR_LINK_DOWN"]:
         remedies = [replace] if readings.link_loss == 1 else [_CALIBRATE, replace]
         yield Sign(
@@ -50,10 +54,22 @@ def _links(readings: Readings) -> Iterator[Sign]:
     elif readings.link_loss > LINK_LOSS:
         yield Sign(
             "link-errors",
-            "A link loses bandwidth, to errors or a lower rate",
+            f"{link} loses bandwidth, to errors or a lower rate",
             f"The worst link lost {readings.link_loss:.1%} of its rate; the limit is {LINK_LOSS:.0%}.",
             [_CALIBRATE, replace],
         )
+
+
+def _stragglers(readings: Readings) -> Iterator[Sign]:
+    for each in readings.stragglers:
+        if (share := ratio(each.waited_s, readings.step_s)) > STRAGGLER_WAIT:
+            evidence = f"Its group waited for it for {share:.1%} of the steps' time, mostly on bank {each.bank}."
+            if each.hotter_c:
+                cause, part = f"Chip {each.chip} runs hot, and its group waits for it", "Repair its cooling."
+                evidence += f" Its sensor read {each.hotter_c:.0f} °C above the others."
+            else:
+                cause, part = f"Bank {each.bank} of chip {each.chip} is slow, and its group waits for it", "Replace it."
+            yield Sign("hot-chip" if each.hotter_c else "bank-slow", cause, evidence, [(part, REPAIR | _NO_STRAGGLERS)])
 
 
 def _power(readings: Readings) -> Iterator[Sign]:

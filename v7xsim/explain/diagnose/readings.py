@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from v7xsim.metrics.chip_time import busy_chip_seconds, tensor_chips
-from v7xsim.metrics.record import Operator, RunRecord
+from v7xsim.metrics.record import Operator, RunRecord, Straggler
 from v7xsim.units import GB
 
 Remedy = tuple[str, dict[str, Any]]  # what to do, and the settings that simulate it
@@ -31,6 +31,8 @@ class Readings:
     power_deviation: float
     peak_power_w: float
     link_loss: float
+    worst_link: tuple[int | str, int | str] | None
+    stragglers: Sequence[Straggler]
     queue_depth: float
     requests_failed: int
     tokens_corrupted: int
@@ -60,6 +62,8 @@ class Readings:
             power_deviation=run.power.peak_deviation,
             peak_power_w=max(run.samples.series.get("power_w", []), default=0),
             link_loss=run.reliability.link_loss,
+            worst_link=run.reliability.worst_link,
+            stragglers=run.reliability.stragglers,
             queue_depth=max(run.samples.series.get("CAR_REG_DISPATCH_Q_DEPTH", []), default=0),
             requests_failed=run.requests.failed,
             tokens_corrupted=run.reliability.tokens_corrupted,

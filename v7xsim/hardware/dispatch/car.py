@@ -1,23 +1,19 @@
-"""The Central Arbitration Ring: Request → Validate → Dispatch → Execute."""
+"""The Central Arbitration Ring: Request → Validate → Dispatch → Execute.
 
-import math
+Each group has a `Car` as its port. What the groups share, and so wait for, is the node's one `Arbiter`.
+"""
+
+from collections.abc import Sequence
 
 import simpy
 
 from v7xsim.config.hardware import Hardware
+from v7xsim.hardware.dispatch.arbiter import Arbiter, pair_count, ring_ps
+from v7xsim.hardware.dispatch.arbitration import Bid, BidKind
 from v7xsim.hardware.dispatch.descriptor import Batch, Descriptor, Reason, Verdict
 from v7xsim.hardware.dispatch.queue import LaunchQueue
 from v7xsim.hardware.simulation import Process, Simulation
 from v7xsim.units import NS
-
-
-def pair_count(hardware: Hardware) -> int:
-    return math.ceil(hardware.topology.chips / 2)
-
-
-def ring_ps(hardware: Hardware) -> float:
-    """Once round the ring, which passes every pair."""
-    return pair_count(hardware) * hardware.car.hop_ns * NS
 
 
 def hazard_ps(hardware: Hardware) -> float:
@@ -32,21 +28,14 @@ def health_check_ps(hardware: Hardware) -> float:
 
 
 class Car(LaunchQueue):
-    def __init__(self, sim: Simulation, chips: int) -> None:
-        super().__init__(sim, chips)
-        self.silent = False
+    def __init__(self, sim: Simulation, chips: Sequence[int], arbiter: Arbiter) -> None:
+        super().__init__(sim, chips, arbiter)
         self._config = sim.hardware.car
-        self._validator_free_ps = 0.0
-        self._validator_busy_ps = 0.0
-        self._awaiting_validation = 0
-
-    @property
-    def busy_ps(self) -> float:
-        return max(super().busy_ps, self._validator_busy_ps)
 
     def serve(self, batch: Batch) -> Process:
         yield from self._request(batch)
         if self._drops(batch):
+            yield from self._send_again_after_reset(batch)
             return
         verdict = yield from self._validate(batch)
         if verdict.rejected:
@@ -55,24 +44,24 @@ class Car(LaunchQueue):
             start_ps = yield from self._dispatch(verdict.accepted)
             yield from self._execute(verdict.accepted, start_ps)
 
-    def _validate(self, batch: Batch) -> Process:
-        """Phase 2: one batch at a time, check addresses, banks and power."""
+    def _validate(self, batch: Batch, kind: BidKind = "descriptors") -> Process:
+        """Phase 2: one batch at a time, from whichever group the arbiter picks, check addresses, banks and power."""
         sim = self.sim
         if not self._config.validation:
+            yield from self._take_turn(batch, Bid(self.group, kind, sim.env.now, 0.0))
             self._record("CAR/validate", "unchecked", sim.env.now, batch)
             return Verdict(batch, [])
-        self._awaiting_validation += len(batch)
-        sim.peak_queue_depth = max(sim.peak_queue_depth, self._awaiting_validation)
+        self.arbiter.awaiting_validation += len(batch)
+        sim.peak_queue_depth = max(sim.peak_queue_depth, self.arbiter.awaiting_validation)
         verdict = self._judge(batch)
         # Under `reorder`, each descriptor that writes the same bank as an earlier one slips by a cycle.
         staggered = len(verdict.accepted) - len({item.dst.bank for item in verdict.accepted})
-        start_ps = max(self._validator_free_ps, sim.env.now)
-        sim.counters["CAR_COUNTER_ARBITRATION_STALL"] += (start_ps - sim.env.now) / sim.cycle_ps + staggered
-        busy_ps = self._config.validate_ns * NS + staggered * sim.cycle_ps
-        self._validator_busy_ps += busy_ps
-        self._validator_free_ps = start_ps + busy_ps
-        yield sim.until(self._validator_free_ps)
-        self._awaiting_validation -= len(batch)
+        sim.counters["CAR_COUNTER_ARBITRATION_STALL"] += staggered
+        validate_ps = self._config.validate_ns * NS + staggered * sim.cycle_ps
+        yield from self._take_turn(batch, Bid(self.group, kind, sim.env.now, validate_ps, len(verdict.accepted)))
+        start_ps = sim.env.now
+        yield sim.wait(validate_ps)
+        self.arbiter.awaiting_validation -= len(batch)
         self._record("CAR/validate", "validate", start_ps, verdict.accepted, verdict="accepted", staggered=staggered)
         for descriptor, reason in verdict.rejected:
             sim.counters["CAR_COUNTER_DISPATCH_REJECT"] += 1
@@ -80,6 +69,10 @@ class Car(LaunchQueue):
             sim.counters["first_attempts_rejected"] += descriptor.attempt == 0
             self._record("CAR/validate", "validate", start_ps, [descriptor], verdict=reason)
         return verdict
+
+    def _take_turn(self, batch: Batch, bid: Bid) -> Process:
+        if (yield from self.arbiter.take_turn(self.sim, bid)) and len(self.arbiter.groups) > 1:
+            self._record("CAR/arbiter", "wait", bid.arrived_ps, batch, group=self.group)
 
     def _judge(self, batch: Batch) -> Verdict:
         verdict = Verdict([], [])
@@ -148,16 +141,27 @@ class Car(LaunchQueue):
     # A silent CAR, and the test that finds one.
 
     def _drops(self, batch: Batch) -> bool:
-        if self.silent:
+        if self.arbiter.silent:
+            self.sim.counters["descriptors_dropped"] += len(batch)
             self._record("CAR/validate", "drop", self.sim.env.now, batch)
-        return self.silent
+        return self.arbiter.silent > 0
+
+    def _send_again_after_reset(self, batch: Batch) -> Process:
+        if self.arbiter.await_reset:
+            was_reset = yield self.arbiter.await_reset()
+            for descriptor in batch:
+                descriptor.resent_ps = self.sim.env.now
+            if was_reset:
+                yield from self.serve(batch)
+            else:
+                self.on_rejection(Verdict([], [(descriptor, "address") for descriptor in batch]))
 
     def check_health(self, test: Descriptor) -> Process:
         """Returns whether the test descriptor is answered within a cycle of when it should be."""
         sim = self.sim
         yield from self._request([test])
         arrived_ps, answered = sim.env.now, sim.env.event()
-        due_ps = max(self._validator_free_ps, arrived_ps) + health_check_ps(sim.hardware)
+        due_ps = arrived_ps + self.arbiter.backlog_ps + health_check_ps(sim.hardware)
         sim.env.process(self._answer(test, answered))
         yield answered | sim.until(due_ps + sim.cycle_ps)
         if not answered.triggered:
@@ -167,7 +171,7 @@ class Car(LaunchQueue):
     def _answer(self, test: Descriptor, answered: simpy.Event) -> Process:
         """A test takes the path of any descriptor, but needs no offset: nothing has to be in step with it."""
         sim = self.sim
-        if self._drops([test]) or not (yield from self._validate([test])).accepted:
+        if self._drops([test]) or not (yield from self._validate([test], "health_check")).accepted:
             return
         yield from self._dispatch([test])
         yield from self._run(test, sim.env.now)

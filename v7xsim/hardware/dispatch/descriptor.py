@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
+from math import inf
 from typing import Literal, NamedTuple
 
 import simpy
@@ -12,19 +14,30 @@ from v7xsim.hardware.simulation import Process
 
 Reason = Literal["address", "bank", "power", "batch"]
 
+_decode = lru_cache(Address.decode)
+
 
 @dataclass(slots=True, eq=False)
 class Descriptor:
     number: int
     opcode: str
-    src: Address
-    dst: Address
+    src_word: int  # addresses travel encoded, and whoever needs their parts decodes them
+    dst_word: int
     work: Callable[["Descriptor"], Process]
     # Descriptors execute in order. Both events carry the time at which they fired.
     predecessor_done: simpy.Event
     done: simpy.Event
     needs_predecessor: bool = True  # reads its result, so the offset counts from that one's end
     attempt: int = 0
+    resent_ps: float = -inf  # after a silent CAR had dropped it
+
+    @property
+    def src(self) -> Address:
+        return _decode(self.src_word)
+
+    @property
+    def dst(self) -> Address:
+        return _decode(self.dst_word)
 
     def is_legal(self, hbm: Hbm) -> bool:
         return self.src.is_legal(hbm) and self.dst.is_legal(hbm)

@@ -81,20 +81,23 @@ class Host:
         for opcode, work, buffers, needs_predecessor in instructions:
             src, dst = buffers or self._pick_buffers()
             done = self._sim.env.event()
-            program.append(Descriptor(self._issued, opcode, src, dst, work, previous, done, needs_predecessor))
+            program.append(
+                Descriptor(self._issued, opcode, src.encode(), dst.encode(), work, previous, done, needs_predecessor)
+            )
             previous = done
             self._issued += 1
         return program
 
     def _pick_buffers(self) -> tuple[Address, Address]:
         """With bank isolation buffers take turns, so two in a row never share a bank."""
-        if self._is_careless:
+        if self.is_careless:
             return self._any_buffer(), self._any_buffer()
         count = len(self._buffers)
         return self._buffers[self._issued % count], self._buffers[(self._issued + 1) % count]
 
     @property
-    def _is_careless(self) -> bool:
+    def is_careless(self) -> bool:
+        """Whether it places buffers at random."""
         car = self._sim.hardware.car
         return car.enabled and not car.bank_isolation and self._sim.random is not None
 
@@ -113,12 +116,12 @@ class Host:
                 continue
             descriptor.attempt += 1
             if reason == "bank":
-                descriptor.dst = self._new_dst(descriptor)
+                descriptor.dst_word = self._new_dst(descriptor).encode()
             self._record_reply("retry", descriptor, reason=reason, dst=descriptor.dst)
             sim.env.process(self._queue.serve([descriptor]))
 
     def _new_dst(self, descriptor: Descriptor) -> Address:
-        if self._is_careless and descriptor.attempt < self._sim.hardware.car.max_retries:
+        if self.is_careless and descriptor.attempt < self._sim.hardware.car.max_retries:
             return self._any_buffer()
         return next((buffer for buffer in self._buffers if buffer.bank != descriptor.src.bank), descriptor.dst)
 

@@ -1,21 +1,35 @@
 """Puts a schedule's traffic on the links, among whatever else is there, and counts it."""
 
-from v7xsim.hardware.fabric.plan import Schedule
-from v7xsim.hardware.fluid import Fluid, scaled
+from v7xsim.hardware.fabric.plan import Schedule, Use
+from v7xsim.hardware.flow import Load, Resource
+from v7xsim.hardware.fluid import Fluid
 from v7xsim.hardware.simulation import Process, Simulation
 from v7xsim.metrics.counters import Counters
 from v7xsim.units import US
 
 
+def on_links(schedule: Schedule) -> Load:
+    uses: dict[Resource, Use] = {**schedule.uses}  # type: ignore[dict-item]
+    return Load(uses, schedule.busy_ps)
+
+
 class Transmission:
     """A schedule, or a share of one. Its bytes start to flow at once."""
 
-    def __init__(self, sim: Simulation, fluid: Fluid, schedule: Schedule, name: str, share: float = 1.0) -> None:
+    def __init__(
+        self,
+        sim: Simulation,
+        fluid: Fluid,
+        schedule: Schedule,
+        name: str,
+        share: float = 1.0,
+        banks: Load | None = None,
+    ) -> None:
+        """`banks` is what the whole schedule reads and writes."""
         self._sim, self._schedule, self.name, self._share = sim, schedule, name, share
-        self._start_ps = sim.env.now
-        busy_ps = round(schedule.busy_ps * share)
-        self._latency_ps = max(schedule.duration_ps * share - busy_ps, 0)
-        self._flow = fluid.start(scaled(schedule.uses, share), busy_ps) if busy_ps else None
+        self._start_ps, self._latency_ps = sim.env.now, schedule.latency_ps * share
+        load = (on_links(schedule).beside(banks) if banks else on_links(schedule)).scaled(share)
+        self._flow = fluid.start(load) if load.alone_ps else None
 
     def arrive(self) -> Process:
         sim = self._sim

@@ -1,4 +1,4 @@
-"""One bank's controller: a FIFO server that also has to refresh."""
+"""One bank as a kernel meets it: its transfers in turn, and the refresh that it owes, booked in bulk."""
 
 from v7xsim.config.memory import Hbm
 from v7xsim.units import MS, NS
@@ -14,11 +14,12 @@ class Refresh:
 
 
 class Bank:
-    __slots__ = ("free_ps", "owed_ps")
+    __slots__ = ("caught_up_ps", "free_ps", "owed_ps")
 
-    def __init__(self) -> None:
-        self.free_ps = 0.0
+    def __init__(self, free_ps: float = 0.0) -> None:
+        self.free_ps = free_ps
         self.owed_ps = 0.0
+        self.caught_up_ps = 0.0  # refresh that it did while idle, before its last transfer
 
     def book(self, now_ps: float, work_ps: float, refresh: Refresh) -> tuple[float, float]:
         """Queues a transfer. Returns when it starts, and how long refreshes stall it."""
@@ -27,6 +28,7 @@ class Bank:
         if now_ps > start_ps:
             owed_ps = max(owed_ps - (now_ps - start_ps) * (1 - refresh.share), 0.0)
             start_ps = now_ps
+        self.caught_up_ps = self.owed_ps - owed_ps
         owed_ps += work_ps * refresh.share
         stall_ps = 0.0
         if owed_ps > refresh.most_owed_ps:

@@ -14,6 +14,12 @@ def errors_per_byte(hbm: Hbm) -> float:
     return 8 * hbm.error_rate_per_bit / (hbm.scrub_factor if hbm.scrub else 1)
 
 
+def meet_errors(hbm: Hbm, size_bytes: float, random: Random, counters: Counters) -> float:
+    """Draws the errors of a transfer, and returns by how long they delay it."""
+    errors = int(random.poisson(min(size_bytes * errors_per_byte(hbm), MOST_EXPECTED)))
+    return correct(hbm, errors, random, counters) if errors else 0.0
+
+
 def correct(hbm: Hbm, errors: int, random: Random, counters: Counters) -> float:
     """Counts the errors and returns their delay. Chips run in lock step, so each one holds up its whole group."""
     multi_bit = int(random.binomial(errors, hbm.multi_bit_share))

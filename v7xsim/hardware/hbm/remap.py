@@ -1,7 +1,8 @@
 """Remap tables: 256 entries of 64 bits, [valid 1][log2 of size 7][bank 3][base 53], little-endian."""
 
 import struct
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,13 +48,30 @@ def read_table(path: Path) -> list[RemapEntry | None]:
 
 
 class RemapTable:
-    """An update takes effect only when it is acknowledged. A load before that reads the old mapping."""
+    """The controller's table. Every load of an expert goes through `look_up`."""
 
-    def __init__(self) -> None:
-        self._acknowledged_ps: dict[int, float] = {}
+    def __init__(self, homes: Sequence[RemapEntry]) -> None:
+        """`homes` say where the experts lie. The windows lead nowhere until they are written."""
+        self.homes = homes
+        self._window_log2 = max(home.size_log2 for home in homes)
+        self._starts = sorted((home.bank, home.base) for home in homes)
+        self._entries: dict[int, RemapEntry] = {}
 
-    def update(self, experts: Iterable[int], acknowledged_ps: float) -> None:
-        self._acknowledged_ps.update(dict.fromkeys(experts, acknowledged_ps))
+    def window(self, expert: int) -> int:
+        """The address by which software reaches the expert, encoded."""
+        return Address(REGION_IDS["experts"], 0, FIRST_WINDOW + (expert << self._window_log2)).encode()
 
-    def is_stale(self, expert: int, now_ps: float) -> bool:
-        return now_ps < round(self._acknowledged_ps.get(expert, 0))
+    def write(self, expert: int, entry: RemapEntry) -> None:
+        self._entries[expert] = entry
+
+    def look_up(self, word: int) -> Address | None:
+        region, _, offset = Address.decode(word)
+        expert, inside = divmod(offset - FIRST_WINDOW, 1 << self._window_log2)
+        entry = self._entries.get(expert) if region == REGION_IDS["experts"] else None
+        return entry and Address(region, entry.bank, entry.base + inside)
+
+    def reaches_a_neighbour(self, expert: int) -> bool:
+        """Whether its window, which covers a power of two, takes in the start of another expert."""
+        bank, base, size_log2 = self.homes[expert]
+        first, after = bisect_left(self._starts, (bank, base)), bisect_left(self._starts, (bank, base + 2**size_log2))
+        return after - first > 1

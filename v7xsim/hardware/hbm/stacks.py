@@ -1,12 +1,14 @@
 """A chip's banks together: they price the accesses of an operator and serve them in parallel."""
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from v7xsim.config.memory import Hbm
 from v7xsim.hardware.hbm.bank import Bank, Refresh
 from v7xsim.hardware.hbm.dram import Pattern, first_data_ps, pattern_efficiency
-from v7xsim.hardware.simulation import Simulation
+from v7xsim.hardware.simulation import Condition, Simulation
+from v7xsim.metrics.counters import Counters
 from v7xsim.units import NS, ps_per_byte
 
 
@@ -18,16 +20,17 @@ class Access(NamedTuple):
     prefetch_bytes: int = 0
     is_write: bool = False
     moved_share: float = 1.0  # bytes that the bank moves for each of these: compression, write-allocate
+    is_foreseen: bool = False  # known before the step starts, so that it can be loaded ahead
 
 
 class Demand:
     """What some accesses ask of one bank."""
 
-    __slots__ = ("bank", "bytes_by_cause", "read_ps", "time_by_cause", "total_ps")
+    __slots__ = ("bank", "bytes_by_cause", "foreseen_ps", "read_ps", "time_by_cause", "total_ps")
 
     def __init__(self, bank: int) -> None:
         self.bank = bank
-        self.read_ps = self.total_ps = 0.0
+        self.read_ps = self.total_ps = self.foreseen_ps = 0.0
         self.time_by_cause: dict[str, float] = {}
         self.bytes_by_cause: dict[str, float] = {}
 
@@ -35,13 +38,25 @@ class Demand:
         self.total_ps += time_ps
         if not access.is_write:
             self.read_ps += time_ps
+            self.foreseen_ps += time_ps * access.is_foreseen
         self.time_by_cause[access.cause] = self.time_by_cause.get(access.cause, 0.0) + time_ps
         self.bytes_by_cause[access.cause] = self.bytes_by_cause.get(access.cause, 0.0) + size_bytes
+
+    def without_foreseen(self, share: float) -> "Demand":
+        """What is left once that share of its weights has been loaded."""
+        left, loaded_ps = copy.copy(self), self.foreseen_ps * share
+        if loaded_ps:
+            left.read_ps, left.total_ps = self.read_ps - loaded_ps, self.total_ps - loaded_ps
+            left.time_by_cause = self.time_by_cause | {"weight_reads": self.time_by_cause["weight_reads"] - loaded_ps}
+        return left
 
 
 class Transfer(NamedTuple):
     demands: list[Demand]
     latency_ps: float
+    size_bytes: float = 0.0
+    written_bytes: float = 0.0
+    foreseen_bytes: float = 0.0
 
 
 class Prices:
@@ -64,18 +79,22 @@ class Prices:
         demands: dict[int, Demand] = {}
         # A cap on the whole chip is one more server, which every byte passes.
         port = Demand(hbm.banks) if hbm.chip_bandwidth_gb_s else None
-        latency_ps = 0.0
+        latency_ps = size_bytes = written_bytes = foreseen_bytes = 0.0
         for access in accesses:
             moved_bytes = access.size_bytes * access.moved_share
             if access.bank not in demands:
                 demands[access.bank] = Demand(access.bank)
             counted_bytes = min(moved_bytes, access.size_bytes)
             demands[access.bank].add(access, moved_bytes * self.ps_per_byte(access.pattern), counted_bytes)
+            size_bytes += counted_bytes
+            written_bytes += counted_bytes * access.is_write
+            foreseen_bytes += counted_bytes * access.is_foreseen
             if port:
                 port.add(access, moved_bytes * ps_per_byte(hbm.chip_bandwidth_gb_s), 0.0)
             if not access.is_write:
                 latency_ps = max(latency_ps, self._first_data_ps[access.prefetch_bytes > 0])
-        return Transfer([*demands.values(), port] if port else list(demands.values()), latency_ps)
+        servers = [*demands.values(), port] if port else list(demands.values())
+        return Transfer(servers, latency_ps, size_bytes, written_bytes, foreseen_bytes)
 
 
 class Stacks:
@@ -83,18 +102,38 @@ class Stacks:
         self._sim = sim
         self._chip = chip
         hbm = sim.hardware.hbm
-        self._banks = [Bank() for _ in range(hbm.banks + 1)]
-        self._window_ms = 0.0
+        self._banks = [Bank(sim.env.now) for _ in range(hbm.banks + 1)]
+        self._condition: Condition | None = None
         self._refreshes: list[Refresh] = []
+        self.rates: Sequence[float] = ()  # the share that each bank has of its usual rate
         self.stalls_ps = [0.0] * len(self._banks)
+        self._caught_up_ps = 0.0
 
     def begin(self) -> None:
-        """Starts an operator: takes up the present refresh window, and clears the stalls."""
-        hbm, window_ms = self._sim.hardware.hbm, self._sim.condition.refresh_window_ms
-        if window_ms != self._window_ms:
-            self._window_ms = window_ms
+        """Starts an operator: takes up the present condition, and clears the stalls."""
+        hbm, condition = self._sim.hardware.hbm, self._sim.condition
+        if condition is not self._condition:
+            self._condition = condition
+            odd = next((chip for chip in condition.odd_chips if chip.number == self._chip), None)
+            window_ms = (odd or condition).refresh_window_ms
             self._refreshes = [Refresh(hbm, window_ms)] * hbm.banks + [Refresh(hbm, float("inf"))]
-        self.stalls_ps = [0.0] * len(self._banks)
+            self.rates = odd.bank_rates if odd else [1.0] * len(self._banks)
+        self.stalls_ps, self._caught_up_ps = [0.0] * len(self._banks), 0.0
+
+    def load_ahead(self, transfer: Transfer, since_ps: float, room_bytes: float, name: str) -> float:
+        """Books the weights that the banks could load while idle since then. Returns their share of all."""
+        now_ps, share = self._sim.env.now, min(room_bytes / transfer.foreseen_bytes, 1.0)
+        demands = [demand for demand in transfer.demands if demand.foreseen_ps]
+        for demand in demands:
+            idle_ps = max(now_ps - max(self._banks[demand.bank].free_ps, since_ps), 0.0)
+            useful_ps = idle_ps * (1 - self._refreshes[demand.bank].share) * self.rates[demand.bank]
+            share = min(share, useful_ps / demand.foreseen_ps)
+        for demand in demands if share else ():
+            bank, work_ps = self._banks[demand.bank], demand.foreseen_ps * share / self.rates[demand.bank]
+            start_ps, _ = bank.book(since_ps, work_ps, self._refreshes[demand.bank])
+            if recorder := self._sim.recorder:
+                recorder.add(self._track(demand.bank), f"{name} (prefetch)", start_ps, bank.free_ps)
+        return share
 
     def book(self, transfer: Transfer, share: float, granule: float, name: str) -> tuple[float, float, float]:
         """Books a share of a transfer. Returns when its first granule and its last byte are read, and its end.
@@ -104,27 +143,47 @@ class Stacks:
         sim = self._sim
         now_ps = head_ps = tail_ps = end_ps = sim.env.now
         for demand in transfer.demands:
-            bank = self._banks[demand.bank]
-            start_ps, stall_ps = bank.book(now_ps, demand.total_ps * share, self._refreshes[demand.bank])
+            bank, slow_share = self._banks[demand.bank], share / self.rates[demand.bank]
+            idle_since_ps = bank.free_ps
+            start_ps, stall_ps = bank.book(now_ps, demand.total_ps * slow_share, self._refreshes[demand.bank])
+            self._caught_up_ps += bank.caught_up_ps
             self.stalls_ps[demand.bank] += stall_ps
             end_ps = max(end_ps, bank.free_ps)
             if demand.read_ps:
-                head_ps = max(head_ps, start_ps + demand.read_ps * share * granule)
+                head_ps = max(head_ps, start_ps + demand.read_ps * slow_share * granule)
                 tail_ps = max(tail_ps, bank.free_ps)
             if sim.recorder:
-                unit = f"bank {demand.bank}" if demand.bank < len(self._banks) - 1 else "HBM port"
-                size_bytes = sum(demand.bytes_by_cause.values()) * share
-                track = f"chip {self._chip}/{unit}"
+                track, size_bytes = self._track(demand.bank), sum(demand.bytes_by_cause.values()) * share
                 sim.recorder.add(track, name, start_ps, bank.free_ps, bytes=size_bytes, refresh_ns=stall_ps / NS)
+                refresh_track = f"chip {self._chip}/refresh {demand.bank}"
+                if bank.caught_up_ps >= 1:
+                    sim.recorder.add(refresh_track, "hidden", idle_since_ps, idle_since_ps + bank.caught_up_ps)
+                if stall_ps >= 1:
+                    sim.recorder.add(refresh_track, "forced", bank.free_ps - stall_ps, bank.free_ps)
         return head_ps + transfer.latency_ps, tail_ps + transfer.latency_ps, end_ps
 
-    def count(self, transfer: Transfer, chips: float, name: str) -> None:
-        counters = self._sim.counters
-        moved_bytes = 0.0
+    def note_collective(self, transfer: Transfer, start_ps: float, share: float, name: str) -> None:
+        """It has used the banks since then, so a prefetch had less of their time."""
+        sim = self._sim
         for demand in transfer.demands:
-            for cause, size_bytes in demand.bytes_by_cause.items():
-                if size_bytes:
-                    counters["bank", demand.bank, cause] += size_bytes * chips
-                    moved_bytes += size_bytes
-        counters["bytes", name] += moved_bytes * chips
-        counters["refresh_stall_ns"] += sum(self.stalls_ps) / NS * chips
+            if sim.hardware.kernel.prefetch_mib:
+                bank = self._banks[demand.bank]
+                bank.free_ps = min(max(bank.free_ps, start_ps) + demand.total_ps * share, sim.env.now)
+            if sim.recorder:
+                track, size_bytes = f"{self._track(demand.bank)} for links", sum(demand.bytes_by_cause.values())
+                sim.recorder.add(track, name, start_ps, sim.env.now, bytes=size_bytes, refresh_ns=0.0)
+
+    def count_refresh(self, chips: float) -> None:
+        self._sim.counters["refresh_stall_ns"] += sum(self.stalls_ps) / NS * chips
+        self._sim.counters["refresh_hidden_ns"] += self._caught_up_ps / NS * chips
+
+    def _track(self, bank: int) -> str:
+        return f"chip {self._chip}/" + (f"bank {bank}" if bank < len(self._banks) - 1 else "HBM port")
+
+
+def count_transfer(counters: Counters, transfer: Transfer, chips: float, name: str) -> None:
+    for demand in transfer.demands:
+        for cause, size_bytes in demand.bytes_by_cause.items():
+            if size_bytes:
+                counters["bank", demand.bank, cause] += size_bytes * chips
+    counters["bytes", name] += transfer.size_bytes * chips

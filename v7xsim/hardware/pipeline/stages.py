@@ -4,6 +4,8 @@ A chunk streams through: a stage starts on the first granule that reaches it, an
 one granule after the last. So the time of an operator does not depend on how it is cut into chunks.
 """
 
+from math import inf
+
 import simpy
 
 from v7xsim.hardware.simulation import Process, Simulation
@@ -50,7 +52,7 @@ class Unit:
     def __init__(self, sim: Simulation, track: str) -> None:
         self.sim = sim
         self.track = track
-        self.free_ps = 0.0
+        self.free_ps = sim.env.now
 
 
 class Pipeline:
@@ -89,7 +91,7 @@ class Pipeline:
             chunk.flow_through(self.mxu, chunk.mxu_ps, self._handover_ps)
             # The arrays may go on once the accumulators that still wait fit in the SRF.
             waiting_ps = chunk.mxu_ps * self._srf_bytes / max(chunk.accumulator_bytes, 1)
-            taken.succeed(chunk.tail_ps - self._handover_ps - waiting_ps if chunk.mxu_ps else 0)
+            taken.succeed(chunk.tail_ps - self._handover_ps - waiting_ps if chunk.mxu_ps else -inf)
             chunk.flow_through(self._vector, chunk.vector_ps, self._result_ps)
             if chunk.finished:
                 chunk.finished.succeed(chunk.tail_ps)

@@ -1,6 +1,5 @@
 """The KV manager contract: look up, admit, allocate and free."""
 
-from v7xsim.errors import InputError
 from v7xsim.serving.kv.memory import Copies
 from v7xsim.serving.kv.policy import KvPolicy
 from v7xsim.serving.kv.prefix import PrefixCache
@@ -21,21 +20,22 @@ class KvManager:
 
     def admit(self, request: Request) -> bool:
         """If there is room, the request starts with its cached tokens computed."""
-        if not self.prefix:
-            return self.policy.admit(request) and self.allocate(request, request.computed_tokens)
-        spans, cached_tokens = self.prefix.look_up(request)
-        hit_bytes, idle_bytes = self.prefix.sizes_bytes(request, spans)
-        # The policy decides as if the request held its hits already, and so asks only for the rest.
+        spans, computed_tokens, hit_bytes, idle_bytes = 0, request.computed_tokens, 0.0, 0.0
         memory, peak_bytes = self.memory, self.memory.peak_bytes
-        memory.take(0, idle_bytes)
-        request.kv.held_bytes = hit_bytes
-        if not self.policy.admit(request):
-            memory.give_back(0, idle_bytes)
-            request.kv.held_bytes, memory.peak_bytes = 0.0, peak_bytes
+        if self.prefix:
+            # The policy decides as if the request held its hits already, and so asks only for the rest.
+            spans, computed_tokens = self.prefix.look_up(request)
+            hit_bytes, idle_bytes = self.prefix.sizes_bytes(request, spans)
+            memory.take(0, idle_bytes)
+            request.kv.held_bytes = hit_bytes
+        if not (self.policy.admit(request) and (not computed_tokens or self.allocate(request, computed_tokens))):
+            memory.give_back(0, idle_bytes + request.kv.held_bytes - hit_bytes)
+            request.kv.held_bytes, request.kv.room_tokens, memory.peak_bytes = 0.0, 0, peak_bytes
             return False
-        self.prefix.adopt(request, spans)
-        request.computed_tokens = cached_tokens
-        return self.allocate(request, cached_tokens)
+        if self.prefix:
+            self.prefix.adopt(request, spans)
+        request.computed_tokens = computed_tokens
+        return True
 
     def allocate(self, request: Request, tokens: int) -> bool:
         """Makes room for this many of its tokens in all, if it can."""
@@ -43,8 +43,6 @@ class KvManager:
             room_tokens = self.policy.allocate(request, tokens)
             if not room_tokens:
                 return False
-            if room_tokens < tokens:
-                raise InputError(f"hardware.kv.policy made room for {room_tokens} tokens of the {tokens} asked for.")
             request.kv.room_tokens = room_tokens
         return True
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from v7xsim.serving.request import Request
+from v7xsim.serving.kv.extents import Extents
+from v7xsim.serving.request import Buffer, Request
 
 
 class KvMemory:
-    """The CAR's page tables make offsets virtual, so a pool never fragments, and counting its bytes is enough."""
+    """Pages lie anywhere, so counting their bytes is enough. A buffer needs one unbroken extent."""
 
     def __init__(
         self, capacities: Sequence[float], windows: Sequence[int | None], token_bytes: Sequence[float]
@@ -15,6 +16,7 @@ class KvMemory:
         self.capacities = [capacity // 1.0 for capacity in capacities]
         self.free_bytes = self.capacities.copy()
         self.used_bytes = self.peak_bytes = 0.0
+        self.extents: dict[int, Extents] = {}  # of the pools that hold buffers
         self.token_bytes = token_bytes
         self.full_token_bytes = sum(size for window, size in zip(windows, token_bytes, strict=True) if not window)
         self.windowed = [(window, size) for window, size in zip(windows, token_bytes, strict=True) if window]
@@ -51,6 +53,22 @@ class KvMemory:
         self.free_bytes[pool] += size_bytes
         self.used_bytes -= size_bytes
 
+    def take_buffer(self, pool: int, size_bytes: float) -> Buffer | None:
+        extents = self.extents.get(pool)
+        if (extents and not extents.fits(size_bytes)) or not self.take(pool, size_bytes):
+            return None
+        return pool, extents.take(size_bytes) if extents else 0.0, size_bytes
+
+    def free_buffer(self, buffer: Buffer) -> None:
+        pool, offset, size_bytes = buffer
+        self.give_back(pool, size_bytes)
+        if extents := self.extents.get(pool):
+            extents.give_back(offset, size_bytes)
+
+    @property
+    def fragmentation(self) -> float:
+        return max((extents.worst_fragmentation for extents in self.extents.values()), default=0.0)
+
 
 class Copies:
     """The copies inside a chip that a step has to carry."""
@@ -61,13 +79,12 @@ class Copies:
         self.resizes = 0.0
         self.time_ps = 0.0  # on idle banks
         self.pool_bytes = [0.0] * pools
-        self.sources: list[tuple[int, float]] = []  # the pool and size of each old buffer
+        self.sources: list[Buffer] = []  # the old buffers
         self.freed_bytes = 0.0  # of those, by the last `finish`
 
     def finish(self, memory: KvMemory) -> None:
         """The pointers are swapped, so the old buffers are free."""
         self.freed_bytes = 0.0
         while self.sources:
-            pool, size_bytes = self.sources.pop()
-            memory.give_back(pool, size_bytes)
-            self.freed_bytes += size_bytes
+            memory.free_buffer(buffer := self.sources.pop())
+            self.freed_bytes += buffer[2]

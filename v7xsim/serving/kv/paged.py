@@ -23,7 +23,7 @@ class Paged(KvPolicy):
 
     def admit(self, request: Request) -> bool:
         """It needs room for its whole prompt, but takes the blocks chunk by chunk."""
-        return self.memory.could_hold(request, self.memory.size_bytes(self.in_whole_blocks(request.context_tokens)))
+        return self.memory.could_hold(request, self.memory.size_bytes(self.in_whole_blocks(request.prefill_tokens)))
 
     def free(self, request: Request, finished: bool) -> None:
         if finished and self._leaks:

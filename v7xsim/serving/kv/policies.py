@@ -11,11 +11,12 @@ from v7xsim.serving.kv.memory import KvMemory
 from v7xsim.serving.kv.paged import Paged
 from v7xsim.serving.kv.policy import KvPolicy
 from v7xsim.serving.kv.two_buffer import TwoBuffer
+from v7xsim.serving.request import Request
 
 KV_POLICIES: dict[str, Any] = {"two-buffer": TwoBuffer, "paged": Paged}
 
 
-def make_kv_policy(instance: Instance, counters: Counters, random: Random) -> KvPolicy:
+def make_kv_policy(instance: Instance, counters: Counters, random: Random, shares_prefixes: bool = False) -> KvPolicy:
     program = instance.programs[0]
     config = program.hardware.kv
     # Stages can differ by a layer; the fullest sets the sizes.
@@ -23,11 +24,28 @@ def make_kv_policy(instance: Instance, counters: Counters, random: Random) -> Kv
     memory = KvMemory(instance.pool_capacities, program.windows, token_bytes)
     chosen = choose("kv_policy", config.policy, KV_POLICIES, "hardware.kv.policy")
     if chosen is TwoBuffer:
-        return TwoBuffer(memory, program, counters, random)
+        return TwoBuffer(memory, program, counters, random, shares_prefixes)
     if chosen is Paged:
         return Paged(memory, config, counters)
     if not isinstance(chosen, type) or not hasattr(chosen, "allocate"):
         raise InputError(f"The kv_policy {config.policy!r} must be a class with allocate(self, request, tokens).")
-    with_defaults: KvPolicy = type(chosen.__name__, (chosen, KvPolicy), {})(memory)
-    with_defaults.memory = memory
-    return with_defaults
+    policy: KvPolicy = type(chosen.__name__, (_Checked, chosen, KvPolicy), {})(memory)
+    policy.memory = memory
+    return policy
+
+
+class _Checked:
+    """Goes before a plugin's class, as `KvPolicy` goes after it: a policy that holds too little would look fast."""
+
+    memory: KvMemory
+
+    def allocate(self, request: Request, tokens: int) -> int:
+        room_tokens: int = super().allocate(request, tokens)  # type: ignore[misc]
+        if not isinstance(room_tokens, int) or 0 != room_tokens < tokens:
+            raise InputError(f"hardware.kv.policy made room for {room_tokens} tokens of the {tokens} asked for.")
+        if request.kv.held_bytes < self.memory.size_bytes(room_tokens) - 1:
+            raise InputError(
+                f"hardware.kv.policy holds {request.kv.held_bytes:,.0f} bytes for {room_tokens} tokens. "
+                "Call memory.hold(request, memory.size_bytes(tokens))."
+            )
+        return room_tokens

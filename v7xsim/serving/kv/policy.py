@@ -22,7 +22,7 @@ class KvPolicy:
 
     def admit(self, request: Request) -> bool:
         """Whether a waiting request may start."""
-        return self.allocate(request, request.context_tokens) > 0
+        return self.allocate(request, request.prefill_tokens) > 0
 
     def free(self, request: Request, finished: bool) -> None:
         """What it had through `memory.hold` is given back already."""

@@ -35,7 +35,7 @@ class PrefixCache:
         else:
             tokens += self._tokens.get(self._key_after(request, spans), 0)
         # The last token is always computed, since it yields the logits.
-        return spans, min(tokens, self._round_down(request.context_tokens - 1))
+        return spans, min(tokens, self._round_down(request.prefill_tokens - 1))
 
     def sizes_bytes(self, request: Request, spans: int) -> tuple[float, float]:
         """The size of its leading spans, and of those among them that nobody holds."""

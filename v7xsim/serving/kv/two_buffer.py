@@ -7,16 +7,23 @@ from v7xsim.metrics.counters import Counters
 from v7xsim.randomness import Random
 from v7xsim.runtime.batch_shape import KvTokens
 from v7xsim.runtime.program import Program
+from v7xsim.serving.kv.extents import Extents
 from v7xsim.serving.kv.memory import Copies, KvMemory
 from v7xsim.serving.kv.phantom import PhantomWrites
 from v7xsim.serving.kv.policy import KvPolicy
-from v7xsim.serving.request import Request
+from v7xsim.serving.request import Buffer, Request
 from v7xsim.units import GB, ps_per_byte
 
 
 class TwoBuffer(KvPolicy):
-    def __init__(self, memory: KvMemory, program: Program, counters: Counters, random: Random) -> None:
+    def __init__(
+        self, memory: KvMemory, program: Program, counters: Counters, random: Random, shares_prefixes: bool
+    ) -> None:
+        """Prefixes can be shared only as pages, so the prefill pool then has no extents."""
         super().__init__(memory)
+        memory.extents = {
+            pool: Extents(size) for pool, size in enumerate(memory.capacities) if pool or not shares_prefixes
+        }
         hbm, self._config = program.hardware.hbm, program.hardware.kv
         self._counters = counters
         self._decode_pools = list(range(1, len(program.pools))) or [0]
@@ -43,25 +50,32 @@ class TwoBuffer(KvPolicy):
         self._read_bytes: list[float] | None = None
         self._step_ps = 0.0
         self._requests = 0
-        self._ran_out = False
+        self._admission_is_paused = False
 
     def admit(self, request: Request) -> bool:
         # Its first buffer is tiny, so a request would get in only to be preempted. It waits until one has finished.
-        if self._ran_out and self._requests:
+        if self._admission_is_paused and self._requests:
             return False
         # After a preemption, the tokens that are computed again go back to a decode buffer.
-        generated, tokens = request.context_tokens - request.prompt_tokens, 1
+        generated, tokens = request.prefill_tokens - request.prompt_tokens, 1
         while tokens <= generated and tokens < request.output_tokens - 1:
             tokens = self._grown[tokens]
         memory, kv = self.memory, request.kv
         prefill_bytes, decode_bytes = self._prefill_bytes(request.prompt_tokens), self._buffer_bytes[tokens]
+        extents, prefill_offset = memory.extents.get(0), 0.0
         if not memory.could_hold(request, prefill_bytes + decode_bytes * (self._decode_pools == [0])):
             return False
-        pool = self._take_decode_buffer(request, decode_bytes, is_resize=False)
-        if pool is None:
+        if extents:
+            if not extents.fits(prefill_bytes):
+                return False
+            prefill_offset = extents.take(prefill_bytes)
+        if not (buffer := self._take_decode_buffer(request, decode_bytes, is_resize=False)):
+            if extents:
+                extents.give_back(prefill_offset, prefill_bytes)
             return False
         memory.hold(request, prefill_bytes)
-        kv.pool, kv.buffer_tokens, kv.buffer_bytes, kv.room_tokens = pool, tokens, decode_bytes, request.context_tokens
+        kv.prefill_offset, kv.decode_buffer, kv.pool = prefill_offset, buffer, buffer[0]
+        kv.buffer_tokens, kv.room_tokens = tokens, request.prefill_tokens
         self._requests += 1
         return True
 
@@ -70,20 +84,22 @@ class TwoBuffer(KvPolicy):
         if tokens > request.prompt_tokens + kv.buffer_tokens - self._lead_tokens and kv.buffer_tokens < most_tokens:
             buffer_tokens = self._grown[kv.buffer_tokens]
             size_bytes = self._buffer_bytes[buffer_tokens]
-            if size_bytes > kv.buffer_bytes and not self._resize(request, size_bytes):
-                self._ran_out = True
+            if size_bytes > kv.decode_buffer[2] and not self._resize(request, size_bytes):
+                self._admission_is_paused = True
                 return 0
             kv.buffer_tokens = buffer_tokens
         return request.prompt_tokens + kv.buffer_tokens - (self._lead_tokens if kv.buffer_tokens < most_tokens else 0)
 
     def free(self, request: Request, finished: bool) -> None:
+        if extents := self.memory.extents.get(0):
+            extents.give_back(request.kv.prefill_offset, request.kv.held_bytes)
         if finished and not self._config.garbage_collection:
-            self._counters["kv_leaked_bytes"] += request.kv.buffer_bytes
+            self._counters["kv_leaked_bytes"] += request.kv.decode_buffer[2]
         else:
-            self.memory.give_back(request.kv.pool, request.kv.buffer_bytes)
+            self.memory.free_buffer(request.kv.decode_buffer)
         self._requests -= 1
         if finished:
-            self._ran_out = False
+            self._admission_is_paused = False
         if not self._requests:
             self.note_decode_step((), self._step_ps)
 
@@ -104,17 +120,17 @@ class TwoBuffer(KvPolicy):
 
     def _resize(self, request: Request, size_bytes: float) -> bool:
         kv, memory = request.kv, self.memory
-        source, old_bytes = kv.pool, kv.buffer_bytes
-        target = self._take_decode_buffer(request, size_bytes, is_resize=True)
-        if target is None and self.copies:
+        old, new = kv.decode_buffer, self._take_decode_buffer(request, size_bytes, is_resize=True)
+        if not new and self.copies:
             self.copies.finish(memory)  # waiting for the earlier copies may make room
-            target = self._take_decode_buffer(request, size_bytes, is_resize=True)
-        if target is None:
+            new = self._take_decode_buffer(request, size_bytes, is_resize=True)
+        if not new:
             return False
-        kv.pool, kv.buffer_bytes = target, size_bytes
+        (source, _, old_bytes), target = old, new[0]
+        kv.pool, kv.decode_buffer = target, new
         copies = self.copies = self.copies or Copies(len(memory.capacities))
         copies.resizes += 1.0
-        copies.sources.append((source, old_bytes))
+        copies.sources.append(old)
         copies.pool_bytes[source] += old_bytes
         copies.pool_bytes[target] += old_bytes
         copies.time_ps += old_bytes * (self._copy_in_place_ps_per_byte if target == source else self._copy_ps_per_byte)
@@ -123,11 +139,10 @@ class TwoBuffer(KvPolicy):
             self._read_bytes[target] += old_bytes
         return True
 
-    def _take_decode_buffer(self, request: Request, size_bytes: float, is_resize: bool) -> int | None:
-        """Returns its pool."""
+    def _take_decode_buffer(self, request: Request, size_bytes: float, is_resize: bool) -> Buffer | None:
         read_bytes = self._read_bytes or self._bytes_of_last_step()
         if is_resize and not read_bytes[request.kv.pool]:  # no step has read its old buffer yet, but the next one will
-            read_bytes[request.kv.pool] = request.kv.buffer_bytes
+            read_bytes[request.kv.pool] = request.kv.decode_buffer[2]
         pool, migrates = self._decode_pools[0], False
         for other in self._decode_pools:
             if read_bytes[other] < read_bytes[pool]:
@@ -139,15 +154,15 @@ class TwoBuffer(KvPolicy):
             is_busy = busy_ps > self._config.migrate_above * self._step_ps > 0
             migrates = self._migrates and is_resize and is_busy and pool != first
             pool = pool if migrates else first
-        if not self.memory.take(pool, size_bytes):
-            pool = max(self._decode_pools, key=self.memory.free_bytes.__getitem__)
-            if not self.memory.take(pool, size_bytes):
-                return None
+        buffer = self.memory.take_buffer(pool, size_bytes)
+        if not buffer:
+            for other in sorted(self._decode_pools, key=self.memory.free_bytes.__getitem__, reverse=True):
+                buffer = buffer or self.memory.take_buffer(other, size_bytes)
         elif migrates:
             self._counters["kv_migrations"] += 1
-        if self._is_checked:
-            self._check(request, pool, size_bytes)
-        return pool
+        if buffer and self._is_checked:
+            self._check(request, buffer[0], size_bytes)
+        return buffer
 
     def _bytes_of_last_step(self) -> list[float]:
         read_bytes = self._read_bytes = self._nothing_read.copy()

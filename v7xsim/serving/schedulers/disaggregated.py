@@ -13,5 +13,5 @@ class DecodeSide(SteadyPolicy):
         while queues.waiting.length and queues.admit(queues.waiting.first()):
             pass
         batch.add_decodes()
-        for request in queues.prefilling[:1]:
+        for request in list(queues.prefilling)[:1]:
             batch.add(request, budget)

@@ -1,4 +1,4 @@
-"""The scheduler contract: what a scheduling policy is asked. docs/plugins.md lists what it may read and call."""
+"""The scheduler contract: what a scheduling policy is asked."""
 
 from typing import Protocol
 

@@ -9,7 +9,7 @@ class PrefillFirst(SteadyPolicy):
     """Decodes wait while any prompt can be admitted. A prompt beyond the token budget takes a step alone."""
 
     def schedule(self, queues: Queues, batch: Batch) -> None:
-        for request in queues.prefilling:  # it found no room in an earlier step
+        for request in [*queues.prefilling]:  # it found no room in an earlier step
             batch.add(request, request.prefill_left)
         while queues.waiting.length:
             request = queues.waiting.first()

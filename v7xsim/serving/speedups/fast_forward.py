@@ -7,7 +7,7 @@ from v7xsim.serving.batch import Batch
 from v7xsim.serving.executor import Executor, Step
 from v7xsim.serving.monitor import Monitor
 from v7xsim.serving.overheads import Overheads
-from v7xsim.serving.scheduler import Scheduler
+from v7xsim.serving.queues import Queues
 from v7xsim.serving.speedups.lockstep import Lockstep
 from v7xsim.serving.warmup import Warmup
 from v7xsim.timing.stage import Stage
@@ -23,20 +23,22 @@ class FastForward(Executor):
         env: simpy.Environment,
         stage: Stage,
         overheads: Overheads,
-        scheduler: Scheduler,
+        queues: Queues,
         lockstep: Lockstep,
         monitor: Monitor,
         warmup: Warmup,
     ) -> None:
         super().__init__(env, [stage], overheads)
         self._stage = stage
-        self._scheduler, self._queues = scheduler, scheduler.queues
+        self._queues = queues
         self._lockstep = lockstep
         self._monitor = monitor
         self._warmup = warmup
 
     def run(self, batch: Batch) -> simpy.Event:
         stage, step = self._stage, None
+        if batch.copies and batch.copies.time_ps > stage.harmless_copy_ps and self._overheads.copies_in_background:
+            return super().run(batch)
         if not batch.chunks and (steady_steps := self._lockstep.steady_steps()) > 0 and self._would_repeat(batch):
             step = self._repeated(batch, steady_steps + 1 if steady_steps < MOST_REPEATS else MOST_REPEATS)
         if not step:
@@ -54,9 +56,10 @@ class FastForward(Executor):
 
     def _would_repeat(self, batch: Batch) -> bool:
         """Whether the scheduler would make this same batch again, if no request arrived or ended."""
-        if self._scheduler.may_change_its_mind or self._queues.prompts or not self._warmup.is_over:
+        if not batch.would_repeat or self._queues.prefilling or not self._warmup.is_over:
             return False
-        if batch.copies and self._queues.waiting.length:  # the old buffers' memory may let one in
+        # Copies may stall its first step, and the old buffers' memory may let a request in after it.
+        if batch.copies and (self._queues.waiting.length or not self._overheads.copies_in_background):
             return False
         return not self._stage.resources or (self._stage.is_free and not self.read_remote_kv)
 
@@ -64,8 +67,6 @@ class FastForward(Executor):
         """Up to that many: those that start before the next event, and meet no rare delay."""
         stage, lockstep, overheads, decodes = self._stage, self._lockstep, self._overheads, batch.shape.decodes
         first_ps = stage.step_cost.decode_ps(decodes, batch.shape.kv_tokens)
-        if batch.copies and batch.copies.time_ps > overheads.harmless_copy_share * first_ps:
-            return None
         host_ps, quiet_ps = overheads.host_ps(decodes, first_ps), stage.rare_delays.quiet_ps(decodes)
         left_ps = min(self._env.peek(), self._monitor.next_tick_ps) - batch.start_ps - overheads.most_setup_ps(batch)
         # The last repeat may go on past that event, unless others can get in its way.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, get_args
 
 from v7xsim.config.hardware import Hardware
-from v7xsim.hardware.dispatch.car import pair_count
+from v7xsim.hardware.dispatch.arbiter import pair_count
 from v7xsim.hardware.dispatch.host import TEST_OPCODE
 from v7xsim.report.html import templates
 from v7xsim.teach.catalogue import WORDING

@@ -11,6 +11,7 @@ from v7xsim.errors import InputError
 from v7xsim.hardware.fabric.links import Transmission
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.fluid import Fluid
+from v7xsim.hardware.hbm.controller import bank_policy
 from v7xsim.hardware.simulation import Condition, Simulation
 from v7xsim.metrics.cost import pairs
 from v7xsim.metrics.counters import Counters, add_into, new_counters, total
@@ -133,7 +134,11 @@ def step_counters(
             schedule, sent = activations(planner, condition, program, receiver, shape.tokens)
             add_into(counters, sent)["time", "send", "collectives"] += schedule.duration_ps
             sim = Simulation(env, program.hardware, condition, recorder=recorder)
-            env.run(env.process(Transmission(sim, Fluid(env), schedule, "send").arrive()))  # for the trace
+            env.run(
+                env.process(
+                    Transmission(sim, Fluid(env, bank_policy("fair"), new_counters()), schedule, "send").arrive()
+                )
+            )  # for the trace
     return counters
 
 
