@@ -37,12 +37,14 @@ def inspect(
     subject: Annotated[Subject, typer.Argument(help="What to look at.")],
     name: Annotated[str | None, typer.Argument(metavar="NAME_OR_FILE", help="For remap, a model.")] = None,
     settings: options.SetOption = None,
+    plugins: options.PluginOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Show a node, a model, a trace or a remap table."""
     from v7xsim.explain import inspection
     from v7xsim.explain.pages.inspection import facts_document, hardware_document
 
+    options.load_plugins(plugins)
     if subject == Subject.hardware:
         facts = inspection.describe_hardware(scenario_from(None, name, None, None, settings, None))
         emit(as_json, facts, lambda: hardware_document(facts))

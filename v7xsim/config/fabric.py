@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 
 from v7xsim.config.section import LARGEST, SMALLEST, Section, assumed, documented
 
+TOPOLOGY_KINDS = ("ring-tree", "mesh", "ring", "torus", "switch", "custom")
+
 MAX_CHIPS = 4096
 # Where every chip has links, or routes, of its own to work out.
 MAX_MESH_CHIPS = 256
@@ -35,8 +37,8 @@ class Tier(Section):
 
 
 class Topology(Section):
-    kind: Literal["ring-tree", "mesh", "ring", "torus", "switch", "custom"] = documented(
-        "ring-tree", "", "How the chips are joined."
+    kind: str = documented(
+        "ring-tree", "", "How the chips are joined: ring-tree, mesh, ring, torus, switch, custom or a plugin's."
     )
     chips: int = documented(8, "", "Chips in the node. Chips 2i and 2i+1 are a pair.", le=MAX_CHIPS)
     pair_bandwidth_gb_s: float = documented(256.0, "GB/s", "The optical link of a pair, each way.")
@@ -70,6 +72,10 @@ class Topology(Section):
     rank_order: tuple[int, ...] = assumed((), "", None, "The chip of each rank; placed automatically when empty.")
     copy_jitter_min_us: float = documented(20.0, "µs", "Least jitter of a KV copy over a mesh.", ge=0)
     copy_jitter_max_us: float = documented(45.0, "µs", "Greatest jitter of a KV copy over a mesh.", ge=0)
+
+    @property
+    def is_from_plugin(self) -> bool:
+        return self.kind not in TOPOLOGY_KINDS
 
     @model_validator(mode="after")
     def _check_shape(self) -> Self:

@@ -14,7 +14,9 @@ from typing import Any, Literal, TypeVar
 from v7xsim.errors import InputError, suggest
 from v7xsim.files import read_text
 
-PluginKind = Literal["scheduler", "router", "kv_policy", "placement", "all_reduce", "arbiter", "bank_controller"]
+PluginKind = Literal[
+    "scheduler", "router", "kv_policy", "placement", "all_reduce", "topology", "arbiter", "bank_controller"
+]
 Policy = TypeVar("Policy")
 
 KEY_OF_KIND: dict[PluginKind, str] = {
@@ -25,6 +27,7 @@ KEY_OF_KIND: dict[PluginKind, str] = {
     "bank_controller": "hardware.hbm.controller",
     "placement": "hardware.hbm.placement",
     "all_reduce": "hardware.collectives.all_reduce",
+    "topology": "hardware.topology.kind",
 }
 
 

@@ -8,6 +8,7 @@ import simpy
 from v7xsim.config.hardware import Hardware
 from v7xsim.hardware.dispatch.car import Car
 from v7xsim.hardware.dispatch.host import Instruction
+from v7xsim.hardware.fabric.plugin_topology import chosen_plugin
 from v7xsim.hardware.group import ChipGroup
 from v7xsim.hardware.simulation import Condition, Process, Simulation
 from v7xsim.hardware.state import NodeState
@@ -29,6 +30,7 @@ class Recording(NamedTuple):
 
 def record(hardware: Hardware, orders: Sequence[Order], temperature_c: float, silent: bool | None = None) -> Recording:
     """Nothing is drawn at random. When `silent` is given, either way, the host doubts the CAR and may test it."""
+    chosen_plugin(hardware.topology)  # no lesson crosses a link, so a mistyped kind would go unseen
     bring_up(hardware, has_experts=False)
     recorder, condition = Recorder(), NodeState(hardware, temperature_c).condition()
     sim = Simulation(simpy.Environment(), hardware, condition, recorder=recorder)

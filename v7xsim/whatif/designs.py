@@ -3,16 +3,17 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, cast, get_args
+from typing import Any, NamedTuple, cast
 
 from v7xsim.config import presets
 from v7xsim.config.engine import with_stored_keys
-from v7xsim.config.fabric import Topology
+from v7xsim.config.fabric import TOPOLOGY_KINDS
 from v7xsim.config.graphs import is_graph
 from v7xsim.config.hardware import Hardware
 from v7xsim.config.hardware_files import is_hardware_file
 from v7xsim.config.loading import load_scenario, scenario_table
 from v7xsim.config.parameters import parameters
+from v7xsim.config.plugins import REGISTERED
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.tables import flattened, parse_assignment
 from v7xsim.errors import InputError, suggest
@@ -124,10 +125,14 @@ def _changes(design: DesignLike) -> tuple[str, dict[str, Any] | None]:
     if "=" in text:
         changes = dict(map(parse_assignment, split_outside_brackets(text, ";")))
         return _label(changes), with_stored_keys(changes)
-    if text in get_args(Topology.model_fields["kind"].annotation):
+    kinds = [*TOPOLOGY_KINDS, *(name for name in REGISTERED["topology"] if name not in scenarios)]
+    if text in kinds:
         return text, {"hardware.topology.kind": text}
     if text not in scenarios and path.suffix != ".toml":
-        raise InputError(f"No scenario, hardware or file is called {text!r}. {suggest(text, hardware + scenarios)}")
+        raise InputError(
+            f"No scenario, hardware or file is called {text!r}. "
+            f"{suggest(text, dict.fromkeys(hardware + scenarios + kinds))} Load a topology of your own with --plugin."
+        )
     return "", None
 
 

@@ -16,6 +16,7 @@ from v7xsim.serving.outcomes import RequestRow
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.simulate import simulate
 from v7xsim.serving.single_step import time_step
+from v7xsim.whatif import topology_checks
 
 GROUPS = [tuple(range(count)) for count in (2, 3, 4, 6, 8, 16)] + [(4, 5, 6, 7), (0, 2, 4, 6), (5, 2)]
 _SIZE_BYTES = 720_720.0  # every group's size divides it
@@ -65,7 +66,10 @@ def check_policy(kind: PluginKind, name: str) -> list[Check]:
     policy, scenario = plugins.REGISTERED[kind][name], load_scenario(None, _SMALL | {KEY_OF_KIND[kind]: name})
     if kind == "router":
         scenario = load_scenario(scenario, {"parallel.data": 2, "scheduler.prefix_cache": True})
-    own_tests = {"placement": _of_a_placement, "all_reduce": _of_an_all_reduce}.get(kind, _of_a_serving_policy)
+    if kind == "topology":
+        scenario = topology_checks.on_accepted_chips(scenario)
+    of_kind = {"placement": _of_a_placement, "all_reduce": _of_an_all_reduce, "topology": _of_a_topology}
+    own_tests = of_kind.get(kind, _of_a_serving_policy)
     tests = dict(own_tests(policy, scenario)) | {"gives the same result again": partial(_repeats, scenario)}
     file = plugins.FILE_OF.get((kind, name))
     checks = []
@@ -108,6 +112,11 @@ def _of_an_all_reduce(all_reduce: AllReduce, scenario: Scenario) -> Iterator[tup
     yield "sends no fewer bytes than an all-reduce must", partial(in_every_group, _sends_enough)
     two_groups = {"parallel.tensor": 4, "parallel.data": 2}
     yield "serves every request in full", partial(_serves_all, scenario, two_groups)
+
+
+def _of_a_topology(_: Any, scenario: Scenario) -> Iterator[tuple[str, Test]]:
+    yield from topology_checks.of_a_topology(scenario)
+    yield "serves every request in full", partial(_serves_all, scenario, {})
 
 
 def _stays_inside(all_reduce: AllReduce, chips: Sequence[int]) -> str | None:

@@ -9,6 +9,7 @@ from v7xsim.counts import check_count
 from v7xsim.errors import InputError
 from v7xsim.hardware.dispatch.arbitration import make_arbitration
 from v7xsim.hardware.fabric.planner import Planner
+from v7xsim.hardware.fabric.plugin_topology import as_custom, chosen_plugin
 from v7xsim.hardware.hbm.controller import bank_policy
 from v7xsim.models.loading import load_model
 from v7xsim.runtime.layout import Layout
@@ -29,6 +30,8 @@ def variant(scenario: Scenario, overrides: dict[str, Any]) -> Variant:
         load_model(changed.model)
         Layout(changed.hardware)
         Planner(changed.hardware)
+        if plugin := chosen_plugin(changed.hardware.topology):
+            as_custom(plugin, changed.hardware.topology)
         choose("scheduler", changed.scheduler.policy, SCHEDULERS, "scheduler.policy")
         make_arbitration(changed.hardware.car.arbiter)
         bank_policy(changed.hardware.hbm.controller)

@@ -33,7 +33,7 @@ def describe_fabric(network: Network) -> Fabric:
 
 def stretch_warnings(hardware: Hardware) -> list[str]:
     topology = hardware.topology
-    if topology.kind == "custom" or not 0 < topology.product_chips < topology.chips:
+    if topology.kind == "custom" or topology.is_from_plugin or not 0 < topology.product_chips < topology.chips:
         return []
     return [
         f"No real {hardware.preset} joins {topology.chips:,} chips in one {topology.kind}: the product ends at "

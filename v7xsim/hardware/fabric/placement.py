@@ -26,7 +26,7 @@ def place_groups(network: Network, sizes: Sequence[int]) -> list[tuple[int, ...]
 
 def _node_order(network: Network, sizes: list[int]) -> list[int]:
     topology = network.hardware.topology
-    if topology.links:
+    if topology.links or topology.is_from_plugin:
         return _by_closeness(distances(network), sizes)
     if topology.kind == "torus":
         return _by_boxes(network.graph.axes[: len(topology.dimensions) or topology.axes], sizes[0])

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, cast
 from v7xsim.config.fabric import Topology
 from v7xsim.config.hardware import Hardware
 from v7xsim.errors import InputError
+from v7xsim.hardware.fabric.plugin_topology import as_custom, chosen_plugin
 from v7xsim.hardware.simulation import Endpoint
 
 Shape = Literal["ring", "line", "switch", "mesh", "irregular"]
@@ -44,7 +45,9 @@ class Graph:
 
 def node_graph(hardware: Hardware) -> Graph:
     topology = hardware.topology
-    if topology.kind == "ring-tree":
+    if plugin := chosen_plugin(topology):
+        graph = _custom(as_custom(plugin, topology))
+    elif topology.kind == "ring-tree":
         graph = _ring_tree(hardware)
     elif topology.tiers:
         axes = [_tier_axis(tier.kind, tier.chips) for tier in topology.tiers]
