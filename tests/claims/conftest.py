@@ -2,7 +2,18 @@ import sys
 
 import pytest
 
+from v7xsim.claim_checks.catalogue import load_catalogue
+from v7xsim.claim_checks.design import open_design
+from v7xsim.claim_checks.measures import Lab
+from v7xsim.claim_checks.trial import Trial
 from v7xsim.cli import main
+
+
+@pytest.fixture(scope="session")
+def trial_on():
+    """Puts a bundled claim to the documented design with some changes. All trials share their runs."""
+    catalogue, lab = load_catalogue(), Lab()
+    return lambda name, changes=None: Trial(catalogue.claims[name], catalogue, open_design(None, changes or {}), lab)
 
 
 @pytest.fixture

@@ -53,12 +53,20 @@ def test_comparisons_and_tolerances(changes, simulated, verdict, write):
         ({"scenario": '"gone.toml"'}, "Cannot read"),
         ({"scenario": '{ model.preset = "llama9" }'}, "no model"),
         ({"against": "{ hardware.hbm.bandwith = 1 }"}, "Unknown key"),
-        ({"why": "1"}, "Unknown key why. The keys are name, scenario, against, "),
+        ({"why": "1"}, "Unknown key why. The keys are scenario, against, "),
         ({"measure": '"rnu"'}, "Unknown measure"),
         ({"assumptions": '["hardware.hbm.nothing"]'}, "Unknown assumption"),
         ({"comparison": None}, "needs a comparison"),
         ({"claimed": "nan"}, "finite"),
         ({"tolerence": 0.1}, "Did you mean tolerance?"),
+        ({"evidence.n": "{ above = 1 }"}, "evidence needs because"),
+        ({"because": '"{tokns}"', "evidence.tokens": "{}"}, "Did you mean tokens?"),
+        ({"because": '"{n"', "evidence.n": "{}"}, "lone brace"),
+        ({"because": '"{n:.2f}"', "evidence.n": "{}"}, "takes a plain {n}"),
+        ({"because": '"{0}"', "evidence.0": "{}"}, "needs a name"),
+        ({"because": '"so"', "evidence.n": "{ above = 2, below = 1 }"}, "less than below"),
+        ({"because": '"so"', "evidence.n": '{ metric = "tokens.promt" }'}, "Did you mean prompt?"),
+        ({"because": '"so"', "evidence.n": '{ measure = "rnu" }'}, "Unknown measure"),
         ({"id": None}, "needs an id"),
         ({"id": '"own"'}, "choose another"),
         (
@@ -95,6 +103,31 @@ def test_a_figure_without_a_name_goes_by_its_metric(write):
     finding = v7xsim.claims("mine", files=write())["mine"]
     assert finding.reason == "tokens.output is 8, which meets 8."
     assert finding.working.method == ["tokens.output of a run."]
+
+
+def test_evidence_fills_the_explanation_in_or_leaves_it_out(write):
+    evidence = '{ metric = "groups.0.tensor", unit = "chips", above = 1, below = 8 }'
+    file = write(because='"it runs on {size} {{sic}}"', **{"evidence.size": evidence})
+    one, four, eight = (
+        v7xsim.claims("mine", files=file, overrides={"parallel.tensor": chips})["mine"] for chips in (1, 4, 8)
+    )
+    assert four.reason == "tokens.output is 8, which meets 8: it runs on 4 chips {sic}."
+    assert one.reason == eight.reason == "tokens.output is 8, which meets 8."
+    assert "size (groups.0.tensor) is 8 chips, and not above 1 chips and below 8 chips" in eight.working.arithmetic[-1]
+    assert not any("left out" in line for line in four.working.arithmetic)
+
+
+def test_a_plain_explanation_is_text_and_is_given_on_the_documented_design_only(write):
+    file = write(because='"of {this"')
+    assert v7xsim.claims("mine", files=file, working=False)["mine"].reason.endswith(": of {this.")
+    variant = v7xsim.claims("mine", files=file, overrides={"hardware.car.hop_ns": 2}, working=False)
+    assert variant["mine"].reason.endswith("meets 8.")
+
+
+@pytest.mark.parametrize(("line", "ending"), [("", "200 ns."), ('because = "I say {so}"', "200 ns: I say {so}.")])
+def test_a_revision_drops_the_bundled_explanation_and_its_evidence(line, ending, tmp_path):
+    (file := tmp_path / "revised.toml").write_text(f'[[claim]]\nid = "health-check-cost"\n{line}')
+    assert v7xsim.claims("own", files=file, working=False).claims[0].reason.endswith(ending)
 
 
 def test_own_stands_for_the_claims_of_the_files(write, command):

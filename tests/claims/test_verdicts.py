@@ -109,7 +109,7 @@ def test_a_figure_that_is_fed_in_comes_back_and_never_holds(name):
 def test_no_claim_on_a_parameters_value_lacks_its_input():
     catalogue = load_catalogue()
     marked = {claim.id for claim in catalogue.claims.values() if claim.input}
-    assert marked == {*FED_IN, "small-gemm-speedup", "phantom-write", "cpu-router"}
+    assert marked == {*FED_IN, "prime-tile-conflicts", "small-gemm-speedup", "phantom-write", "cpu-router"}
     assert check("small-gemm-speedup").verdict == "input"
 
 

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from string import Formatter
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -35,8 +36,9 @@ Names = Annotated[tuple[str, ...], _listed]
 Layers = Annotated[tuple[str | Table, ...], _listed]
 
 
-class Figure(Section):
-    name: str = ""
+class Quantity(Section):
+    """How a number is measured."""
+
     scenario: Layers = ()
     against: Layers = ()
     combine: Combine = "ratio"
@@ -45,6 +47,31 @@ class Figure(Section):
     per: str | None = None
     scale: float = Field(1.0, gt=0)
     unit: str = ""
+
+
+_Quantity = TypeVar("_Quantity", bound=Quantity)
+
+
+class Evidence(Quantity):
+    """A number that a claim's `because` quotes or depends on."""
+
+    above: float | None = None
+    below: float | None = None
+
+    @model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        if self.above is not None and self.below is not None and self.above >= self.below:
+            raise ValueError("above must be less than below, or no value lies between them")
+        return self
+
+    def admits(self, value: float | None) -> bool:
+        if value is None:
+            return False
+        return (self.above is None or value > self.above) and (self.below is None or value < self.below)
+
+
+class Figure(Quantity):
+    name: str = ""
     comparison: Literal["<=", ">=", "<", ">", "="] | None = None
     claimed: float | None = None
     tolerance: float | None = Field(None, ge=0, le=1)
@@ -109,6 +136,7 @@ class Claim(Figure):
     changes: tuple[Table, ...] = ()
     rests_on: Names = ()
     because: str = ""
+    evidence: dict[str, Evidence] = Field(default_factory=dict)
     note: str = ""
 
     @model_validator(mode="after")
@@ -126,16 +154,38 @@ class Claim(Figure):
             raise ValueError("each of the parts needs a name of its own")
         return self
 
+    @model_validator(mode="after")
+    def _check_evidence(self) -> Self:
+        if not self.evidence:
+            return self  # braces in a plain sentence are text
+        if not self.because:
+            raise ValueError("evidence needs because, the sentence that it supports")
+        for name, each in self.evidence.items():
+            if not name.isidentifier():
+                raise ValueError(f"the evidence {name!r} needs a name of letters, digits and _, such as bank_4")
+            if not (each.metric or self.metric):
+                raise ValueError(f'the evidence {name} needs a metric, such as "itl_ms.p99"')
+        try:
+            fields = [field for _, *field in Formatter().parse(self.because) if field[0] is not None]
+        except ValueError:
+            raise ValueError("because has a lone brace; write {name} for evidence, and {{ or }} for a brace") from None
+        for quoted, style, conversion in fields:
+            if quoted not in self.evidence:
+                raise ValueError(f"because quotes no evidence {quoted!r}. {suggest(str(quoted), self.evidence)}")
+            if style or conversion:
+                raise ValueError(f"because takes a plain {{{quoted}}}; the evidence's unit says how it is shown")
+        return self
+
     @property
     def figures(self) -> list[Figure]:
-        """A part takes over how the first figure is measured, and nothing of what is claimed for it."""
-        figures: list[Figure] = [self]
-        for part in self.parts:
-            shared = {"scenario", "measure", "comparison"}
-            if not part.metric:
-                shared |= {"metric", "per", "scale", "unit"}
-            figures.append(part.model_copy(update={key: getattr(self, key) for key in shared - part.model_fields_set}))
-        return figures
+        return [self, *(self.completed(part, "comparison") for part in self.parts)]
+
+    def completed(self, quantity: _Quantity, *also: str) -> _Quantity:
+        """A part or evidence takes over how the first figure is measured, and nothing of what is claimed for it."""
+        shared = {"scenario", "measure", *also}
+        if not quantity.metric:
+            shared |= {"metric", "per", "scale", "unit"}
+        return quantity.model_copy(update={key: getattr(self, key) for key in shared - quantity.model_fields_set})
 
 
 class Decision(Section):
@@ -217,7 +267,8 @@ def _add(catalogue: Catalogue, tables: dict[str, Table], file: ClaimsFile, path:
         if not isinstance(name, str) or ids.count(name) > 1:
             raise InputError(f'Claim {number} needs an id of its own, such as id = "my-claim".')
         # What explains the old claim may be untrue of the new one.
-        tables[name] = {key: value for key, value in tables.get(name, {}).items() if key != "because"} | table
+        kept = {key: value for key, value in tables.get(name, {}).items() if key not in ("because", "evidence")}
+        tables[name] = kept | table
         try:
             claim = catalogue.claims[name] = validate(Claim, tables[name])
         except InputError as error:

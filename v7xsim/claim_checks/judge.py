@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from v7xsim.claim_checks.bounds import Bound
 from v7xsim.claim_checks.catalogue import FORMULAS, TOLERANCE, Figure
-from v7xsim.claim_checks.design import Design, is_under, values_of
+from v7xsim.claim_checks.design import Design, values_of
+from v7xsim.claim_checks.explanation import explanation
 from v7xsim.claim_checks.findings import Basis, Decision, Finding, Part, Tried, Verdict
 from v7xsim.claim_checks.levers import levers
 from v7xsim.claim_checks.search import descend, nearest
@@ -39,9 +40,8 @@ def judge(trial: Trial) -> Finding:
     ruling = _on_paper(trial) or _by_bound(trial) or _by_wiring(trial) or _by_simulation(trial)
     parts = [_part(trial, figure, decides=figure is (ruling.about or claim)) for figure in trial.figures]
     reason = ruling.reason
-    # The catalogue's explanation was written for the documented design.
-    if claim.because and all(is_under(key, ("seed", "workload")) for key in trial.design.changed):
-        reason += f"{';' if ':' in reason else ':'} {claim.because}"
+    if because := explanation(trial):
+        reason += f"{';' if ':' in reason else ':'} {because}"
     return Finding(
         id=claim.id,
         section=claim.section,

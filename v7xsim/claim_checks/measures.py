@@ -65,14 +65,21 @@ def fixed_lengths(scenario: Scenario) -> tuple[int, int]:
 
 
 def spread(scenario: Scenario) -> Figures:
-    """The P99 of token latency in each of 20 equal windows of one run, less the trend of the growing context."""
+    """The P99 of token latency in each of 20 equal windows of one run, less its trend or its final drain."""
     steps: list[tuple[float, int]] = []
+    under_load = 0  # steps up to the last prompt
 
     def see(step: ObservedStep) -> None:
+        nonlocal under_load
         if step.shape.decodes and step.number >= scenario.workload.warmup_steps:
             steps.append((step.time_ps / MS, step.shape.decodes))
+        if step.shape.chunks:
+            under_load = len(steps)
 
     simulate(scenario, Hooks(on_step=see))
+    if scenario.workload.kind != "closed" and under_load >= WINDOWS:
+        # Once arrivals stop, steps carry no prompts. That one quick window would outweigh all the others.
+        del steps[under_load:]
     if len(steps) < WINDOWS:
         return {"p99_deviation_ms": None, "token_deviation_ms": None}
     times_ms, tokens = map(np.array, zip(*steps, strict=True))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from v7xsim.claim_checks.bounds import BOUNDS, Bound
-from v7xsim.claim_checks.catalogue import FORMULAS, Catalogue, Claim, Figure
+from v7xsim.claim_checks.catalogue import FORMULAS, Catalogue, Claim, Figure, Quantity
 from v7xsim.claim_checks.design import Design, preset_of
 from v7xsim.claim_checks.measures import MEASURES, Lab
 from v7xsim.config.scenario import Scenario
@@ -52,22 +52,23 @@ class Trial:
         self.is_users_own = claim.id in catalogue.folders
         self.figures = claim.figures
         self.judged = [figure for figure in self.figures if figure.is_judged]
-        self._layers = {figure.name: self._resolve(figure) for figure in self.figures}
-        self.lead_layers = self._layers[claim.name][0]
+        self.evidence = {name: claim.completed(each) for name, each in claim.evidence.items()}
+        self._layers = {_sides(each): self._resolve(each) for each in (*self.figures, *self.evidence.values())}
+        self.lead_layers = self._layers[_sides(claim)][0]
         # Composing every scenario now finds a mistake before anything has run.
         for figure in self.figures:
             self.scenarios(figure)
         self.lead = self.scenarios(claim)[0]
 
-    def scenarios(self, figure: Figure, point: Point | None = None) -> list[Scenario]:
+    def scenarios(self, figure: Quantity, point: Point | None = None) -> list[Scenario]:
         """A point moves the hardware that the claim is about, and not that of another machine."""
         software = {key: value for key, value in (point or {}).items() if not key.startswith("hardware.")}
         return [
             self.design.side(layers, point if preset_of(layers) == preset_of(self.lead_layers) else software)
-            for layers in self._layers[figure.name]
+            for layers in self._layers[_sides(figure)]
         ]
 
-    def read(self, figure: Figure, point: Point | None = None) -> Reading:
+    def read(self, figure: Quantity, point: Point | None = None) -> Reading:
         if not figure.metric:
             return Reading(None)
         try:
@@ -96,11 +97,12 @@ class Trial:
         """Only what a user's own claim asks for can be one. Elsewhere the design just cannot run it."""
         return not point and self.is_users_own and not isinstance(error, DoesNotFitError)
 
-    def _resolve(self, figure: Figure) -> list[list[Table]]:
-        for key, name, known in (("measure", figure.measure, MEASURES), ("bound", figure.bound, BOUNDS)):
+    def _resolve(self, figure: Quantity) -> list[list[Table]]:
+        bound = figure.bound if isinstance(figure, Figure) else None
+        for key, name, known in (("measure", figure.measure, MEASURES), ("bound", bound, BOUNDS)):
             if name and name not in known:
                 raise InputError(f"Unknown {key} {name!r}. {suggest(name, known)}")
-        if figure.bound and figure.against:
+        if bound and figure.against:
             raise InputError("A bound limits a figure of one scenario. Remove bound, or against.")
         sides = [figure.scenario]
         if figure.against:
@@ -108,7 +110,11 @@ class Trial:
         return [self.catalogue.layers(self.claim, layers) for layers in sides]
 
 
-def _metric(figure: Figure, result: Any) -> float | None:
+def _sides(figure: Quantity) -> str:
+    return repr((figure.scenario, figure.against))
+
+
+def _metric(figure: Quantity, result: Any) -> float | None:
     value = read_metric(result, str(figure.metric))
     divisor = read_metric(result, figure.per) if figure.per else 1.0
     return value * figure.scale / divisor if value is not None and divisor else None

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from v7xsim.claim_checks.catalogue import FORMULAS, Figure
 from v7xsim.claim_checks.design import options_for, preset_of, values_of
+from v7xsim.claim_checks.explanation import unmet_conditions
 from v7xsim.claim_checks.findings import Assumption, Finding, Remedy, Working
 from v7xsim.claim_checks.judge import cross_check_sum, refutation, tried
 from v7xsim.claim_checks.levers import DTYPE, DTYPES, levers
@@ -28,7 +29,7 @@ def work_out(trial: Trial, finding: Finding) -> Finding:
     working = Working(
         method=list(dict.fromkeys(_method(trial, figure) for figure in measured)),
         commands=list(dict.fromkeys(f"v7xsim run {options_for(each)}".rstrip() for each in replayed)),
-        arithmetic=list(_arithmetic(trial)),
+        arithmetic=[*_arithmetic(trial), *unmet_conditions(trial)],
         assumptions=[
             Assumption(
                 name=effect.lever.name,
