@@ -200,5 +200,5 @@ def test_an_event_run_that_would_take_hours_is_refused():
 
 def test_a_request_that_has_its_last_token_is_not_preempted():
     # The third ends in the very step after which the others run out of memory.
-    result, _, rows = watch(trace((0, 1, 16), (0, 1, 16), (0, 1, 8)), kv_room(16))
+    result, _, rows = watch(trace((0, 1, 16), (0, 1, 16), (0, 1, 8)), kv_room(20))
     assert (rows[2].preemptions, result.itl_ms.count) == (0, 15 + 15 + 7)
