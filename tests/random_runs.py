@@ -32,11 +32,25 @@ OPTIONS = [
     hw(hbm__chip_bandwidth_gb_s=100),
     hw(collectives__overlap=0.5),
     hw(srf__forwarding=False),
+    hw(kernel__prefetch_mib=1),
+    hw(hbm__controller="fifo", hbm__copy_bandwidth_gb_s=1),
+    hw(hbm__controller="reads-first", hbm__chip_bandwidth_gb_s=100),
+    hw(stragglers=[{"kind": "bank-slow", "chip": 1}]),
     hw(topology__kind="mesh"),
+]
+FAULT_KINDS = [
+    "car-silent",
+    "link-down",
+    "link-cut",
+    "link-slow",
+    "hbm-errors",
+    "sensor-drift",
+    "hot-chip",
+    "bank-slow",
 ]
 FAULTS = st.fixed_dictionaries(
     {
-        "kind": st.sampled_from(["car-silent", "link-down", "link-cut", "link-slow", "hbm-errors", "sensor-drift"]),
+        "kind": st.sampled_from(FAULT_KINDS),
         "at_s": st.floats(0, 0.005),
     },
     optional={"duration_s": st.sampled_from([0.001, 0.02])},

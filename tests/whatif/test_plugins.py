@@ -49,6 +49,12 @@ def test_the_serving_examples_are_short_and_pass_in_every_situation(name):
     assert len((EXAMPLES / f"{name}.py").read_text(encoding="utf-8").splitlines()) < 40
 
 
+@pytest.mark.parametrize("name", ["least_served", "kernels_first"])
+def test_the_hardware_examples_pass(tiny_checks, name):
+    report = v7xsim.check_plugin(EXAMPLES / f"{name}.py")
+    assert report and len(report.checks) == 3
+
+
 def test_a_scheduler_with_plan_passes_and_gives_what_its_twin_with_schedule_gives():
     def latencies(path):
         assert v7xsim.check_plugin(path)
@@ -161,6 +167,11 @@ class RoutesByNumber:
         return 0
 
 
+class PicksByNumber:
+    def pick(self, waiting):
+        return 0
+
+
 class PlansNothing:
     def plan(self, bench):
         pass
@@ -189,6 +200,8 @@ class HoldsTooLittle:
         ("kv_policy", HoldsNothing, "holds 0 bytes"),
         ("router", lambda request, replicas: replicas[0], "must be a class"),
         ("scheduler", PlansNothing, "Return a v7xsim.Batch"),
+        ("arbiter", PicksByNumber, "returns one of those that wait"),
+        ("bank_controller", lambda request: request.kind, "returns a number"),
         ("kv_policy", lambda memory: None, "must be a class"),
         ("placement", lambda hbm: {"weights": [8]}, "banks from 0 to 7"),
         ("placement", lambda hbm: 1 / 0, "ZeroDivisionError"),

@@ -14,6 +14,8 @@ from v7xsim.serving.run import Hooks
 from v7xsim.serving.simulate import simulate
 from v7xsim.serving.single_step import describe_step
 from v7xsim.serving.verify import TOLERANCE
+from v7xsim.timing.replay import replay_ps
+from v7xsim.timing.sharing import StageTask
 from v7xsim.units import MS, S
 
 
@@ -44,7 +46,12 @@ def zoom_in(scenario: Scenario, number: int | None, recorder: Recorder, on_progr
     """Without a number, takes the step at the 99th percentile of step time, counting each once for each token."""
     scenario = load_scenario(scenario, {"fidelity": "fast"})
     step = _p99_step(scenario, on_progress) if number is None else _numbered_step(scenario, number, on_progress)
-    breakdown = describe_step(Deployment(scenario), step.instance, step.condition, step.shape, recorder)
+    deployment = Deployment(scenario)
+    breakdown = describe_step(deployment, step.instance, step.condition, step.shape, recorder)
+    contended = [each for each in step.contentions if isinstance(each.task, StageTask)]
+    if contended and len(step.instance.programs) == 1:  # its trace then shows it among its rivals
+        recorder.slices.clear()
+        replay_ps(contended[0], scenario.hardware, deployment.planner, recorder)
     # Sends between stages are the same code at both resolutions.
     event_ms = sum(each.time_ms for each in breakdown.operators if each.name != "send")
     error = step.operators_ps / MS / event_ms - 1

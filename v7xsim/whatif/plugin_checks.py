@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import isfinite
+from operator import attrgetter
 from typing import Any
 
 from v7xsim.config import plugins
@@ -17,6 +18,7 @@ from v7xsim.serving.run import Hooks
 from v7xsim.serving.simulate import simulate
 from v7xsim.serving.single_step import time_step
 from v7xsim.whatif import topology_checks
+from v7xsim.whatif.queue_checks import FOR_A_BANK_CONTROLLER, FOR_AN_ARBITER
 
 GROUPS = [tuple(range(count)) for count in (2, 3, 4, 6, 8, 16)] + [(4, 5, 6, 7), (0, 2, 4, 6), (5, 2)]
 _SIZE_BYTES = 720_720.0  # every group's size divides it
@@ -51,6 +53,11 @@ _SITUATIONS: dict[str, dict[str, Any]] = {
         "workload.rate_per_s": 1e6,
     },
 }
+_SITUATIONS_OF_KIND = {"arbiter": FOR_AN_ARBITER, "bank_controller": FOR_A_BANK_CONTROLLER}
+_NEEDED_BY_KIND: dict[str, dict[str, Any]] = {
+    "router": {"parallel.data": 2, "scheduler.prefix_cache": True},
+    **{kind: next(iter(situations.values())) for kind, situations in _SITUATIONS_OF_KIND.items()},
+}
 
 Test = Callable[[], str | None]  # says what is wrong, if anything
 
@@ -64,12 +71,11 @@ class Check(Record):
 
 def check_policy(kind: PluginKind, name: str) -> list[Check]:
     policy, scenario = plugins.REGISTERED[kind][name], load_scenario(None, _SMALL | {KEY_OF_KIND[kind]: name})
-    if kind == "router":
-        scenario = load_scenario(scenario, {"parallel.data": 2, "scheduler.prefix_cache": True})
+    scenario = load_scenario(scenario, _NEEDED_BY_KIND.get(kind, {}))
     if kind == "topology":
         scenario = topology_checks.on_accepted_chips(scenario)
     of_kind = {"placement": _of_a_placement, "all_reduce": _of_an_all_reduce, "topology": _of_a_topology}
-    own_tests = of_kind.get(kind, _of_a_serving_policy)
+    own_tests = of_kind.get(kind, partial(_in_situations, _SITUATIONS_OF_KIND.get(kind, _SITUATIONS)))
     tests = dict(own_tests(policy, scenario)) | {"gives the same result again": partial(_repeats, scenario)}
     file = plugins.FILE_OF.get((kind, name))
     checks = []
@@ -82,8 +88,8 @@ def check_policy(kind: PluginKind, name: str) -> list[Check]:
     return checks
 
 
-def _of_a_serving_policy(_: Any, scenario: Scenario) -> Iterator[tuple[str, Test]]:
-    for situation, overrides in _SITUATIONS.items():
+def _in_situations(situations: dict[str, dict[str, Any]], _: Any, scenario: Scenario) -> Iterator[tuple[str, Test]]:
+    for situation, overrides in situations.items():
         yield f"serves every request in full, {situation}", partial(_serves_all, scenario, overrides)
 
 
@@ -156,7 +162,8 @@ def _serves_all(scenario: Scenario, overrides: dict[str, Any]) -> str | None:
     """The same requests under the built-in policies say what there was to do."""
     scenario = load_scenario(scenario, overrides)
     rows, run = _watched(scenario)
-    expected, reference = _watched(load_scenario(scenario, dict.fromkeys(KEY_OF_KIND.values()) | _PAGED))
+    chosen = {key: None for kind, key in KEY_OF_KIND.items() if attrgetter(key)(scenario) in plugins.REGISTERED[kind]}
+    expected, reference = _watched(load_scenario(scenario, chosen | _PAGED))
     for row, wanted in zip(rows, expected, strict=True):
         if row.status != wanted.status:
             return f"request {row.id} was {row.status}: {row.reason}"
@@ -183,7 +190,7 @@ def _watched(scenario: Scenario) -> tuple[list[RequestRow], RunRecord]:
 
 
 def _repeats(scenario: Scenario) -> str | None:
-    busy = load_scenario(scenario, _SITUATIONS["in a burst"])
+    busy = scenario if scenario.workload.kind == "closed" else load_scenario(scenario, _SITUATIONS["in a burst"])
     first, *others = (_watched(busy)[0] for _ in range(3))
     if any(rows != first for rows in others):
         return "runs of one scenario differ: keep no state between runs, and seed whatever is random"

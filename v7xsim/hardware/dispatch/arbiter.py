@@ -61,6 +61,8 @@ class Arbiter:
             granted = self._env.event()
             self._lines.setdefault((bid.group, bid.kind), deque()).append((bid, granted))
             yield granted
+        else:
+            self._policy.pick([bid])  # a policy that keeps count must see every turn
         self._is_held = True
         if (powered_ps := self._powered_ps(bid)) > self._env.now:
             yield sim.until(powered_ps)

@@ -1,0 +1,9 @@
+"""A bank controller: v7xsim run --plugin kernels_first.py --set hardware.hbm.controller=kernels-first"""
+
+import v7xsim
+
+
+@v7xsim.register("bank_controller", "kernels-first")
+def kernels_first(request):
+    """KV copies and hand-overs get only the time that the steps leave to the banks."""
+    return 1 if request.kind in ("kv_copy", "hand_over") else 0
