@@ -94,7 +94,7 @@ def test_background_copies_and_kv_reads_meet_in_the_decode_banks():
 
 
 def test_the_trace_of_a_contended_step_shows_the_wait(tmp_path):
-    v7xsim.zoom(tiny(closed(2, 500, 2), CAPPED), step=2, chrome_trace=tmp_path / "step.json")
+    v7xsim.zoom(tiny(closed(2, 500, 2), CAPPED, model="wide"), step=2, chrome_trace=tmp_path / "step.json")
     assert '"waited_ns"' in (tmp_path / "step.json").read_text(encoding="utf-8")
 
 

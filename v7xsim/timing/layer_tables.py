@@ -1,6 +1,6 @@
 """The probes of one kind of layer. Attention is what it adds to a layer without it."""
 
-from functools import cache
+from functools import cache, partial
 from operator import mul
 
 from v7xsim.metrics.cost import Part, several_terms, term
@@ -35,11 +35,14 @@ class LayerTables:
         self._window_index = program.windows.index(kind.attention.window)
         self._window = kind.attention.window
         self._router = program.router if kind.mlp.experts else None
-        self._banks = [bank for banks in reversed(program.pools) for bank in banks]
-        self._even_share = 1 / len(self._banks)
-        self._bank_shares = [1 / len(banks) for banks in program.pools]
+        # A stream is probed with its busiest share on the slowest bank. Tokens elsewhere count as fewer on that one.
+        rate = partial(prober.condition.slowest_rate, program.stage.chips)
+        self._banks = sorted((bank for banks in reversed(program.pools) for bank in banks), key=rate)
+        slowest, quickest = rate(self._banks[0]), rate(self._banks[-1])
+        self._bank_shares = [slowest / min(map(rate, banks)) / len(banks) for banks in program.pools]
         self._has_one_pool = len(program.pools) == 1
-        self._skew_scale = 0.0 if self._has_one_pool else SKEW_STEPS / (1 - self._even_share)
+        self._least_share = 1 / len(self._banks) if self._has_one_pool or slowest == quickest else 0.0
+        self._skew_scale = 0.0 if self._has_one_pool else SKEW_STEPS / (1 - self._least_share)
         self._measure = cache(self._measure_layer)
         self._measure_attention = cache(self._measure_around_attention)
 
@@ -87,7 +90,7 @@ class LayerTables:
         busiest = in_pools[0] * self._bank_shares[0]
         if busiest < tokens - in_pools[0]:
             busiest = max(map(mul, in_pools, self._bank_shares))
-        skew = (busiest / tokens - self._even_share) * self._skew_scale
+        skew = (busiest / tokens - self._least_share) * self._skew_scale
         terms, time_ps = self._stream.at(tokens, 0.0 if skew < 0.0 else _MOST_SKEW if skew > _MOST_SKEW else skew)
         self._reads[1::2] = in_pools
         return terms + self._pack_reads(*self._reads), time_ps
@@ -109,8 +112,8 @@ class LayerTables:
         return add_into(new_counters(), self._added(LayerInput(1, chunks=((0, 0),)), LayerInput(1)), self._count)
 
     def _probe_stream(self, tokens: int, skew: int) -> Counters:
-        others = self._even_share * (1 - skew / SKEW_STEPS)
-        busiest = 1 - others * (len(self._banks) - 1)
+        busiest = self._least_share + (1 - self._least_share) * skew / SKEW_STEPS
+        others = (1 - busiest) / max(len(self._banks) - 1, 1)
         spread = tuple((bank, others if index else busiest) for index, bank in enumerate(self._banks))
         one = LayerInput(1, decodes=1)
         added = self._added(one._replace(kv_tokens=tokens, kv_spread=spread) if tokens else one, one)

@@ -36,7 +36,7 @@ class Prober:
         """The switches turn off overlapped collectives and prefetching, whatever the hardware allows."""
         self.program = program
         self._planner = planner
-        self._condition = condition
+        self.condition = condition
         hardware = program.hardware
         if hardware.collectives.overlap and not overlaps:
             hardware = hardware.model_copy(
@@ -53,7 +53,7 @@ class Prober:
         )
 
     def with_overlap(self) -> "Prober":
-        return Prober(self.program, self._planner, self._condition, prefetches=self.prefetches)
+        return Prober(self.program, self._planner, self.condition, prefetches=self.prefetches)
 
     def measure(self, operators: list[Operator], steady: bool = True, only: str | None = None) -> Counters:
         """With the host far ahead. In steady state the second of two passes is measured, as a middle layer.
@@ -143,7 +143,7 @@ class Prober:
         return busy_ps
 
     def _launcher(self, start_ps: int = 0) -> Launcher:
-        sim = Simulation(simpy.Environment(start_ps), self._hardware, self._condition)
+        sim = Simulation(simpy.Environment(start_ps), self._hardware, self.condition)
         return Launcher(sim, self.program, self._planner, one_for_all=True)
 
     def _run(self, launcher: Launcher, instructions: list[Instruction], gated: bool) -> Counters:
