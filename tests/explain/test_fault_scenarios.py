@@ -13,6 +13,7 @@ from v7xsim.config import presets
 # The layer and the finding.
 FAULTS = {
     "fault-bank-conflicts": (2, "bank-conflicts"),
+    "fault-bank-slow": (1, "bank-slow"),
     "fault-car-silent": (2, "car-silent"),
     "fault-clock-drift": (4, "clock-drift"),
     "fault-cpu-router": (5, "cpu-router"),
@@ -21,6 +22,7 @@ FAULTS = {
     "fault-expert-padding": (3, "expert-padding"),
     "fault-fan-failure": (1, "fan-failure"),
     "fault-hbm-errors": (1, "hbm-errors"),
+    "fault-hot-chip": (1, "hot-chip"),
     "fault-kv-imbalance": (3, "kv-imbalance"),
     "fault-link-down": (1, "link-down"),
     "fault-link-errors": (1, "link-errors"),

@@ -22,8 +22,9 @@ _ALARM: Remedy = ("Turn the power model's alarm on, to replace the part in time.
 
 
 def summary(readings: Readings) -> str:
+    hotter_c = max((each.hotter_c for each in readings.stragglers), default=0.0)
     return (
-        f"sensor {readings.sensor_c:.0f} °C (limit {HOT_C:.0f}); power {readings.power_deviation:.1%} off its "
+        f"sensor {readings.sensor_c + hotter_c:.0f} °C (limit {HOT_C:.0f}); power {readings.power_deviation:.1%} off its "
         f"prediction ({POWER_DEVIATION:.0%}); {_ecc_errors(readings):,.0f} ECC errors; "
         f"worst link loses {readings.link_loss:.0%} ({LINK_LOSS:.0%})"
     )
