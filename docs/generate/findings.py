@@ -7,7 +7,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from _markdown import table
+from _markdown import MECHANISMS_HEADING, section_of, table, with_section
 
 from v7xsim import collective, load_scenario
 from v7xsim.config.tables import parse_assignment
@@ -246,10 +246,16 @@ def refilled(paragraph: str) -> str:
     return paragraph if paragraph[0] in "|`#" else textwrap.fill(paragraph, 120, break_on_hyphens=False)
 
 
+def write(page: Path, sections: list[str]) -> None:
+    """Keeps the section that mechanisms.py writes."""
+    kept = section_of(page.read_text(encoding="utf-8"), MECHANISMS_HEADING) if page.exists() else ""
+    paragraphs = [refilled(paragraph) for section in sections for paragraph in section.split("\n\n")]
+    page.write_text(with_section("\n\n".join(paragraphs) + "\n", kept), encoding="utf-8")
+
+
 if __name__ == "__main__":
     sections = [
         INTRODUCTION,
         *(study() for study in (placement, topology, collectives, split, inter_pair, scaling, decode)),
     ]
-    paragraphs = [refilled(paragraph) for section in sections for paragraph in section.split("\n\n")]
-    (Path(__file__).parents[1] / "findings.md").write_text("\n\n".join(paragraphs) + "\n", encoding="utf-8")
+    write(Path(__file__).parents[1] / "findings.md", sections)
