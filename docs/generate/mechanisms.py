@@ -1,0 +1,338 @@
+"""Writes the section of docs/findings.md on when each mechanism matters. It takes a few minutes, in one process."""
+
+import math
+import textwrap
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from _markdown import MECHANISMS_HEADING, table, with_section
+
+from v7xsim import Result, Scenario, load_scenario, simulate
+from v7xsim.config.parameters import parameters
+
+PAGE = Path(__file__).parents[1] / "findings.md"
+MATTERS = 0.05
+PRECISION = 1.02  # of a setting that the search finds
+SEED = 0
+PARAMETERS = {each.key: each for each in parameters(load_scenario().hardware)}
+
+
+class Workload(NamedTuple):
+    name: str
+    scenario: str
+    changes: dict
+
+
+class Mechanism(NamedTuple):
+    name: str
+    off_means: str
+    off: dict
+    workload: Workload
+    levers: list[tuple[str, float]]  # each key with the far end of its search
+    counter: str = ""  # of the times that it acts, where that may be never
+
+
+def hardware(keys: dict) -> dict:
+    return {f"hardware.{key}": value for key, value in keys.items()}
+
+
+def closed(**keys: int) -> dict:
+    return {f"workload.{key}": value for key, value in keys.items()}
+
+
+SERVING = Workload("serving", "study-placement", closed(requests=64))
+DECODE = Workload("batch 1", "study-decode", {})
+MOE = Workload("MoE", "phi3-mini-moe", {})
+REPLICAS = Workload(
+    "replicas",
+    "study-decode",
+    {"model.preset": "llama3.2-1b", "parallel.tensor": 1, "parallel.data": 8}
+    | closed(concurrency=8, requests=8, prompt_tokens=16, output_tokens=16),
+)
+_LONG = closed(requests=128) | hardware({"kv.migration": True})
+LONG = Workload("long answers", "fault-kv-imbalance", _LONG | hardware({"kv.balance_banks": True}))
+ONE_BANK = Workload("long answers, unbalanced", "fault-kv-imbalance", _LONG)
+
+VALIDATE, BANK = "hardware.car.validate_ns", "hardware.hbm.bank_bandwidth_gb_s"
+HOP, SLOT = "hardware.car.hop_ns", "hardware.car.ring_slot_ns"
+HEAT = "hardware.thermal.resistance_c_per_w"
+ERRORS = [("hardware.hbm.error_rate_per_bit", 1e-6), ("hardware.hbm.retry_us", 1e4)]
+KV = [("workload.output_tokens", 4000), ("workload.concurrency", 512), ("hardware.kv.migrate_above", 0.1)]
+NO_CAR = ("a plain launch queue", hardware({"car.enabled": False}))
+NO_FORWARDING = ("accumulators go through HBM", hardware({"srf.forwarding": False}))
+NO_MIGRATION = ("the CAR moves no buffer", hardware({"kv.migration": False}))
+
+MECHANISMS = [
+    Mechanism("CAR", *NO_CAR, SERVING, [(VALIDATE, 1e7), (HOP, 1e7), ("hardware.car.standard_reconfigure_ns", 1e8)]),
+    Mechanism("CAR", *NO_CAR, REPLICAS, [(VALIDATE, 1e7), (SLOT, 1e7)]),
+    Mechanism(
+        "Packing",
+        "descriptors go one by one",
+        hardware({"car.packing": 1}),
+        SERVING,
+        [(VALIDATE, 1e7), (SLOT, 1e7), (BANK, 12_800)],
+    ),
+    Mechanism(
+        "Remap",
+        "experts are copied from the host",
+        hardware({"moe.switch": "software"}),
+        MOE,
+        [("hardware.host.bandwidth_gb_s", 63_000), (BANK, 1)],
+    ),
+    Mechanism(
+        "Remap",
+        "a plain pointer to experts in HBM",
+        hardware({"moe.switch": "resident"}),
+        MOE,
+        [(HOP, 1e5), (BANK, 12_800)],
+    ),
+    Mechanism(
+        "Deterministic correction",
+        "errors are retried, and scrubbing stays",
+        hardware({"hbm.ecc": "retry"}),
+        SERVING,
+        ERRORS,
+    ),
+    Mechanism(
+        "Deterministic correction",
+        "HBM3: retries, and no scrubbing",
+        hardware({"hbm.ecc": "retry", "hbm.scrub": False}),
+        SERVING,
+        ERRORS,
+    ),
+    Mechanism(
+        "Adaptive refresh",
+        "a fixed window, never put off",
+        hardware({"hbm.refresh": "fixed"}),
+        SERVING,
+        [
+            (HEAT, 0.01),
+            (HEAT, 1),
+            ("hardware.hbm.refresh_postponed", 1024),
+            ("hardware.hbm.refresh_commands", 24_576),
+            ("hardware.hbm.timing.refresh_ns", 2100),
+        ],
+    ),
+    Mechanism("SRF forwarding", *NO_FORWARDING, SERVING, [(BANK, 12_800), ("scheduler.max_batch_tokens", 32)]),
+    Mechanism(
+        "SRF forwarding", *NO_FORWARDING, DECODE, [("hardware.srf.via_hbm_ns", 1e6), ("workload.concurrency", 256)]
+    ),
+    Mechanism("KV migration", *NO_MIGRATION, LONG, KV, "kv_migrations"),
+    Mechanism("KV migration", *NO_MIGRATION, ONE_BANK, KV, "kv_migrations"),
+]
+
+
+def scenario(workload: Workload, changes: dict) -> Scenario:
+    """The number of requests follows the number in flight."""
+    base = load_scenario(workload.scenario, workload.changes | {"seed": SEED})
+    if in_flight := changes.get("workload.concurrency"):
+        changes = changes | closed(requests=in_flight * base.workload.requests // base.workload.concurrency)
+    return load_scenario(base, changes)
+
+
+def run(workload: Workload, changes: dict) -> Result:
+    return simulate(scenario(workload, changes))
+
+
+def effect(mechanism: Mechanism, setting: dict) -> float:
+    """By how much P99 rises when the mechanism is turned off."""
+    on, off = (run(mechanism.workload, setting | switch).itl_ms.p99 for switch in ({}, mechanism.off))
+    return off / on - 1
+
+
+def matters(change: float) -> bool:
+    return abs(change) >= MATTERS
+
+
+def factor(first: float, second: float) -> float:
+    return max(first / second, second / first)
+
+
+def steps(start: float, end: float) -> Iterator[float]:
+    """Short ones near the start, where a setting is plausible."""
+    away = 2
+    while away < factor(start, end):
+        yield start * away if end > start else start / away
+        away *= 2 if away < 8 else 8
+    yield end
+
+
+def crossing(
+    effect_at: Callable[[float], float], start: float, end: float, span: tuple[float, float] | None = None
+) -> float | None:
+    """The first value on the way to `end` that lies on the other side of `MATTERS`. An int gives an int."""
+    fit = round if isinstance(start, int) else float
+    edges = [edge for edge in span or () if min(start, end) < edge < max(start, end)]
+    at_start, near = matters(effect_at(start)), start
+    for far in map(fit, sorted({*steps(start, end), *edges}, reverse=end < start)):
+        if matters(effect_at(far)) != at_start:
+            while factor(near, far) > PRECISION and (middle := fit(math.sqrt(near * far))) not in (near, far):
+                near, far = (middle, far) if matters(effect_at(middle)) == at_start else (near, middle)
+            return far
+        near = far
+    return None
+
+
+class Search(NamedTuple):
+    key: str
+    start: float
+    end: float
+    found: float | None
+    effect: float  # at `found`, or else the largest that the search met
+
+    @property
+    def span(self) -> tuple[float, float] | None:
+        return PARAMETERS[self.key].range if self.key in PARAMETERS else None
+
+    @property
+    def is_in_range(self) -> bool:
+        return bool(self.found and self.span and self.span[0] <= self.found <= self.span[1])
+
+    @property
+    def name(self) -> str:
+        return f"`{self.key.removeprefix('hardware.')}`"
+
+    @property
+    def moved(self) -> str:
+        return f"{'×' if self.found > self.start else '÷'}{figure(factor(self.start, self.found), 2)}"
+
+    @property
+    def verdict(self) -> str:
+        if self.span:
+            return f"{'yes' if self.is_in_range else 'no'}: {figure(self.span[0], 4)}–{figure(self.span[1], 4)}"
+        return f"no range: {PARAMETERS[self.key].origin if self.key in PARAMETERS else 'the user’s choice'}"
+
+
+def search(mechanism: Mechanism, key: str, end: float, at_start: float) -> Search:
+    start = scenario(mechanism.workload, {})
+    for name in key.split("."):
+        start = getattr(start, name)
+    met = {start: at_start}
+
+    def effect_at(value: float) -> float:
+        if value not in met:
+            met[value] = effect(mechanism, {key: value})
+        return met[value]
+
+    found = crossing(effect_at, start, end, PARAMETERS[key].range if key in PARAMETERS else None)
+    return Search(key, start, end, found, met[found] if found else max(met.values(), key=abs))
+
+
+class Finding(NamedTuple):
+    mechanism: Mechanism
+    p99_ms: float
+    effect: float
+    acts: float | None
+    searches: list[Search]
+
+    @property
+    def nearest(self) -> Search | None:
+        found = [each for each in self.searches if each.found]
+        return min(found, key=lambda each: factor(each.start, each.found), default=None)
+
+
+def study(mechanism: Mechanism) -> Finding:
+    result, at_start = run(mechanism.workload, {}), effect(mechanism, {})
+    acts = result.counters[mechanism.counter] if mechanism.counter else None
+    searches = [search(mechanism, key, end, at_start) for key, end in mechanism.levers]
+    return Finding(mechanism, result.itl_ms.p99, at_start, acts, searches)
+
+
+def figure(value: float, digits: int = 3) -> str:
+    if not isinstance(value, int):
+        value = float(f"{value:.{digits}g}")
+    return f"{value:,.12g}" if value >= 1e-3 else f"{value:g}"
+
+
+def signed(change: float) -> str:
+    if abs(change) < 1e-5:
+        return "under 0.001%" if change else "0"
+    size = f"{abs(change):.1%}" if abs(change) >= 0.01 else f"{figure(abs(change) * 100, 2)}%"
+    return ("+" if change > 0 else "−") + size
+
+
+def row(finding: Finding) -> list[str]:
+    mechanism, nearest = finding.mechanism, finding.nearest
+    acts = "" if finding.acts is None else f" (acts {finding.acts:,.0f} times)"
+    setting = f"{nearest.name} = {figure(nearest.found)} ({nearest.moved})" if nearest else ""
+    if matters(finding.effect):
+        setting = f"reached already; lost at {setting}" if nearest else "reached already, and at all settings searched"
+    else:
+        setting = f"{setting}: {signed(nearest.effect)}" if nearest else "none in the ranges searched"
+    figures = [figure(finding.p99_ms, 4), signed(finding.effect) + acts, setting, nearest.verdict if nearest else ""]
+    return [mechanism.name, mechanism.off_means, mechanism.workload.name, *figures]
+
+
+def search_row(number: int, each: Search) -> list[str]:
+    ends = f"{figure(each.start)} to {figure(each.end)}"
+    if not each.found:
+        return [str(number), each.name, ends, "none", signed(each.effect), ""]
+    return [str(number), each.name, ends, f"{figure(each.found)} ({each.moved})", signed(each.effect), each.verdict]
+
+
+def summary(findings: list[Finding]) -> str:
+    def kind(finding: Finding) -> str:
+        if matters(finding.effect):
+            return "As it stands, the effect reaches {} for"
+        if any(each.is_in_range for each in finding.searches):
+            return "One parameter inside its assumed range takes it to {} for"
+        if finding.nearest:
+            return "Only a setting that is in no assumed range takes it to {} for"
+        return "No setting searched takes it to {} for"
+
+    rows: dict[str, dict[str, list[str]]] = {}
+    for number, finding in enumerate(findings, 1):
+        rows.setdefault(kind(finding), {}).setdefault(finding.mechanism.name, []).append(str(number))
+    return "\n".join(
+        f"- {opening.format(f'{MATTERS:.0%}')}: "
+        + "; ".join(f"{name} ({', '.join(numbers)})" for name, numbers in rows[opening].items())
+        + "."
+        for opening in sorted(rows, key=lambda opening: ("As", "One", "Only", "No").index(opening.split()[0]))
+    )
+
+
+def workload_row(workload: Workload) -> list[str]:
+    it = scenario(workload, {})
+    prompt, output = (
+        f"{each:,}" if isinstance(each, int) else f"{each.min:,}–{each.max:,}"
+        for each in (it.workload.prompt_tokens, it.workload.output_tokens)
+    )
+    changes = " ".join(f"{key}={str(value).lower()}" for key, value in workload.changes.items())
+    source = f"`{workload.scenario}`" + (f" with `{changes}`" if changes else "")
+    return [workload.name, it.model.preset, str(it.workload.concurrency), prompt, output, source]
+
+
+def section(findings: list[Finding]) -> str:
+    numbered = list(enumerate(findings, 1))
+    columns = ["", "mechanism", "off means", "workload", "P99 on (ms)", "effect", f"nearest setting for {MATTERS:.0%}"]
+    workloads = {each.mechanism.workload.name: each.mechanism.workload for each in findings}
+    effects = """The effect is the change in P99 token latency when the mechanism alone is turned off, so + means that
+        it helps and − that it costs. `docs/generate/mechanisms.py` writes this section."""
+    method = f"""Every run is a closed loop with seed {SEED}, so there is no arrival noise, and no interval. The search
+        moves one parameter at a time, with the mechanism on and off alike, by factors of 2, 4, 8, 64, 512 and so on,
+        and stops at the edge of its assumed range too. Where the size of the effect first crosses {MATTERS:.0%}, it
+        bisects to within {PRECISION - 1:.0%}. The nearest setting is the one with the least factor. It would miss a
+        peak between two steps, and one that takes two parameters. Temperature is moved by the thermal resistance. The
+        unbalanced workload departs from the design: software names bank 2 for every decode buffer. Where a search finds
+        no crossing, the last table gives the largest effect that it met."""
+    effects, method = (textwrap.fill(" ".join(each.split()), 120, break_on_hyphens=False) for each in (effects, method))
+    blocks = [
+        MECHANISMS_HEADING,
+        effects,
+        table([*columns, "in its assumed range?"], ([str(number), *row(each)] for number, each in numbered)),
+        "\n".join(textwrap.fill(line, 120, subsequent_indent="  ") for line in summary(findings).splitlines()),
+        "### Method",
+        method,
+        table(["workload", "model", "in flight", "prompt", "output", "from"], map(workload_row, workloads.values())),
+        table(
+            ["row", "parameter", "searched", f"crosses {MATTERS:.0%} at", "effect", "in its assumed range?"],
+            (search_row(number, each) for number, finding in numbered for each in finding.searches),
+        ),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+if __name__ == "__main__":
+    written = section([study(mechanism) for mechanism in MECHANISMS])
+    PAGE.write_text(with_section(PAGE.read_text(encoding="utf-8"), written), encoding="utf-8")
