@@ -42,7 +42,7 @@ from v7xsim.timing.sharing import NEGLIGIBLE, Sharing
 from v7xsim.timing.stage import Stage, resources_of
 from v7xsim.workload.arrivals import Load
 
-_BUSY_CAR = 0.25  # the share of the time, over all groups, from which they often meet there
+_BUSY_CAR = 0.04  # of the time, over all groups. When they start together, they wait for about half of that.
 
 
 def build(deployment: Deployment, load: Load, hooks: Hooks, speedups: Speedups | None = None) -> Run:
