@@ -94,7 +94,7 @@ SCENARIOS = [
     (running(closed(1, 1, 5), hw(kv__resize_ahead=False)), "kv. car.health hbm.copy"),
     (running(closed(1, 1, 5), hw(kv__balance_banks=False, kv__migrate_above=1e-6)), "kv.migrat"),
     (running(closed(1, 1, 5), hw(kv__align_bytes=1)), "kv.phantom"),
-    (running(closed(2, 1, 1), {"parallel.data": 2}, hw(car__validate_ns=100_000)), "car.arbiter"),
+    (running(trace((0, 1, 1), (1e-6, 1, 1)), {"parallel.data": 2}, hw(car__validate_ns=1e6)), "car.arbiter"),
     (stepping(hw(car__validate_ns=0, car__packing=1, car__ring_slot_ns=10)), "car.ring_slot"),
     (running(closed(1, 1, 5), hw(kv__align_bytes=1)), "hbm.burst hbm.run_bytes"),
     (running(closed(2, 512, 2), {"scheduler.policy": "disaggregated"}), "hbm.controller"),

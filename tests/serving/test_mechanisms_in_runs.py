@@ -211,3 +211,45 @@ def test_a_silent_car_drops_the_rest_of_a_step_until_it_is_reset():
 def test_without_the_health_check_the_watchdog_fails_the_stuck_step():
     result = run_events(closed(2, between(1, 4), 3), SILENT, hw(car__health_check=False))
     assert (result.requests.failed, result.counters["watchdog_timeouts"]) == (2, 1)
+
+
+@pytest.mark.parametrize("bank", [5, 7])
+def test_a_slow_bank_of_experts_costs_the_same_at_both_resolutions(bank):
+    changes = closed(1, 1, 150), hw(stragglers=[{"kind": "bank-slow", "bank": bank, "size": 0.2}])
+    assert run(*changes, model="moe").itl_ms.mean == approx(run_events(*changes, model="moe").itl_ms.mean, rel=0.08)
+
+
+def test_many_pointer_swaps_make_a_fast_run_follow_the_arbiter():
+    changes = closed(256, 1, 4), {"parallel.data": 4}, hw(car__validate_ns=500)
+    assert run(*changes).itl_ms.p99 == approx(run_events(*changes).itl_ms.p99, rel=0.001)
+
+
+def test_a_collective_meets_a_link_that_is_slow_from_the_start():
+    slow = hw(topology__chips=2, stragglers=[{"kind": "link-slow", "size": 0.001}])
+    assert v7xsim.collective(tiny(slow), "all-reduce", 256_000).time_us == approx(1000, rel=0.001)
+
+
+def test_a_copy_inside_the_step_goes_at_the_pace_of_a_slow_bank():
+    slow = hw(kv__resize_ahead=False, stragglers=[{"kind": "bank-slow", "bank": 2, "size": 0.01}])
+    assert run(closed(1, 1, 200), NO_REFRESH, slow).time_s["kv_copies"] == approx(255 * KV_BYTES / 1.28e9, rel=1e-3)
+
+
+def test_diagnose_names_every_straggler_by_its_real_cause():
+    parts = [
+        {"kind": "bank-slow", "chip": 1},
+        {"kind": "hot-chip", "chip": 1, "size": 1},
+        {"kind": "bank-slow", "chip": 2},
+    ]
+    findings = v7xsim.diagnose(v7xsim.simulate(tiny({"parallel.tensor": 4}, hw(stragglers=parts)))).findings
+    assert [each.cause[:16] for each in findings if each.kind == "fault"] == ["Bank 4 of chip 1", "Bank 4 of chip 2"]
+
+
+@pytest.mark.parametrize(("room", "status"), [(1022, "rejected"), (1023, "completed")])
+def test_in_one_bank_a_growing_buffer_never_fits_the_holes_that_it_leaves(room, status):
+    assert watch(closed(1, 10, 500), kv_room(room), hw(hbm__regions__kv_decode__banks=[2])).rows[0].status == status
+
+
+def test_a_pipeline_has_one_watchdog():
+    outage = {"faults": [{"kind": "link-down", "at_s": 0.0011, "duration_s": 15}], "parallel.pipeline": 2}
+    rows = watch(closed(6, 256, 8, concurrency=3), outage).rows
+    assert [row.status for row in rows] == ["failed"] * 3 + ["completed"] * 3

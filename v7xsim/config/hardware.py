@@ -35,6 +35,14 @@ class Straggler(Section):
             raise ValueError("size is the share of the rate that is left, and must be at most 1")
         return self
 
+    @property
+    def part(self) -> str:
+        if self.kind == "link-slow":
+            return "the slow link between {} and {}".format(*self.link)
+        return (
+            f"the hot chip {self.chip}" if self.kind == "hot-chip" else f"the slow bank {self.bank} of chip {self.chip}"
+        )
+
 
 class Source(Section):
     """Where a preset or a hardware file got one of its values."""

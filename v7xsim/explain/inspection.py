@@ -14,7 +14,7 @@ from v7xsim.hardware.fabric.cluster import wires
 from v7xsim.hardware.fabric.cost import describe_fabric
 from v7xsim.hardware.fabric.network import Network
 from v7xsim.models.loading import load_model
-from v7xsim.runtime.deployment import Deployment
+from v7xsim.runtime.deployment import Deployment, check_stragglers
 from v7xsim.runtime.split import tensor_degrees
 from v7xsim.workload.traces import ReadOptions, describe_trace, read_trace
 
@@ -34,7 +34,8 @@ def catalogue() -> dict[str, dict[str, str]]:
 
 
 def describe_hardware(scenario: Scenario) -> dict[str, Any]:
-    hardware = scenario.hardware
+    hardware, network = scenario.hardware, Network(scenario.hardware)
+    check_stragglers(hardware, network)
     return {
         "name": hardware.preset,
         "description": hardware.description,
@@ -42,10 +43,11 @@ def describe_hardware(scenario: Scenario) -> dict[str, Any]:
         "peak_tflops": hardware.tensorcore.peak_flops_per_s / 1e12,
         "hbm_gb_s": hardware.hbm.peak_gb_s,
         "hbm_gb": hardware.hbm.banks * hardware.hbm.bank_capacity_gb,
-        "fabric": describe_fabric(Network(hardware)).model_dump(
+        "fabric": describe_fabric(network).model_dump(
             exclude={"collectives", "cross_pair_bytes", "exposed_communication_s", "links"}
         ),
         "links": [wire._asdict() for wire in wires(hardware)],
+        "stragglers": [straggler.part for straggler in hardware.stragglers],
         "parameters": [asdict(parameter) for parameter in parameters(hardware)],
     }
 

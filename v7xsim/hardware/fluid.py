@@ -37,7 +37,7 @@ class Fluid:
 
     def _rank(self, load: Load) -> float:
         rank = self._bank_policy(load.request._replace(arrived_ps=self._env.now)) if load.request else 0
-        if not isinstance(rank, int | float) or isnan(rank):
+        if not hasattr(rank, "__float__") or isnan(rank):
             raise InputError(f"hardware.hbm.controller gave the rank {rank!r}. A bank controller returns a number.")
         return rank
 

@@ -134,10 +134,12 @@ class ChipGroup:
         times_ps = [sum(each.values()) for each in causes]
         slowest = times_ps.index(max(times_ps))
         if sim.condition.odd_chips:
-            odd, chip = {each.number for each in sim.condition.odd_chips}, self.chips[slowest]
-            usual_ps = [time_ps for each, time_ps in zip(self.chips, times_ps, strict=True) if each.number not in odd]
-            if chip.number in odd and usual_ps:
-                sim.counters["straggler", chip.number, chip.busiest_bank] += times_ps[slowest] - max(usual_ps)
+            odd = {each.number for each in sim.condition.odd_chips}
+            timed = list(zip(self.chips, times_ps, strict=True))
+            usual_ps = max(time_ps for chip, time_ps in timed if chip.number not in odd)
+            for chip, time_ps in timed:
+                if time_ps > usual_ps:
+                    sim.counters["straggler", chip.number, chip.busiest_bank] += time_ps - usual_ps
         return causes[slowest]
 
     def _allow_prefetch(self) -> None:

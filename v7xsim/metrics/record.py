@@ -149,8 +149,9 @@ class FaultOutcome(Record):
 
 class Straggler(Record):
     chip: int
-    waited_s: float  # by its group, for it
+    waited_s: float  # by the usual chips of its group, for it
     bank: int  # on which it mostly lost that time
+    bank_rate: float  # the least share of its usual rate that this bank had
     hotter_c: float  # than the other chips, by their sensors
 
 

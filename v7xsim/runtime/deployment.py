@@ -60,8 +60,7 @@ class Deployment:
                 raise InputError(f"Unknown software.kernels[{index}].operator {kernel.operator!r}. {hint}")
         self.layout = Layout(hardware)
         self.planner = Planner(hardware)
-        for index, straggler in enumerate(hardware.stragglers):
-            check_part(straggler, f"hardware.stragglers[{index}]", hardware, self.planner.network())
+        check_stragglers(hardware, self.planner.network())
         make_arbitration(hardware.car.arbiter)
         bank_policy(hardware.hbm.controller)
         self.idle_condition = NodeState(hardware).condition()
@@ -114,6 +113,11 @@ class Deployment:
             f"{program.shard.tensor} chips, and hardware.hbm.bank_capacity_gb is {hbm.bank_capacity_gb:g}. "
             f"Try {', or '.join(remedies)}."
         )
+
+
+def check_stragglers(hardware: Hardware, network: Network) -> None:
+    for index, straggler in enumerate(hardware.stragglers):
+        check_part(straggler, f"hardware.stragglers[{index}]", hardware, network)
 
 
 def check_part(named_by: Fault | Straggler, key: str, hardware: Hardware, network: Network) -> None:

@@ -10,6 +10,7 @@ from v7xsim.config.hardware import Hardware
 from v7xsim.config.scenario import Software, SpecialKernel
 from v7xsim.hardware.hbm.stacks import Prices
 from v7xsim.hardware.job import Job, price
+from v7xsim.hardware.simulation import Condition
 from v7xsim.models.layers import LayerInput, Shard
 from v7xsim.models.operators import Collective, Kernel, Operator, Spread, Work
 from v7xsim.models.passes import apply_software, special_kernels
@@ -94,7 +95,9 @@ class Program:
             return []
         return apply_software(self.shard.head(rows), self.software, special)
 
-    def layers(self, batch: BatchShape, random: Random | None = None) -> list[tuple[list[Operator], int]]:
+    def layers(
+        self, batch: BatchShape, condition: Condition | None = None, random: Random | None = None
+    ) -> list[tuple[list[Operator], int]]:
         """A step as (operators, times). With `random` each MoE layer is routed anew; else all are typical."""
         padding = self.padding(batch.tokens)
         special = self.special(batch.tokens + padding)
@@ -107,9 +110,14 @@ class Program:
                 loads = self.router.draw(batch.tokens + padding, count, random)
                 blocks += [(self.layer(kind, step._replace(experts=load), special), 1) for load in loads]
             else:
-                load = self.router.typical(batch.tokens + padding, batch.routing)
+                load = self.router.typical(batch.tokens + padding, batch.routing, self.bank_rates(condition))
                 blocks.append((self.layer(kind, step._replace(experts=load), special), count))
         return [*blocks, (self.head(batch.logit_rows, special), 1)]
+
+    def bank_rates(self, condition: Condition | None) -> list[float]:
+        """The share of its usual rate that each bank has, on the slowest of the stage's chips."""
+        banks = range(self.hardware.hbm.banks)
+        return [condition.slowest_rate(self.stage.chips, bank) for bank in banks] if condition else []
 
     def kv_bytes_per_token(self) -> list[float]:
         """Held on one chip, for the layers of each window."""

@@ -1,5 +1,6 @@
 """Which experts a step's tokens hit. Expert e is picked with a weight of (e + 1) ** -skew."""
 
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -43,17 +44,23 @@ class Router:
             loads.append(self._load(busiest.sum(), counts.sum(), spread, tuple(np.flatnonzero(hit).tolist())))
         return loads
 
-    def typical(self, tokens: float, deviations: float = 0.0) -> ExpertLoad:
-        """The mean layer of a step whose routing is that many standard deviations from the usual."""
-        means, spreads = self._moments(tokens)
-        in_bank, on_chip, everywhere = np.maximum(means + deviations * spreads, 1).tolist()
-        most = min(max(in_bank / on_chip, 1 / len(self._banks)), 1)
-        others = (1 - most) / max(len(self._banks) - 1, 1)
-        spread = tuple((bank, others if index else most) for index, bank in enumerate(self._banks))
+    def typical(self, tokens: float, deviations: float = 0.0, bank_rates: Sequence[float] = ()) -> ExpertLoad:
+        """The mean layer of a step whose routing is that many standard deviations from the usual.
+
+        The bank that takes longest is taken to be the slowest, with as many experts as would take that long there.
+        """
+        rates = {bank: bank_rates[bank] if bank_rates and self._own_banks else 1.0 for bank in self._banks}
+        banks = sorted(rates, key=rates.__getitem__)
+        weights = tuple(rates[banks[0]] / rate for rate in rates.values())
+        means, spreads = self._moments(tokens, weights)
+        in_bank, on_chip, everywhere = np.maximum(means + deviations * spreads, [min(weights), 1, 1]).tolist()
+        most = min(max(in_bank / on_chip, 1 / sum(1 / weight for weight in weights)), 1)
+        others = (1 - most) / max(len(banks) - 1, 1)
+        spread = tuple((bank, others if index else most) for index, bank in enumerate(banks))
         return self._load(on_chip, everywhere, spread, tuple(range(min(round(everywhere), self._mlp.experts))))
 
     def varies(self, tokens: float) -> bool:
-        return bool(self._moments(tokens)[1].any())
+        return bool(self._moments(tokens, (1.0,) * len(self._banks))[1].any())
 
     def bank_shares(self, tokens: float) -> Spread:
         """Each bank's share of the experts hit, over many steps. Empty when experts are interleaved."""
@@ -65,11 +72,13 @@ class Router:
         spread = tuple((bank, float(part)) for bank, part in spread) if self._own_banks else ()
         return ExpertLoad(float(on_chip), self._pairs_share, spread, float(share), experts)
 
-    def _moments_for(self, tokens: float) -> tuple[Floats, Floats]:
+    def _moments_for(self, tokens: float, weights: tuple[float, ...]) -> tuple[Floats, Floats]:
         counts = np.tensordot(self._sample <= tokens, self._place, 1)
         on_chips = counts.sum(axis=2)
         busiest = (counts.max(axis=2) * (self._mlp.experts + 1) + on_chips).argmax(axis=1)
-        loads = np.array([counts.max(axis=(1, 2)), on_chips[np.arange(len(counts)), busiest], on_chips.sum(axis=1)])
+        layers = np.arange(len(counts))
+        in_bank = (counts[layers, busiest] * weights).max(axis=1)
+        loads = np.array([in_bank, on_chips[layers, busiest], on_chips.sum(axis=1)])
         return loads.mean(axis=1), loads.std(axis=1) / np.sqrt(self._layers)
 
     @cached_property

@@ -4,6 +4,7 @@ from collections import Counter
 
 import simpy
 
+from v7xsim.config.workload import MAX_REQUESTS
 from v7xsim.hardware.dispatch.arbiter import Arbiter
 from v7xsim.hardware.fluid import Fluid
 from v7xsim.hardware.hbm.controller import bank_policy
@@ -37,9 +38,10 @@ from v7xsim.serving.speedups.fast_forward import FastForward
 from v7xsim.serving.speedups.lockstep import Lockstep
 from v7xsim.serving.warmup import Warmup
 from v7xsim.timing.event_stage import EventStage
-from v7xsim.timing.probed import ProbedCosts
+from v7xsim.timing.probed import ProbedCost, ProbedCosts
 from v7xsim.timing.sharing import NEGLIGIBLE, Sharing
 from v7xsim.timing.stage import Stage, resources_of
+from v7xsim.units import NS
 from v7xsim.workload.arrivals import Load
 
 _BUSY_CAR = 0.04  # of the time, over all groups. When they start together, they wait for about half of that.
@@ -170,14 +172,25 @@ class _Builder:
         if not hardware.car.enabled or not (groups > 1 or remaps):
             return False
         programs = {instance.replica.role: instance.programs[0] for instance in instances}.values()
-        share = max(self.costs.of(program, self.monitor.condition).car_share for program in programs)
-        if share <= NEGLIGIBLE and share * groups <= _BUSY_CAR:
+        costs = [self.costs.of(program, self.monitor.condition) for program in programs]
+        share = max(cost.car_share for cost in costs)
+        swaps_share = max(map(self._swaps_share, costs)) if hardware.kv.policy == "two-buffer" and groups > 1 else 0.0
+        if share <= NEGLIGIBLE and share * groups <= _BUSY_CAR and swaps_share * (groups - 1) <= 2 * _BUSY_CAR:
             return False
+        share += swaps_share
         self.warnings.append(
             f"A step can hold the CAR for {share:.1%} of its time, so waits for it matter. "
             "Every step was played at event level, which is slow."
         )
         return True
+
+    def _swaps_share(self, cost: ProbedCost) -> float:
+        """Of a step in which every request of a full batch resizes."""
+        workload, replicas = self.scenario.workload, len(self.deployment.instances)
+        at_once = min(workload.concurrency or MAX_REQUESTS, workload.requests or MAX_REQUESTS)
+        batch = min(self.scenario.scheduler.max_batch_size, -(-at_once // replicas))
+        swaps_ps = batch * self.scenario.hardware.car.validate_ns * NS
+        return swaps_ps / cost.least_ps(batch)
 
     def _random(self, name: str) -> Random:
         return stream(self.scenario.seed, name)

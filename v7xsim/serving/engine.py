@@ -41,6 +41,7 @@ class Engine:
         self._warmup = warmup
         self.on_step: Callable[[Batch, Step], None] | None = None
         self._work_arrived: simpy.Event | None = None
+        self._outage_over: simpy.Event | None = None
         outages.on_watchdog.append(self._give_up_stuck_steps)
         # A pipeline has a batch in flight for each stage, so the loop runs that many times over, on one scheduler.
         for _ in instance.programs:
@@ -64,7 +65,8 @@ class Engine:
             if now_ps >= monitor.next_tick_ps:
                 monitor.tick()
             if self._outages.open and self.load:
-                yield from self._wait_out_outage()
+                self._outage_over = self._outage_over or env.process(self._wait_out_outage())
+                yield self._outage_over
                 continue
 
             batch = scheduler.schedule(now_ps)
@@ -92,8 +94,9 @@ class Engine:
 
     def _wait_out_outage(self) -> Process:
         self.scheduler.wait_cause = "faults"
-        if not (yield from self._outages.wait_for_repair()):
+        if self._outages.open and not (yield from self._outages.wait_for_repair()):
             self.scheduler.fail_all(_STALLED)
+        self._outage_over = None
 
     def _give_up_stuck_steps(self) -> None:
         if self.scheduler.batches_in_flight:

@@ -50,6 +50,8 @@ class Executor:
             yield from self.read_remote_kv(batch, cost, contentions)
         for stage in self._stages:
             operators_ps += yield from stage.run(shape, cost, contentions, background_copies)
+        if batch.copies and not background_copies:
+            yield from self._stages[-1].copy(batch.copies, cost)
         if batch.copies and batch.copies.resizes:
             yield from self._stages[-1].swap_pointers(batch.copies.resizes, cost)
         with self._host.request() as turn:

@@ -33,6 +33,7 @@ class Monitor:
         self.peak_power_deviation = self.link_loss = 0.0
         self.worst_link: tuple[Endpoint, Endpoint] | None = None
         self.peak_extra_c: dict[int, float] = {}  # of hot chips, over the others
+        self.least_bank_rates: dict[tuple[int, int], float] = {}  # by chip and bank
         self._read_parts()
         self._tick_ps = round(hardware.thermal.time_constant_s * S / TICKS_PER_TIME_CONSTANT)
         self._ticked_ps: float = 0
@@ -99,8 +100,14 @@ class Monitor:
     def _read_parts(self) -> None:
         for a, b, rate in self.condition.link_rates:
             self.note_link((a, b), rate)
-        for chip in (each.number for each in self.condition.odd_chips):
-            self.peak_extra_c[chip] = max(self.peak_extra_c.get(chip, 0.0), self.state.extra_c(chip))
+        for chip in self.condition.odd_chips:
+            self.peak_extra_c[chip.number] = max(
+                self.peak_extra_c.get(chip.number, 0.0), self.state.extra_c(chip.number)
+            )
+            for bank, rate in enumerate(chip.bank_rates):
+                self.least_bank_rates[chip.number, bank] = min(
+                    self.least_bank_rates.get((chip.number, bank), 1.0), rate
+                )
 
     def _read_sensors(self, start_ps: float, now_ps: float) -> None:
         state, power = self.state, self._hardware.power

@@ -28,11 +28,10 @@ class Overheads:
         self._batch_size = 0
 
         checks = car.enabled and car.health_check
-        self._check_ps = health_check_ps(hardware) * checks
+        self._check_ps = health_check_ps(hardware) if checks else car.validate_ns * NS * car.enabled
         resize = entries.add(
             {("time", "kv_resize", "dispatch"): self._check_ps, "health_checks": checks, "kv_resizes": 1}
         )
-        self._copy_stall = entries.unit(("time", "kv_resize", "kv_copies"))
         copied_bytes = [
             entries.add(
                 {
@@ -60,8 +59,6 @@ class Overheads:
 
     def add_to(self, cost: Cost, batch: Batch, after_idle: bool) -> None:
         if copies := batch.copies:
-            if not self.copies_in_background:
-                cost.add_setup(term(self._copy_stall, copies.time_ps), copies.time_ps)
             self._copy_terms[1] = copies.resizes
             self._copy_terms[3::2] = copies.pool_bytes
             cost.add_setup(self._pack_copies(*self._copy_terms), copies.resizes * self._check_ps)

@@ -61,7 +61,7 @@ def probe_step_ms(deployment: Deployment, phase: Phase, batch: int, context: int
     shape = instance.uniform_shape(phase, batch, context)
     for program in instance.programs:
         prober = Prober(program, deployment.planner, deployment.idle_condition)
-        *layers, (head, _) = program.layers(shape)
+        *layers, (head, _) = program.layers(shape, deployment.idle_condition)
         layers_ps = sum(total(prober.measure(operators), "time") * count for operators, count in layers)
         time_ps += max(layers_ps + total(prober.lead(), "time"), prober.dispatch_ps(shape))
         time_ps += total(prober.measure(head, steady=False), "time") if head else 0
@@ -112,7 +112,7 @@ def describe_step(
         causes_ms={cause: spent / MS for cause, spent in causes_ps(counters).items() if spent > 0},
         operators=operator_rows({phase: counters}),
         counters=named_counters(counters),
-        warnings=deployment.warnings + _size_warnings(deployment, instance, shape),
+        warnings=deployment.warnings + _warnings(deployment, instance, shape),
     )
 
 
@@ -142,14 +142,19 @@ def step_counters(
     return counters
 
 
-def _size_warnings(deployment: Deployment, instance: Instance, shape: BatchShape) -> list[str]:
-    """A step can be timed even where no run could take it."""
+def _warnings(deployment: Deployment, instance: Instance, shape: BatchShape) -> list[str]:
+    """A step can be timed even where no run could take it, and is that of one replica."""
     program = instance.programs[0]
     prefilled = [sum(min(new + past, window or new + past) for new, past in shape.chunks) for window in program.windows]
     decoded = [sum(in_pools) for in_pools in shape.kv_tokens] or [0] * len(prefilled)
     kv_bytes = sum(size * (a + b) for size, a, b in zip(program.kv_bytes_per_token(), prefilled, decoded, strict=True))
     longest = max([*(new + past for new, past in shape.chunks), max(decoded) / max(shape.decodes, 1)])
     warnings = []
+    for straggler in deployment.scenario.hardware.stragglers:
+        if straggler.kind == "link-slow" or straggler.chip in instance.replica.chips:
+            warnings.append(f"This hardware has {straggler.part}.")
+        else:
+            warnings.append(f"This step is that of the first replica, which does not have {straggler.part}.")
     if kv_bytes > sum(instance.pool_capacities):
         warnings.append(f"This step's KV, {kv_bytes / 1e9:.3g} GB a chip, would not fit in memory.")
     if longest > deployment.shape.max_context:

@@ -177,17 +177,15 @@ def _fabric(run: Run, counters: Counters, measured_s: float) -> record.Fabric:
 
 
 def _stragglers(run: Run, counters: Counters) -> list[record.Straggler]:
-    waits_ps = family(counters, "straggler")
-    return [
-        record.Straggler(
-            chip=chip,
-            waited_s=waited_ps / S,
-            bank=max((key for key in waits_ps if key[0] == chip), key=waits_ps.__getitem__)[1],
-            hotter_c=run.monitor.peak_extra_c.get(chip, 0.0),
-        )
-        for chip, waited_ps in sorted(sum_by(counters, "straggler").items(), key=lambda item: -item[1])
-        if waited_ps >= 1
-    ]
+    waits_ps, monitor, stragglers = family(counters, "straggler"), run.monitor, []
+    for chip, waited_ps in sorted(sum_by(counters, "straggler").items(), key=lambda item: -item[1]):
+        if waited_ps >= 1:
+            _, bank = max((key for key in waits_ps if key[0] == chip), key=waits_ps.__getitem__)
+            rate, hotter_c = monitor.least_bank_rates[chip, bank], monitor.peak_extra_c[chip]
+            stragglers.append(
+                record.Straggler(chip=chip, waited_s=waited_ps / S, bank=bank, bank_rate=rate, hotter_c=hotter_c)
+            )
+    return stragglers
 
 
 def _memory(run: Run) -> record.Memory:

@@ -9,11 +9,14 @@ from pydantic import ByteSize, TypeAdapter
 from v7xsim.config.hardware import Hardware
 from v7xsim.errors import InputError, suggest
 from v7xsim.hardware.fabric.cost import describe_fabric, stretch_warnings
+from v7xsim.hardware.fabric.network import Network
 from v7xsim.hardware.fabric.placement import place_groups
 from v7xsim.hardware.fabric.plan import fastest
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.fabric.trees import Op
+from v7xsim.hardware.state import NodeState
 from v7xsim.metrics.record import Fabric, Link, Record
+from v7xsim.runtime.deployment import check_stragglers
 from v7xsim.units import GB, US, S
 
 MAX_BYTES = 2**50
@@ -61,14 +64,14 @@ def collective_us(hardware: Hardware, op: Op, size_bytes: float, chips_per_node:
     planner, chips = _prepared(hardware, chips_per_node)
     return (
         hardware.collectives.launch_us
-        + planner.collective(planner.network(), op, (chips,), size_bytes).duration_ps / US
+        + planner.collective(_as_built(planner, hardware), op, (chips,), size_bytes).duration_ps / US
     )
 
 
 def time_collective(hardware: Hardware, op_name: str, size: float | str, with_curves: bool) -> CollectiveRecord:
     op, size_bytes, launch_us = op_named(op_name), _size_bytes(size), hardware.collectives.launch_us
     planner, chips = _prepared(hardware, hardware.topology.chips)
-    network = planner.network()
+    network = _as_built(planner, hardware)
     team, schedule = planner.team(network, chips), planner.collective(network, op, (chips,), size_bytes)
     if hardware.collectives.all_reduce == "auto":
         # A run stops searching where less than 0.3% is to gain. Here every algorithm is tried anyway.
@@ -105,6 +108,12 @@ def time_collective(hardware: Hardware, op_name: str, size: float | str, with_cu
         bound_curve_us=[launch_us + team.bounds.time_ps(op, each) / US for each in sizes],
         warnings=stretch_warnings(hardware),
     )
+
+
+def _as_built(planner: Planner, hardware: Hardware) -> Network:
+    """With the links that are slow from the start."""
+    check_stragglers(hardware, planner.network())
+    return planner.network(NodeState(hardware).condition())
 
 
 def _prepared(hardware: Hardware, chips_per_node: int) -> tuple[Planner, tuple[int, ...]]:

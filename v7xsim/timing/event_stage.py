@@ -30,7 +30,7 @@ class EventStage(Stage):
         sim = launcher.sim
         copied = self._start_copies(copies) if copies else None
         launcher.group.shares_banks = self._program.shares_banks or bool(copied)
-        yield from launcher.run(self._program.layers(shape, sim.random))
+        yield from launcher.run(self._program.layers(shape, random=sim.random))
         self._peak_queue_depth, time_ps = max(self._peak_queue_depth, sim.peak_queue_depth), self._env.now - start_ps
         (cost.add_prefill if shape.chunks else cost.add)(term(self._entries.add(sim.counters), 1), time_ps)
         if shape.chunks and shape.decodes:
@@ -43,12 +43,11 @@ class EventStage(Stage):
         return time_ps
 
     def swap_pointers(self, resizes: float, cost: Cost) -> Process:
-        """Each swap, and the health check after it, needs the CAR. Only the wait is spent here."""
+        """Each swap is validated, with the health check that follows it. Only the wait is spent here."""
         assert self._launcher
         sim, car = self._launcher.sim, self._program.hardware.car
         sim.counters = new_counters()
-        validate_ps = resizes * (1 + car.health_check) * car.validate_ns * NS
-        bid = Bid(self._program.stage.chips[0], "pointer_swap", self._env.now, validate_ps)
+        bid = Bid(self._program.stage.chips[0], "pointer_swap", self._env.now, resizes * car.validate_ns * NS)
         if car.enabled and (waited_ps := (yield from self.arbiter.take_turn(sim, bid))):
             cost.count(self._entries.add(sim.counters), 1)
             cost.spend(self._entries.unit(("time", "kv_resize", "dispatch")), waited_ps)

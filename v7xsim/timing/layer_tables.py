@@ -1,6 +1,6 @@
 """The probes of one kind of layer. Attention is what it adds to a layer without it."""
 
-from functools import cache, partial
+from functools import cache
 from operator import mul
 
 from v7xsim.metrics.cost import Part, several_terms, term
@@ -36,7 +36,8 @@ class LayerTables:
         self._window = kind.attention.window
         self._router = program.router if kind.mlp.experts else None
         # A stream is probed with its busiest share on the slowest bank. Tokens elsewhere count as fewer on that one.
-        rate = partial(prober.condition.slowest_rate, program.stage.chips)
+        self._bank_rates = program.bank_rates(prober.condition)
+        rate = self._bank_rates.__getitem__
         self._banks = sorted((bank for banks in reversed(program.pools) for bank in banks), key=rate)
         slowest, quickest = rate(self._banks[0]), rate(self._banks[-1])
         self._bank_shares = [slowest / min(map(rate, banks)) / len(banks) for banks in program.pools]
@@ -154,7 +155,7 @@ class LayerTables:
 
     def _operators(self, step: LayerInput, deviations: float) -> tuple[list[Operator], LayerInput]:
         if self._router:
-            step = step._replace(experts=self._router.typical(step.tokens, deviations))
+            step = step._replace(experts=self._router.typical(step.tokens, deviations, self._bank_rates))
         return self._prober.program.layer(self._kind, step, self._special), step
 
     def _measure_layer(self, step: LayerInput, deviations: float = 0.0) -> Counters:

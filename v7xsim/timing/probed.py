@@ -99,19 +99,18 @@ class ProbedCost:
     def _smallest_step(self) -> BatchShape:
         return BatchShape(1, ((1.0,) * len(self._program.pools),) * len(self._program.windows), ((1, 0),), 1)
 
-    @property
-    def least_ps(self) -> float:
-        """A step takes no less than this."""
-        return self._tables_for(1).tokens[1][1]
+    def least_ps(self, tokens: int) -> float:
+        """A step of that many tokens takes no less than this."""
+        return self._tables_for(tokens).tokens[tokens][1]
 
     @cached_property
     def car_share(self) -> float:
         """The most of a step's time for which it holds the CAR."""
-        return self.prober.car_busy_ps(self._smallest_step()) / self.least_ps
+        return self.prober.car_busy_ps(self._smallest_step()) / self.least_ps(1)
 
     def _host_may_lag(self) -> bool:
         """Whether even the smallest step could wait for it by more than the tables' own error."""
-        step_ps, dispatch_ps = self.least_ps, self.prober.dispatch_ps(self._smallest_step())
+        step_ps, dispatch_ps = self.least_ps(1), self.prober.dispatch_ps(self._smallest_step())
         layers = sum(count for _, count in self._program.stage.layers)
         return dispatch_ps > step_ps / 2 or dispatch_ps / layers > TOLERANCE * step_ps
 

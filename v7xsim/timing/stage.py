@@ -71,7 +71,8 @@ class Stage:
         self.condition = condition
         self.step_cost = self._costs.of(self._program, condition)
         self.resources = resources_of(self._program, self._planner, condition) if self._is_shared else []
-        self.harmless_copy_ps = NEGLIGIBLE * self.step_cost.least_ps
+        slowest_rate = min(self._program.bank_rates(condition))
+        self.harmless_copy_ps = NEGLIGIBLE * self.step_cost.least_ps(1) * slowest_rate
 
     def run(self, shape: BatchShape, cost: Cost, contentions: list[Contention], copies: KvCopies | None) -> Process:
         """Adds what it spends to `cost`. Returns the time of its operators, had they been alone.
@@ -90,6 +91,10 @@ class Stage:
                 cost.count(entry, 1)
                 cost.spend(self._entries.unit(("time", "send", "collectives")), self._env.now - start_ps)
         return operators_ps
+
+    def copy(self, copies: KvCopies, cost: Cost) -> Process:
+        """With nothing of the step beside them."""
+        return self._wait_for_copies(self._start_copies(copies), cost)
 
     def swap_pointers(self, resizes: float, cost: Cost) -> Process:
         """A fast step has no wait for the CAR: where one could matter, the stage runs at event level."""
@@ -155,7 +160,10 @@ class Stage:
         return demands_after(self._layers(task._replace(shape=task.shape.rounded(_SIZE_BITS))), alone_ps, done_ps)
 
     def _probe_layers(self, task: StageTask) -> Layers:
-        prober, blocks = Prober(task.program, self._planner, task.condition), task.program.layers(task.shape)
+        prober, blocks = (
+            Prober(task.program, self._planner, task.condition),
+            task.program.layers(task.shape, task.condition),
+        )
         return [(prober.pattern(operators, task.shares_banks), count) for operators, count in blocks if operators]
 
     def _plan_send(self, condition: Condition, tokens: int) -> tuple[Schedule, int]:

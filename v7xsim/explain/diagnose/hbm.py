@@ -73,7 +73,7 @@ def _scattering(readings: Readings) -> Iterator[Sign]:
     all_compete = all(BANK_CONTENTS.keys() <= moved.keys() for moved in readings.bank_bytes)
     if readings.counters["routes"] and not all_compete:
         return  # the banks' counters do not tell dense weights from experts
-    if any(not each.hotter_c for each in readings.stragglers):
+    if any(each.bank_rate < 1 for each in readings.stragglers):
         return  # a slow bank explains a low rate
     gemms = [each for each in readings.operators if each.phase == "decode" and each.name in _DENSE_GEMMS]
     waited_s = sum(each.causes_ms.get("weight_reads", 0.0) for each in gemms) / 1e3 * readings.decode_chips

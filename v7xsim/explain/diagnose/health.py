@@ -24,8 +24,8 @@ _ALARM: Remedy = ("Turn the power model's alarm on, to replace the part in time.
 def summary(readings: Readings) -> str:
     hotter_c = max((each.hotter_c for each in readings.stragglers), default=0.0)
     return (
-        f"sensor {readings.sensor_c + hotter_c:.0f} °C (limit {HOT_C:.0f}); power {readings.power_deviation:.1%} off its "
-        f"prediction ({POWER_DEVIATION:.0%}); {_ecc_errors(readings):,.0f} ECC errors; "
+        f"sensor {readings.sensor_c + hotter_c:.0f} °C (limit {HOT_C:.0f}); power {readings.power_deviation:.1%} off "
+        f"its prediction ({POWER_DEVIATION:.0%}); {_ecc_errors(readings):,.0f} ECC errors; "
         f"worst link loses {readings.link_loss:.0%} ({LINK_LOSS:.0%})"
     )
 
@@ -65,12 +65,13 @@ def _stragglers(readings: Readings) -> Iterator[Sign]:
     for each in readings.stragglers:
         if (share := ratio(each.waited_s, readings.step_s)) > STRAGGLER_WAIT:
             evidence = f"Its group waited for it for {share:.1%} of the steps' time, mostly on bank {each.bank}."
-            if each.hotter_c:
-                cause, part = f"Chip {each.chip} runs hot, and its group waits for it", "Repair its cooling."
-                evidence += f" Its sensor read {each.hotter_c:.0f} °C above the others."
+            if each.bank_rate < 1:
+                code, cause, remedy = "bank-slow", f"Bank {each.bank} of chip {each.chip} is slow", "Replace it."
+                evidence += f" That bank had {each.bank_rate:.0%} of its usual rate."
             else:
-                cause, part = f"Bank {each.bank} of chip {each.chip} is slow, and its group waits for it", "Replace it."
-            yield Sign("hot-chip" if each.hotter_c else "bank-slow", cause, evidence, [(part, REPAIR | _NO_STRAGGLERS)])
+                code, cause, remedy = "hot-chip", f"Chip {each.chip} runs hot", "Repair its cooling."
+                evidence += f" Its sensor read {each.hotter_c:.0f} °C above the others."
+            yield Sign(code, f"{cause}, and its group waits for it", evidence, [(remedy, REPAIR | _NO_STRAGGLERS)])
 
 
 def _power(readings: Readings) -> Iterator[Sign]:

@@ -42,6 +42,7 @@ def hardware_document(facts: Facts) -> Document:
         ),
         Text(" ".join([f"Fabric: {fabric_name(fabric)}: {link_budget(fabric)}.", *assumptions(fabric)])),
         Text(f"Links: {links[:1000]}{'…' if len(links) > 1000 else ''}"),
+        *([Text(f"Stragglers: {', '.join(facts['stragglers'])}.")] if facts["stragglers"] else []),
         Heading("Parameters, under hardware."),
         Table(("key", "value", "origin", "meaning or reason"), parameter_rows(facts["parameters"]), "llll"),
     ]

@@ -1,5 +1,6 @@
 """The design's KV cache: a prefill buffer that is allocated once, and a decode buffer that grows by copying."""
 
+from functools import lru_cache
 from math import ceil
 
 from v7xsim.memo import Memo
@@ -179,13 +180,18 @@ class TwoBuffer(KvPolicy):
             copies.time_ps += 2 * size_bytes * self._pool_ps_per_byte[pool]
 
     def _room_beside(self, generated_tokens: int) -> float:
-        """What is left for a prompt during the last resize, which needs the old buffer and the new one at once."""
-        old_tokens, tokens = 0, 1
+        """What is left for the prompt of a lone request, whose last resize needs two buffers at once."""
+        sizes_bytes, tokens = [self._buffer_bytes[1]], 1
         while tokens < generated_tokens:
-            old_tokens, tokens = tokens, self._grown[tokens]
+            tokens = self._grown[tokens]
+            if self._buffer_bytes[tokens] > sizes_bytes[-1]:
+                sizes_bytes.append(self._buffer_bytes[tokens])
         free = self.memory.capacities.copy()
-        for size in (tokens, old_tokens):
-            free[max(self._decode_pools, key=free.__getitem__)] -= self._buffer_bytes[size]
+        if len(self._decode_pools) == 1 and self._decode_pools[0] in self.memory.extents:
+            free[self._decode_pools[0]] -= _reach_bytes(tuple(sizes_bytes))
+        else:
+            for size_bytes in sizes_bytes[:-3:-1]:
+                free[max(self._decode_pools, key=free.__getitem__)] -= size_bytes
         return free[0] if min(free) >= 0 else 0
 
     def _prefill_bytes(self, prompt_tokens: int) -> float:
@@ -193,3 +199,15 @@ class TwoBuffer(KvPolicy):
 
     def _aligned_size(self, tokens: int) -> float:
         return float(ceil(self.memory.size_bytes(tokens) / self._config.align_bytes) * self._config.align_bytes)
+
+
+@lru_cache
+def _reach_bytes(sizes_bytes: tuple[float, ...]) -> float:
+    """How far into a pool a buffer gets that grows through these sizes. The holes that it leaves may be too small."""
+    extents, reach_bytes, old = Extents(2 * sum(sizes_bytes)), 0.0, None
+    for size_bytes in sizes_bytes:
+        offset = extents.take(size_bytes)
+        if old:
+            extents.give_back(*old)
+        reach_bytes, old = max(reach_bytes, offset + size_bytes), (offset, size_bytes)
+    return reach_bytes

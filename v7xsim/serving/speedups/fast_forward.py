@@ -37,7 +37,7 @@ class FastForward(Executor):
 
     def run(self, batch: Batch) -> simpy.Event:
         stage, step = self._stage, None
-        if batch.copies and batch.copies.time_ps > stage.harmless_copy_ps and self._overheads.copies_in_background:
+        if batch.copies and (batch.copies.time_ps > stage.harmless_copy_ps or not self._overheads.copies_in_background):
             return super().run(batch)
         if not batch.chunks and (steady_steps := self._lockstep.steady_steps()) > 0 and self._would_repeat(batch):
             step = self._repeated(batch, steady_steps + 1 if steady_steps < MOST_REPEATS else MOST_REPEATS)
@@ -58,8 +58,7 @@ class FastForward(Executor):
         """Whether the scheduler would make this same batch again, if no request arrived or ended."""
         if not batch.would_repeat or self._queues.prefilling or not self._warmup.is_over:
             return False
-        # Copies may stall its first step, and the old buffers' memory may let a request in after it.
-        if batch.copies and (self._queues.waiting.length or not self._overheads.copies_in_background):
+        if batch.copies and self._queues.waiting.length:  # the old buffers' memory may let one in
             return False
         return not self._stage.resources or (self._stage.is_free and not self.read_remote_kv)
 
