@@ -69,6 +69,7 @@ def test_every_step_shows_the_simulators_times(tab, name):
         ("bank-conflict", "dst bank", "2", {"dst_bank": 2}),
         ("packing", "batch size", "8", {"batch": 8}),
         ("hot-chip", "temperature", "95 °C", {"temperature_c": 95}),
+        ("contention", "batch size", "2", {"batch": 2}),
     ],
 )
 def test_a_choice_switches_to_that_run(tab, name, label, option, choice):

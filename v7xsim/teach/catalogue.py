@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from v7xsim.config.hardware import Hardware
+from v7xsim.hardware.dispatch.arbiter import pair_count
 from v7xsim.hardware.hbm.address import REGION_IDS, Address
 from v7xsim.teach.program import BANKS, Order, in_turn
 from v7xsim.teach.record import Value, spans
+from v7xsim.teach.rig import HEAD_START
 
 # Settings of a lesson. Any other key is a scenario's.
 SRC_BANK, DST_BANK, BATCH, TEMPERATURE, SILENT = "src_bank", "dst_bank", "batch", "temperature_c", "silent"
@@ -20,6 +22,7 @@ VALIDATION = "hardware.car.validation"
 OFFSET = "hardware.car.timing_offset"
 HEALTH_CHECK = "hardware.car.health_check"
 WAIT_FOR_ACK = "hardware.moe.wait_for_ack"
+ARBITER = "hardware.car.arbiter"
 
 
 class Wording(NamedTuple):
@@ -46,6 +49,7 @@ WORDING = {
     OFFSET: Wording("timing offset"),
     HEALTH_CHECK: Wording("health check"),
     WAIT_FOR_ACK: Wording("wait for the ack", off_on=("no", "yes")),
+    ARBITER: Wording("policy"),
 }
 
 
@@ -181,7 +185,31 @@ def plans(hardware: Hardware) -> dict[str, Plan]:
             "The offset is a short wait, paid once for a batch of independent descriptors. Without it the MXUs "
             "fall out of step, and stall on every one.",
         ),
+        "contention": _contention(hardware),
     }
+
+
+def _contention(hardware: Hardware) -> Plan:
+    """Traffic that the three policies put in three orders: a burst, a control message and a latecomer."""
+    orders = [in_turn(hardware, number)._replace(pair=0) for number in range(4)]
+    second = "This node has no second pair, so they wait only for each other."
+    if pair_count(hardware) > 1:
+        tests = [orders[0]._replace(kind="test", pair=1)] * hardware.car.health_check
+        orders += [*tests, in_turn(hardware, 4)._replace(pair=1)]
+        work = "a health test, D4, and then D5" if tests else "D4"
+        second = f"From {HEAD_START * hardware.host.issue_ns:g} ns on, it sends pair 1 {work}."
+    return Plan(
+        "Two pairs, one CAR",
+        "Pairs with programs of their own still share one PCIe link and one validator. The host sends pair 0 D0–D3. "
+        f"{second} A policy picks who is validated next: fifo the oldest, round-robin each pair in turn, and "
+        "control-first a control message, such as a test, before any work.",
+        orders,
+        {ARBITER: ("fifo", "round-robin", "control-first"), BATCH: (1, 2, 4)},
+        ("turn",),
+        "A policy makes the validator no faster: it only chooses who waits. The PCIe link sends packets in the "
+        "order in which they come, under any policy.",
+        fills_batch=False,
+    )
 
 
 def _writing(order: Order, bank: int) -> Order:

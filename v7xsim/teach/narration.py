@@ -11,6 +11,7 @@ from v7xsim.hardware.dispatch.arbiter import pair_count
 from v7xsim.hardware.hbm.address import Address
 from v7xsim.hardware.state import best_offset_cycles
 from v7xsim.metrics.recorder import Slice
+from v7xsim.teach.contention import wait_in_words, with_pcie_waits
 from v7xsim.teach.record import Buffer, Sent, Step, ns, spans
 from v7xsim.teach.rig import Recording
 from v7xsim.units import NS
@@ -20,13 +21,24 @@ _COMPONENTS = {"host": "host", "CAR": "CAR", "chips": "MXU", "pair": "MXU"}
 
 def narrate(recording: Recording) -> list[Step]:
     """Slices of one kind, time and outcome make one step."""
+    if recording.pair_of(0) is not None:
+        # Of two that start together, the one that goes is told before the one that waits for it.
+        slices = sorted(with_pcie_waits(recording.slices, recording.hardware), key=lambda piece: piece.name == "wait")
+        recording = recording._replace(slices=slices)
     groups: dict[object, list[Slice]] = {}
     for piece in sorted(_told(recording), key=lambda piece: piece.start_ps):
         # A packet, a verdict and a broadcast cover a batch. The MXUs take one descriptor at a time.
         alone = piece.descriptor if _component(piece) == "MXU" else None
-        groups.setdefault((piece.name, piece.start_ps, piece.end_ps, _outcome(piece), alone), []).append(piece)
+        pair = recording.pair_of(piece.descriptor)
+        groups.setdefault((piece.name, piece.start_ps, piece.end_ps, _outcome(piece), alone, pair), []).append(piece)
     narrator = _Narrator(recording)
-    return [narrator.step(pieces) for pieces in groups.values()]
+    steps = [narrator.step(pieces) for pieces in groups.values()]
+    return [
+        step.model_copy(update={"text": wait_in_words(step, steps, recording.hardware)})
+        if step.phase == "wait"
+        else step
+        for step in steps
+    ]
 
 
 def _told(recording: Recording) -> Iterator[Slice]:
@@ -78,12 +90,15 @@ class _Narrator:
             pairs=[piece.detail["pair"] for piece in pieces if "pair" in piece.detail],
             text="",
         )
-        self._slice, self._who, self._took = first, step.who, f"{ns(step.duration_ns)} ns"
+        if step.phase == "wait":  # worded once the steps that it waits behind are known
+            return step
+        self._slice, self._who, self._took = first, step.named, f"{ns(step.duration_ns)} ns"
         return step.model_copy(update={"text": getattr(self, "_" + step.phase.replace(" ", "_"))(step)})
 
     def _sent(self, number: int | None) -> Sent:
         fields = self._fields[number]
-        return Sent(number=number, opcode=fields["opcode"], src=Buffer.at(fields["src"]), dst=Buffer.at(fields["dst"]))
+        src, dst = Buffer.at(fields["src"]), Buffer.at(fields["dst"])
+        return Sent(number=number, opcode=fields["opcode"], src=src, dst=dst, pair=self._recording.pair_of(number))
 
     def _request(self, step: Step) -> str:
         if self._is_test(step):
@@ -172,7 +187,8 @@ class _Narrator:
             return f"{ring}, and names no cycle on which to start."
         cycles = counted(self._slice.detail["offset_cycles"], "cycle")
         kind = "the conservative offset of a hot chip" if self._recording.condition.conservative else "the offset"
-        return f"{ring}, and tells all to start {cycles} after that ({kind})."
+        whom = "all" if step.pair is None else "its pair"
+        return f"{ring}, and tells {whom} to start {cycles} after that ({kind})."
 
     def _offset(self, step: Step) -> str:
         if self._slice.detail["after_predecessor"]:
@@ -180,9 +196,12 @@ class _Narrator:
                 f"{self._who} depends on the descriptor before it, so its offset of {self._took} counts from that "
                 "one's end."
             )
-        return f"Every MXU now has {self._who}, and waits {self._took} for the cycle that the offset names."
+        who = "Every MXU" if step.pair is None else f"Pair {step.pair}"
+        return f"{who} now has {step.who}, and waits {self._took} for the cycle that the offset names."
 
     def _start(self, step: Step) -> str:
+        if step.pair is not None:
+            return f"Pair {step.pair} starts {step.who} as soon as it can, with no cycle agreed."
         if step.pairs[1:]:
             return f"Pairs {spans(step.pairs)} start {self._who} as each becomes free, with no cycle agreed among them."
         if step.duration_ns:
@@ -212,10 +231,13 @@ class _Narrator:
         sent = step.descriptors[0]
         mxus = sum(piece.track.endswith("/MXU") and piece.descriptor == sent.number for piece in self._recording.slices)
         who = f"All {mxus} MXUs run {self._who} on the same cycle" if mxus > 1 else f"The MXU runs {self._who}"
+        if step.pair is not None:
+            who = f"Pair {step.pair} runs {step.who}"
         return f"{who}, from bank {sent.src.bank} to bank {sent.dst.bank}, in {self._took}."
 
     def _done(self, step: Step) -> str:
-        return f"The news that the work is done takes {self._took} to reach the host."
+        whose = "the" if step.pair is None else f"pair {step.pair}'s"
+        return f"The news that {whose} work is done takes {self._took} to reach the host."
 
     def _remap(self, step: Step) -> str:
         software = "waits" if self._hardware.moe.wait_for_ack else "does not wait"
@@ -247,6 +269,8 @@ class _Narrator:
         return f"The answer to {self._who} comes back round the ring in {self._took}."
 
     def _timeout(self, step: Step) -> str:
+        if step.pair is not None:
+            return f"After {self._took} the test {self._who} times out: the CAR is alive, but kept it waiting too long."
         return f"After {self._took}, a cycle more than a healthy CAR needs, the test {self._who} still has no answer."
 
     def _healthy(self, step: Step) -> str:
@@ -264,4 +288,4 @@ class _Narrator:
         return expert
 
     def _is_test(self, step: Step) -> bool:
-        return step.descriptors[0].number >= len(self._recording.orders)
+        return self._recording.is_test(step.descriptors[0].number)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from v7xsim.config.hardware import Hardware
 from v7xsim.config.loading import load_scenario
 from v7xsim.counts import counted
-from v7xsim.teach import rig
+from v7xsim.teach import contention, rig
 from v7xsim.teach.catalogue import BATCH, DST_BANK, PACKING, SILENT, SRC_BANK, TEMPERATURE, WORDING, Plan
 from v7xsim.teach.narration import narrate
 from v7xsim.teach.program import Order, in_turn
@@ -22,9 +22,11 @@ def play(setup: Setup) -> LessonRecord:
     orders = _orders(plan, hardware, settings)
     temperature_c = float(settings.get(TEMPERATURE, hardware.car.cool_c))
     silent = bool(settings[SILENT]) if SILENT in settings else None
-    steps = narrate(rig.record(hardware, orders, temperature_c, silent))
+    recording = rig.record(hardware, orders, temperature_c, silent)
+    steps = narrate(recording)
     first_seen = {sent.number: sent for step in reversed(steps) for sent in step.descriptors}
-    ran = [step for step in steps if step.phase in ("execute", "remap") and step.descriptors[0].number < len(orders)]
+    work = [number for number in range(len(orders)) if not recording.is_test(number)]
+    ran = [step for step in steps if step.phase in ("execute", "remap") and step.descriptors[0].number in work]
     finished_ns = ran[-1].end_ns if ran and ran[-1].phase == "execute" else None
     return LessonRecord(
         name=setup.name,
@@ -36,7 +38,7 @@ def play(setup: Setup) -> LessonRecord:
         steps=steps,
         events=list(_events(steps)),
         finished_ns=finished_ns,
-        result=_result(steps, len(ran), len(orders), finished_ns),
+        result=_result(steps, len(ran), len(work), finished_ns),
         alternatives=[],
         takeaway=plan.takeaway,
     )
@@ -67,7 +69,7 @@ def _events(steps: list[Step]) -> Iterator[Event]:
     for number, step in enumerate(steps, 1):
         shared = {key: value for key, value in step if key in Event.model_fields}
         for sent in step.descriptors:
-            yield Event(**shared, step=number, descriptor=sent.number, src=sent.src, dst=sent.dst)
+            yield Event(**shared, step=number, descriptor=sent.number, src=sent.src, dst=sent.dst, pair=sent.pair)
 
 
 def _result(steps: list[Step], ran: int, sent: int, finished_ns: float | None) -> str:
@@ -84,4 +86,6 @@ def _result(steps: list[Step], ran: int, sent: int, finished_ns: float | None) -
         parts.append(counted(len(wrong), "wrong result"))
     if any(step.phase == "drop" for step in steps):
         parts.append(f"the host knows at {ns(alarms_ns[0])} ns" if alarms_ns else "no error is raised")
+    if steps[0].pair is not None:
+        parts += ["a false alarm"] * bool(alarms_ns) + contention.summary(steps)
     return "; ".join(parts) + "."

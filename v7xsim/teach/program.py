@@ -23,12 +23,13 @@ _ADDRESS_FORMS = 'a bank from 0 to 7, an address such as "0x0520000000000000", o
 
 
 class Order(NamedTuple):
-    """What the host is to send. `route` remaps an expert, and `load` reads it."""
+    """What the host is to send. `route` remaps an expert, `load` reads it, and `test` is a health check."""
 
     src: Address
     dst: Address
     opcode: str = OPCODE
-    kind: Literal["instruction", "route", "load"] = "instruction"
+    kind: Literal["instruction", "route", "load", "test"] = "instruction"
+    pair: int | None = None  # that runs it; all chips do when None
 
 
 def buffer(bank: int, offset: int = 0) -> Address:

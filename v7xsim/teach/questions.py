@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from v7xsim.hardware.dispatch.host import TEST_OPCODE
 from v7xsim.metrics.record import Record
-from v7xsim.teach.record import Step
+from v7xsim.teach.contention import Contest, contests
+from v7xsim.teach.record import Step, ns
 
 MAX_OPTIONS = 4
 
@@ -118,10 +120,10 @@ _GUESSES = {
 
 def questions(steps: Sequence[Step], topics: Sequence[str]) -> dict[int, Question]:
     """By the index of the step that answers each. No descriptor, and no answer, is asked about twice."""
-    found: dict[int, Question] = {}
+    found = _turn_questions(steps) if "turn" in topics else {}
     asked: set[tuple[str, object]] = set()
     for index, step in enumerate(steps):
-        for topic in topics:
+        for topic in filter(_GUESSES.__contains__, topics):
             names = {step.phase, f"{step.phase} {step.outcome}"}
             right = next((guess for guess in _GUESSES[topic] if names.intersection(guess.matches)), None)
             if right is None:
@@ -131,6 +133,35 @@ def questions(steps: Sequence[Step], topics: Sequence[str]) -> dict[int, Questio
                 found[index] = _question(topic, right, step)
             asked |= subjects
     return found
+
+
+def _turn_questions(steps: Sequence[Step]) -> dict[int, Question]:
+    """Each comes before the first of its waits is told, since the length of that would give the answer away."""
+    found: dict[int, Question] = {}
+    asked: set[int] = set()
+    for contest in contests(steps):
+        indices = {steps.index(wait) for wait in contest.waits}
+        if not indices & asked:
+            found[min(indices)] = _turn_question(contest)
+            asked |= indices
+    return found
+
+
+def _turn_question(contest: Contest) -> Question:
+    winner = contest.winner
+    losers = [wait for wait in contest.waits if wait is not winner][: MAX_OPTIONS - 1]
+    options = [
+        Option(
+            text=f"{wait.named}, {'a test,' if wait.descriptors[0].opcode == TEST_OPCODE else 'work,'} arriving at "
+            f"{ns(wait.time_ns)} ns",
+            is_right=wait is winner,
+            explanation=f"Its turn comes at {ns(wait.end_ns)} ns, after a wait of {ns(wait.duration_ns)} ns"
+            + ("." if wait is winner else ": the policy lets another go first."),
+        )
+        for wait in contest.waits
+        if wait is winner or wait in losers
+    ]
+    return Question(prompt="These will queue for the validator. Which does the policy let go first?", options=options)
 
 
 def _question(topic: str, right: _Guess, step: Step) -> Question:

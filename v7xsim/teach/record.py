@@ -34,6 +34,7 @@ class Sent(Record):
     opcode: str
     src: Buffer
     dst: Buffer
+    pair: int | None = None  # that it is for; None when it is for all chips
 
 
 class Event(Record):
@@ -43,10 +44,11 @@ class Event(Record):
     phase: str  # one of the four, or what happens between them
     component: str
     text: str
-    outcome: str | None  # of a validation, `accepted` or the reason to reject; of a stall or a load, its kind
+    outcome: str | None  # of a validation, `accepted` or the reason to reject; of a stall, wait or load, its kind
     step: int  # counted from 1, and shared by descriptors that move together
     src: Buffer
     dst: Buffer
+    pair: int | None = None
 
 
 class Step(Record):
@@ -68,6 +70,15 @@ class Step(Record):
     @property
     def who(self) -> str:
         return spans([item.number for item in self.descriptors], "D")
+
+    @property
+    def pair(self) -> int | None:
+        return self.descriptors[0].pair
+
+    @property
+    def named(self) -> str:
+        """As a sentence calls its descriptors."""
+        return self.who if self.pair is None else f"{self.who} (pair {self.pair})"
 
 
 class Alternative(Record):

@@ -4,12 +4,12 @@ import re
 import textwrap
 from typing import Literal, NamedTuple
 
-from v7xsim.teach.record import Buffer, Step, spans
+from v7xsim.teach.record import Buffer, Sent, Step, spans
 
 LANES = ("host", "CAR", "MXUs", "banks")
 HOST, CAR, MXUS, BANKS = range(len(LANES))
 
-Tone = Literal["plain", "good", "bad"]
+Tone = Literal["plain", "good", "bad", "held"]
 Stage = Literal["request", "validate", "dispatch", "execute", "reply"]
 
 
@@ -23,7 +23,7 @@ class Look(NamedTuple):
     @property
     def sign(self) -> str:
         """Good and bad news carry a sign as well as a colour."""
-        return {"plain": "", "good": "✓ ", "bad": "✗ "}[self.tone]
+        return {"plain": "", "good": "✓ ", "bad": "✗ ", "held": ""}[self.tone]
 
     @property
     def marked(self) -> str:
@@ -32,6 +32,8 @@ class Look(NamedTuple):
 
 _LOOKS = {
     "request": Look(HOST, CAR, "request", "request"),
+    "wait PCIe": Look(HOST, HOST, "request", "wait", "held"),
+    "wait validator": Look(CAR, CAR, "validate", "wait", "held"),
     "validate accepted": Look(CAR, CAR, "validate", "validate", "good"),
     "validate": Look(CAR, CAR, "validate", "validate", "bad"),
     "unchecked": Look(CAR, CAR, "validate", "no check"),
@@ -64,6 +66,8 @@ _NOTES = {
     "validate batch": "whole batch",
     "stall missed offset": "missed start",
     "stall bank conflict": "bank conflict",
+    "wait PCIe": "for PCIe",
+    "wait validator": "for validator",
     "load stale": "old mapping",
     "load fresh": "new mapping",
 }
@@ -79,12 +83,16 @@ def note(step: Step) -> str:
         return f"pair{'s' * (len(step.pairs) > 1)} {spans(step.pairs)}"
     if step.phase == "execute":
         return f"bank {step.descriptors[0].src.bank} to {step.descriptors[0].dst.bank}"
-    return _NOTES.get(f"{step.phase} {step.outcome}", "")
+    return _NOTES.get(f"{step.phase} {step.outcome}", "" if step.pair is None else f"pair {step.pair}")
 
 
 def who(step: Step) -> str:
     """Short enough for an arrow."""
     return step.who if len(step.who) <= len("D0–D31") else f"×{len(step.descriptors)}"
+
+
+def title(sent: Sent) -> str:
+    return f"D{sent.number}" + (f" (pair {sent.pair})" if sent.pair is not None else "")
 
 
 def wrapped(sentence: str, width: int) -> list[str]:

@@ -9,7 +9,7 @@ from v7xsim.hardware.dispatch.arbiter import pair_count
 from v7xsim.hardware.dispatch.host import TEST_OPCODE
 from v7xsim.report.html import templates
 from v7xsim.teach.catalogue import WORDING
-from v7xsim.teach.pages.look import CAR, LANES, Stage, look, note, region, who
+from v7xsim.teach.pages.look import CAR, LANES, Stage, look, note, region, title, who
 from v7xsim.teach.pages.timeline import bars
 from v7xsim.teach.play import play
 from v7xsim.teach.program import BANKS
@@ -77,6 +77,7 @@ def _lesson(setup: Setup) -> dict[str, Any]:
             for key, values in options.items()
         ],
         "picks": picks(setup),
+        "byPair": setup.plan.orders[0].pair is not None,
         "runs": {",".join(map(str, picks(variant))): _run(variant) for variant in setup.variants()},
     }
 
@@ -98,7 +99,9 @@ def _run(setup: Setup) -> dict[str, Any]:
         for index, (step, bar) in enumerate(zip(lesson.steps, laid_out, strict=True))
     ]
     return {
-        "descriptors": [_descriptor(sent) for sent in lesson.descriptors if sent.opcode != TEST_OPCODE],
+        "descriptors": [
+            _descriptor(sent) for sent in lesson.descriptors if sent.opcode != TEST_OPCODE or sent.pair is not None
+        ],
         "frames": frames,
         "result": lesson.result,
         "widthRem": round(width_rem, 1),
@@ -117,12 +120,20 @@ def _frame(step: Step) -> dict[str, Any]:
         "route": f"{LANES[style.source]}-{LANES[style.target]}",
         "tone": style.tone,
         "label": style.marked,
-        "state": style.sign + (note(step) or style.label) if style.target == CAR else _MXU_STATES.get(step.phase, ""),
+        "state": _state(step),
         "who": who(step),
         "text": step.text,
-        "pairs": step.pairs,
+        "pairs": step.pairs if step.pair is None else [step.pair],
         "descriptors": [_descriptor(sent) for sent in step.descriptors],
     }
+
+
+def _state(step: Step) -> str:
+    """What the picture writes on the CAR, or on the pairs."""
+    style = look(step)
+    if style.target != CAR:
+        return _MXU_STATES.get(step.phase, "")
+    return "busy" if step.phase == "wait" else style.sign + (note(step) or style.label)
 
 
 def _descriptor(sent: Sent) -> dict[str, Any]:
@@ -135,7 +146,7 @@ def _descriptor(sent: Sent) -> dict[str, Any]:
         }
         for name, buffer in (("src", sent.src), ("dst", sent.dst))
     }
-    return {"name": f"D{sent.number}", "opcode": sent.opcode, **fields}
+    return {"name": title(sent), "opcode": sent.opcode, **fields}
 
 
 def _span(start: float, end: float, whole: float) -> list[float]:

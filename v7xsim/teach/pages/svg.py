@@ -3,19 +3,19 @@
 from typing import Any
 
 from v7xsim.report.html import templates
-from v7xsim.teach.pages.look import LANES, look, note, region, who, wrapped
+from v7xsim.teach.pages.look import LANES, look, note, region, title, who, wrapped
 from v7xsim.teach.record import LessonRecord, ns
 
 _LANES_X = (140, 300, 460, 620)
 _LINE = 18
 _LEAST_ROW = 48
 _SENTENCE_CHARACTERS = 54
-_COLOURS = {"plain": "#005a8f", "good": "#00694c", "bad": "#b23c00"}
+_COLOURS = {"plain": "#005a8f", "good": "#00694c", "bad": "#b23c00", "held": "#6b3fa0"}
 
 
 def sequence_svg(lesson: LessonRecord) -> str:
     heading = [lesson.setup] * bool(lesson.setup) + [
-        f"D{sent.number} {sent.opcode}: "
+        f"{title(sent)} {sent.opcode}: "
         + " → ".join(f"{region(each)}, bank {each.bank}, offset 0x{each.offset:x}" for each in (sent.src, sent.dst))
         for sent in lesson.descriptors
     ]

@@ -7,7 +7,7 @@ from rich.text import Text as RichText
 
 from v7xsim.report import terminal
 from v7xsim.report.document import Block, Document, Table, Text
-from v7xsim.teach.pages.look import LANES, look, note, region, who, wrapped
+from v7xsim.teach.pages.look import LANES, look, note, region, title, who, wrapped
 from v7xsim.teach.record import LessonRecord, Step, ns
 
 _TIME_WIDTH = 10
@@ -15,7 +15,7 @@ _GAP = 19
 _COLUMNS = [_TIME_WIDTH + 3 + lane * _GAP for lane in range(len(LANES))]
 _DIAGRAM_WIDTH = _COLUMNS[-1] + 4
 _LEAST_TEXT_WIDTH = 36
-_STYLES = {"plain": "", "good": "green", "bad": "red"}
+_STYLES = {"plain": "", "good": "green", "bad": "red", "held": "magenta"}
 _ASCII = str.maketrans("│─►◄█✓✗–×", "|-><#+x-x")
 
 
@@ -54,7 +54,7 @@ def contents(titles: Mapping[str, str]) -> Document:
 def _opening(lesson: LessonRecord) -> Document:
     rows = [
         [
-            *((f"D{sent.number}", sent.opcode) if name == "src" else ("", "")),
+            *((title(sent), sent.opcode) if name == "src" else ("", "")),
             name,
             buffer.address,
             region(buffer),

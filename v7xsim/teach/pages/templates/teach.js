@@ -22,6 +22,7 @@ function openLesson(index) {
   $("#lesson").selectedIndex = index;
   $("#intro").textContent = lesson.intro;
   $("#takeaway").textContent = lesson.takeaway;
+  document.body.classList.toggle("by-pair", lesson.byPair);
   $("#onward").hidden = index === course.lessons.length - 1;
   $("#choices").replaceChildren(...lesson.choices.map(choiceGroup));
   history.replaceState(null, "", "#" + lesson.name);
@@ -126,7 +127,7 @@ function drawNode(frame) {
   const started = run.frames.slice(0, shown).filter((each) => each.who === frame.who).flatMap((each) => each.pairs);
   mark($("#host"), touches("host"));
   mark($("#car"), touches("CAR"), frame?.route === "CAR-CAR" ? frame.state : "");
-  mark($("#pcie"), touches("host", "CAR"));
+  mark($("#pcie"), touches("host", "CAR") || frame?.route === "host-host");
   mark($("#ring"), touches("CAR") && (touches("MXUs") || touches("banks")));
   mark($("#bus"), touches("banks"));
   all(".pair").forEach((pair, number) =>
@@ -148,8 +149,9 @@ function way(frame) {
   return {
     "host-CAR": ["M180 36H335", "", " →"],
     "CAR-host": ["M335 36H180", "← "],
+    "host-host": ["M165 36h1"],
     "CAR-CAR": ["M345 36h1"],
-    "CAR-MXUs": ["M430 70V84H45V114H530", "", " →"],
+    "CAR-MXUs": [`M430 70V84H45V114H${frame.pairs.length ? middle : 530}`, "", " →"],
     "MXUs-CAR": ["M75 114H555V84", "", " ↑"],
     "MXUs-MXUs": [`M${middle} 114h1`],
     "MXUs-banks": [`M${x(".bank", src.bank)} 218H${x(".bank", dst.bank)}`],
