@@ -116,3 +116,11 @@ def test_two_holes_do_not_make_one_buffer_until_what_lies_between_them_is_freed(
     assert (extents.free_bytes, extents.fits(11), extents.worst_fragmentation) == (20, False, 0.5)
     extents.give_back(10, 10)
     assert extents.take(30) == 0
+
+
+def test_a_health_check_that_waits_for_its_turn_raises_no_alarm():
+    sim, (first, second) = two_pairs(hw(car__ring_slot_ns=100, car__packing=1))
+    send(sim, first, count=4)
+    check = sim.env.process(second.host.check_health(second.run_instruction))
+    sim.env.run()
+    assert check.value is True

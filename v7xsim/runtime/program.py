@@ -87,7 +87,8 @@ class Program:
     def layer(self, kind: LayerKind, step: LayerInput, special: Special) -> list[Operator]:
         operators = self.shard.layer(kind, step)
         if self.hardware.kv.mirror:
-            operators.append(Collective("kv_mirror", "mirror", step.tokens * self.shard.kv_bytes(kind.attention)))
+            size_bytes = (step.tokens + step.padding) * self.shard.kv_bytes(kind.attention)
+            operators.append(Collective("kv_mirror", "mirror", size_bytes))
         return apply_software(operators, self.software, special)
 
     def head(self, rows: float, special: Special) -> list[Operator]:

@@ -28,7 +28,7 @@ class Arbiter:
         self._hardware = hardware
         self._policy = make_arbitration(hardware.car.arbiter)
         self._pcie_free_ps = -math.inf
-        self._is_held, self._held_until_ps = False, -math.inf
+        self._is_held = False
         # A group's bids of one kind stay in order, so the policy picks among the first of each line.
         self._lines: dict[tuple[int, str], deque[tuple[Bid, simpy.Event]]] = {}
         self._on_the_ring: deque[tuple[float, Bid]] = deque()  # each until its descriptors have reached every pair
@@ -38,12 +38,6 @@ class Arbiter:
         self.silent = 0  # the faults that silence it
         # Waits for the reset of a silent CAR, and says whether it came. Without it, what is dropped is lost.
         self.await_reset: Callable[[], simpy.Event] | None = None
-
-    @property
-    def backlog_ps(self) -> float:
-        """The validator's work on all that has come so far."""
-        waiting_ps = sum(bid.validate_ps for line in self._lines.values() for bid, _ in line)
-        return max(self._held_until_ps - self._env.now, 0) + waiting_ps
 
     def cross_pcie(self, descriptors: int) -> float:
         """Queues a packet behind those of all groups. Returns when it arrives."""
@@ -68,7 +62,6 @@ class Arbiter:
             yield sim.until(powered_ps)
         hold_ps = max(bid.validate_ps, self._hardware.car.ring_slot_ns * NS)
         self.held_ps += hold_ps
-        self._held_until_ps = self._env.now + hold_ps
         sim.wait(hold_ps).callbacks.append(self._grant_next)
         self._on_the_ring.append((self._env.now + bid.validate_ps + ring_ps(self._hardware), bid))
         waited_ps = self._env.now - bid.arrived_ps

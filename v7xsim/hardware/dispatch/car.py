@@ -5,8 +5,6 @@ Each group has a `Car` as its port. What the groups share, and so wait for, is t
 
 from collections.abc import Sequence
 
-import simpy
-
 from v7xsim.config.hardware import Hardware
 from v7xsim.hardware.dispatch.arbiter import Arbiter, pair_count, ring_ps
 from v7xsim.hardware.dispatch.arbitration import Bid, BidKind
@@ -157,28 +155,21 @@ class Car(LaunchQueue):
                 self.on_rejection(Verdict([], [(descriptor, "address") for descriptor in batch]))
 
     def check_health(self, test: Descriptor) -> Process:
-        """Returns whether the test descriptor is answered within a cycle of when it should be."""
+        """Returns whether the test descriptor is answered. One that only waits its turn raises no alarm."""
         sim = self.sim
         yield from self._request([test])
-        arrived_ps, answered = sim.env.now, sim.env.event()
-        due_ps = arrived_ps + self.arbiter.backlog_ps + health_check_ps(sim.hardware)
-        sim.env.process(self._answer(test, answered))
-        yield answered | sim.until(due_ps + sim.cycle_ps)
-        if not answered.triggered:
-            self._record("CAR/health", "timeout", arrived_ps, [test])
-        return answered.triggered
-
-    def _answer(self, test: Descriptor, answered: simpy.Event) -> Process:
-        """A test takes the path of any descriptor, but needs no offset: nothing has to be in step with it."""
-        sim = self.sim
+        arrived_ps = sim.env.now
         if self._drops([test]) or not (yield from self._validate([test], "health_check")).accepted:
-            return
+            yield sim.until(arrived_ps + health_check_ps(sim.hardware) + sim.cycle_ps)
+            self._record("CAR/health", "timeout", arrived_ps, [test])
+            return False
+        # A test takes the path of any descriptor, but needs no offset: nothing has to be in step with it.
         yield from self._dispatch([test])
         yield from self._run(test, sim.env.now)
         start_ps = sim.env.now
         yield sim.wait(ring_ps(sim.hardware))
         self._record("CAR/health", "answer", start_ps, [test])
-        answered.succeed()
+        return True
 
     # What traces and lessons show of the time between dispatch and execution.
 
