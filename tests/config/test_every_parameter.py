@@ -69,6 +69,7 @@ SCENARIOS = [
     (stepping(hw(tensorcore__tile=13)), "tensorcore.prime"),
     (stepping({"model.weight_dtype": "fp8"}), "tensorcore.fp8"),
     (stepping({"model.weight_dtype": "int8"}), "tensorcore.int8"),
+    (stepping({"model.weight_dtype": "nvfp4"}), "tensorcore.fp4"),
     (stepping(hw(mxu__peak_tops=0.01), phase="prefill", context=512), "srf.size kernel.max_chunks"),
     (stepping(hw(srf__forwarding=False)), "srf.via"),
     (stepping(hw(hbm__placement="direct")), "hbm.timing.burst hbm.timing.same hbm.timing.four"),

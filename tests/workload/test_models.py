@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from v7xsim.config import presets
-from v7xsim.config.scenario import Model
+from v7xsim.config.model import Model
 from v7xsim.errors import InputError
 from v7xsim.models.loading import load_model
 
@@ -65,7 +65,7 @@ QWEN = config("qwen2", 3584, 28, 28, 4, 18944, 152064, sliding_window=4096, use_
         (config("qwen3", 4096, 36, 32, 8, 12288, 151936), 8_190_735_360),
         (config("gemma", 3072, 28, 16, 16, 24576, 256000), 8_537_680_896),
         (GEMMA_2, 9_241_705_984),
-        (GEMMA_3, 27_009_002_240),
+        (GEMMA_3, 27_009_346_304),
         (GPT_OSS, 20_914_757_184),
         (
             {"model_type": "gpt2", "n_embd": 768, "n_head": 12, "n_layer": 12, "vocab_size": 50257},
@@ -120,6 +120,8 @@ PRESETS = {
     "mixtral-8x7b": (46_702_792_704, 32_768),
     "qwen3-32b": (32_762_123_264, 40_960),
     "qwen3-30b-a3b": (30_532_122_624, 40_960),
+    "gpt-oss-120b": (116_829_156_672, 131_072),
+    "deepseek-v3": (671_026_404_352, 163_840),
     "gpt-175b": (gpt_parameters(96, 12288), 2048),
     "gpt-89b": (gpt_parameters(48, 12288), 2048),
     "gpt-20b": (gpt_parameters(44, 6144), 2048),
@@ -212,11 +214,11 @@ def groups(bits, number_type):
             | {"modules_to_not_convert": [f"model.layers.{layer}.self_attn.q_proj" for layer in range(3)]},
             "bf16 fp8 bf16",
         ),
-        (GPT_OSS["quantization_config"], "bf16 int4 bf16"),
+        (GPT_OSS["quantization_config"], "bf16 mxfp4 bf16"),
         ({"quant_method": "gptq", "bits": 4, "lm_head": True}, "int4 int4 int4"),
         ({"quant_method": "awq", "w_bit": 2}, "int2 int2 bf16"),
         ({"quant_method": "bitsandbytes", "load_in_8bit": True}, "int8 int8 bf16"),
-        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "int4 int4 bf16"),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "nvfp4 nvfp4 bf16"),
         (groups(8, "float") | {"ignore": ["re:.*self_attn.*"]}, "bf16 fp8 bf16"),
         (groups(8, "int"), "int8 int8 bf16"),
     ],

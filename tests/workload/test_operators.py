@@ -26,7 +26,8 @@ from support import (
     tiny,
 )
 
-from v7xsim.config.scenario import Model, Software
+from v7xsim.config.model import Model
+from v7xsim.config.scenario import Software
 from v7xsim.models.layers import LayerInput, Shard, causal_pairs
 from v7xsim.models.loading import load_model
 from v7xsim.models.operators import Kernel

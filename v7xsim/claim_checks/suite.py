@@ -8,7 +8,8 @@ from typing import get_args
 from v7xsim.claim_checks.findings import KernelCheck
 from v7xsim.claim_checks.rig import Rig, kv_manager, request_of
 from v7xsim.config.loading import load_scenario
-from v7xsim.config.scenario import DTYPE_BYTES, Model, Scenario
+from v7xsim.config.model import DTYPE_BYTES, Model
+from v7xsim.config.scenario import Scenario
 from v7xsim.errors import DoesNotFitError
 from v7xsim.hardware.fabric.cluster import wires
 from v7xsim.hardware.fabric.planner import Planner

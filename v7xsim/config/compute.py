@@ -12,8 +12,9 @@ class TensorCore(Section):
     clock_ghz: float = assumed(1.0, "GHz", (0.8, 2), "The MXU can be slowed to 800 MHz, so it is above that.")
     weight_load_bytes_per_cycle: float = assumed(256.0, "B/cycle", (256, 4096), "One BF16 row a cycle.")
     double_buffered: bool = assumed(True, "", None, "The next tile loads while this one streams, as on TPUs.")
-    fp8_speedup: float = assumed(1.0, "×", None, "Peak with FP8 weights over the BF16 peak.", ge=1)
-    int8_speedup: float = assumed(1.0, "×", None, "Peak with INT8 weights over the BF16 peak.", ge=1)
+    fp8_speedup: float = assumed(1.0, "×", None, "Peak of FP8 arithmetic over the BF16 peak.", ge=1)
+    int8_speedup: float = assumed(1.0, "×", None, "Peak of INT8 arithmetic over the BF16 peak.", ge=1)
+    fp4_speedup: float = assumed(1.0, "×", None, "Peak of NVFP4 or MXFP4 arithmetic over the BF16 peak.", ge=1)
     gemm_efficiency: float = assumed(1.0, "", (0.6, 1), "Share of the peak that GEMMs sustain.", le=1)
     attention_efficiency: float = assumed(1.0, "", (0.4, 1), "Share that attention sustains.", le=1)
     sub_warps: bool = documented(True, "", "A warp may split into 8-thread sub-warps.")
@@ -29,8 +30,11 @@ class TensorCore(Section):
     def peak_flops_per_s(self) -> float:
         return 2 * self.arrays * self.rows * self.columns * self.clock_ghz * 1e9
 
-    def speedup(self, dtype: str) -> float:
-        return {"fp8": self.fp8_speedup, "int8": self.int8_speedup}.get(dtype, 1.0)
+    def speedup(self, arithmetic: str) -> float:
+        """Arrays with no faster unit for a dtype compute it in 16 bits."""
+        if arithmetic in ("nvfp4", "mxfp4"):
+            return self.fp4_speedup
+        return {"fp8": self.fp8_speedup, "int8": self.int8_speedup}.get(arithmetic, 1.0)
 
 
 class Mxu(Section):

@@ -10,30 +10,13 @@ from v7xsim.config.engine import STORED_AS, Engine, disagreement
 from v7xsim.config.fabric import MAX_CHIPS, Endpoint
 from v7xsim.config.hardware import Hardware
 from v7xsim.config.memory import BankNumber
+from v7xsim.config.model import DTYPE_BYTES as DTYPE_BYTES
+from v7xsim.config.model import Dtype, Model
 from v7xsim.config.section import LARGEST, SMALLEST, Section
 from v7xsim.config.workload import MAX_TOKENS, Tokens, Workload
 
-Dtype = Literal["bf16", "fp16", "fp8", "int8", "int4", "int2"]
-DTYPE_BYTES: dict[str, float] = {"bf16": 2, "fp16": 2, "fp8": 1, "int8": 1, "int4": 0.5, "int2": 0.25}
-
 Degree = Annotated[int, Field(ge=1, le=MAX_CHIPS)]
 Positive = Annotated[float, Field(ge=SMALLEST, le=LARGEST)]
-
-
-class Model(Section):
-    preset: str | None = None
-    config: str | None = None
-    weight_dtype: Dtype | Literal["auto"] = "auto"
-    kv_dtype: Dtype = "bf16"
-    sparsity: float = Field(0.0, ge=0, le=0.99)
-    max_context: Tokens | None = None
-    expert_skew: float = Field(0.0, ge=0, le=4)
-
-    @model_validator(mode="after")
-    def _check_source(self) -> Self:
-        if self.preset and self.config:
-            raise ValueError("give preset or config, not both")
-        return self
 
 
 class Split(Section):

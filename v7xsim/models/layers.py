@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from v7xsim.config.scenario import DTYPE_BYTES, Model
+from v7xsim.config.model import DTYPE_BYTES, Model
 from v7xsim.models.operators import (
     ACTIVATION_BYTES,
     Collective,
@@ -89,6 +89,14 @@ class Shard:
     def head_dtype(self) -> str:
         return self._dtype(self.shape.head_dtype)
 
+    @property
+    def kv_dtype(self) -> str:
+        return self.shape.kv_dtype if self.options.kv_dtype == "auto" else self.options.kv_dtype
+
+    def arithmetic(self, dtype: str) -> str:
+        """What weights of that dtype are multiplied in. A dtype that the scenario sets is the activations' too."""
+        return dict(self.shape.arithmetic).get(dtype, dtype) if self.options.weight_dtype == "auto" else dtype
+
     def weight_bytes(self, weights: float, dtype: str) -> float:
         sparsity = self.options.sparsity
         return weights * (DTYPE_BYTES[dtype] * (1 - sparsity) + (MASK_BYTES if sparsity else 0))
@@ -96,7 +104,7 @@ class Shard:
     def kv_bytes(self, attention: Attention) -> float:
         """For one token and layer. A chip holds at least one KV head, so few heads are replicated."""
         share = 1 if attention.latent else self._kv_heads(attention) / attention.kv_heads
-        return attention.kv_values_per_token * share * DTYPE_BYTES[self.options.kv_dtype]
+        return attention.kv_values_per_token * share * DTYPE_BYTES[self.kv_dtype]
 
     def expert_bytes(self, mlp: Mlp) -> float:
         """One expert of one layer, on one of the chips that hold it."""
@@ -125,7 +133,7 @@ class Shard:
         work = Work(
             reads=(Traffic("weights", self.weight_bytes(weights, dtype)), activations(rows * inner)),
             writes=(activations(rows * columns),),
-            gemms=(Gemm(rows, inner, columns, dtype=dtype),),
+            gemms=(Gemm(rows, inner, columns, dtype=dtype, arithmetic=self.arithmetic(dtype)),),
             flops=2 * step.tokens * weights * useful,
             repacked_weights=weights * self._is_repacked(dtype),
         )
@@ -205,10 +213,10 @@ class Shard:
     def _attention_gemms(
         self, rows: float, keys: float, sequences: float, key_dim: int, value_dim: int, count: float
     ) -> tuple[Gemm, Gemm]:
-        dtype = self.options.kv_dtype
+        dtype = self.kv_dtype
         return (
-            Gemm(rows, key_dim, keys, count, dtype, "columns", sequences),
-            Gemm(rows, keys, value_dim, count, dtype, "inner", sequences),
+            Gemm(rows, key_dim, keys, count, dtype, "columns", sequences, dtype),
+            Gemm(rows, keys, value_dim, count, dtype, "inner", sequences, dtype),
         )
 
     def _mlp(self, name: str, mlp: Mlp, full_width: int, step: LayerInput) -> list[Operator]:
@@ -235,7 +243,7 @@ class Shard:
                     activations(rows * inner),
                 ),
                 writes=(activations(rows * columns),),
-                gemms=(Gemm(rows / load.hit, inner, columns, load.hit, dtype),),
+                gemms=(Gemm(rows / load.hit, inner, columns, load.hit, dtype, arithmetic=self.arithmetic(dtype)),),
                 flops=2 * step.tokens * mlp.active_experts * inner * columns / self.expert,
                 repacked_weights=weights * self._is_repacked(dtype),
                 share=load.share,

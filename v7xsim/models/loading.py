@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from v7xsim.config import presets
-from v7xsim.config.scenario import Model
+from v7xsim.config.model import Model
 from v7xsim.errors import InputError, suggest
 from v7xsim.files import read_text, read_toml
 from v7xsim.models.hf import shape_of

@@ -23,10 +23,11 @@ class Gemm(NamedTuple):
     inner: float
     columns: float
     copies: float = 1
-    dtype: str = "bf16"
+    dtype: str = "bf16"  # in which the right side is stored
     # In attention one side runs along the keys of several sequences, each of which ends inside a tile.
     keys_along: Literal["inner", "columns"] | None = None
     sequences: float = 0
+    arithmetic: str = "bf16"  # the dtype of the products: 16 bits if only the weights are quantised
 
 
 class Work(NamedTuple):

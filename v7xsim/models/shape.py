@@ -73,6 +73,8 @@ class ModelShape:
     attention_dtype: str = "bf16"
     mlp_dtype: str = "bf16"
     head_dtype: str = "bf16"
+    kv_dtype: str = "bf16"
+    arithmetic: tuple[tuple[str, str], ...] = ()  # (stored dtype, the dtype that it is multiplied in)
 
     @property
     def layer_count(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from v7xsim.config.scenario import DTYPE_BYTES
+from v7xsim.config.model import DTYPE_BYTES
 from v7xsim.models.operators import Kernel
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.program import Program
@@ -28,6 +28,6 @@ def step_bounds_ms(program: Program, shape: BatchShape) -> dict[str, float]:
                 seconds["loading the arrays"] += times * operand_bytes / load_bytes_per_s
             if work.gemms:
                 seconds["the arrays' peak"] += (
-                    times * work.flops / (core.peak_flops_per_s * core.speedup(work.gemms[0].dtype))
+                    times * work.flops / (core.peak_flops_per_s * core.speedup(work.gemms[0].arithmetic))
                 )
     return {resource: time_s * 1e3 for resource, time_s in sorted(seconds.items(), key=lambda item: -item[1])}

@@ -72,10 +72,10 @@ class Deployment:
 
     @property
     def peak_flops_per_s(self) -> float:
-        """Of one chip, at the weights' precision."""
+        """Of one chip, in the quickest arithmetic that the model uses."""
         core, shard = self.scenario.hardware.tensorcore, self.instances[0].programs[0].shard
         dtypes = (shard.attention_dtype, shard.mlp_dtype, shard.head_dtype)
-        return core.peak_flops_per_s * max(map(core.speedup, dtypes))
+        return core.peak_flops_per_s * max(core.speedup(shard.arithmetic(dtype)) for dtype in dtypes)
 
     def _load(self, replica: Replica) -> Instance:
         scenario = self.scenario

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from v7xsim.config.loading import load_scenario
-from v7xsim.config.scenario import DTYPE_BYTES
+from v7xsim.config.model import DTYPE_BYTES
 from v7xsim.config.settings import as_options
 from v7xsim.explain.advise.baseline import Baseline, Timings, changes, time_shapes
 from v7xsim.explain.advise.record import MEMORY, METRICS, THROUGHPUT, Limit, Remedy, RemedyKind
@@ -118,5 +118,5 @@ def _lower_precision(baseline: Baseline) -> Iterator[Candidate]:
     for dtype in ("int8" if core.int8_speedup > core.fp8_speedup else "fp8", "int4"):
         if DTYPE_BYTES[dtype] < DTYPE_BYTES[shard.mlp_dtype]:
             yield Candidate(f"{dtype} weights", "precision", {"model.weight_dtype": dtype})
-    if DTYPE_BYTES[scenario.model.kv_dtype] > 1:
+    if DTYPE_BYTES[shard.kv_dtype] > 1:
         yield Candidate("fp8 KV", "precision", {"model.kv_dtype": "fp8"})

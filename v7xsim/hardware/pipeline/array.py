@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from v7xsim.config.compute import TensorCore
-from v7xsim.config.scenario import DTYPE_BYTES
+from v7xsim.config.model import DTYPE_BYTES
 from v7xsim.hardware.pipeline.feed import tune
 from v7xsim.models.operators import Gemm
 
@@ -28,7 +28,7 @@ def array_time(core: TensorCore, gemm: Gemm) -> ArrayTime:
         waves = math.ceil(waves)
 
     load = core.rows * core.columns * DTYPE_BYTES[gemm.dtype] / core.weight_load_bytes_per_cycle
-    rate = core.attention_efficiency if is_attention else core.gemm_efficiency * core.speedup(gemm.dtype)
+    rate = core.attention_efficiency if is_attention else core.gemm_efficiency * core.speedup(gemm.arithmetic)
     stream = gemm.rows / rate
     drain = core.rows + core.columns - 2
     if core.double_buffered:
@@ -43,7 +43,7 @@ def array_time(core: TensorCore, gemm: Gemm) -> ArrayTime:
 
 def least_cycles(core: TensorCore, gemm: Gemm) -> float:
     """With no padding, fill or drain: what no kernel can beat."""
-    multiplying = gemm.rows / (core.rows * core.columns * core.speedup(gemm.dtype))
+    multiplying = gemm.rows / (core.rows * core.columns * core.speedup(gemm.arithmetic))
     loading = DTYPE_BYTES[gemm.dtype] / core.weight_load_bytes_per_cycle
     return gemm.inner * gemm.columns * gemm.copies * max(multiplying, loading) / core.arrays
 

@@ -40,14 +40,14 @@ FAMILIES: dict[str, Family] = {
     "gemma2": Family(_GEMMA2 | {"sliding_window": 4096, "sliding_window_pattern": 2}, norms_per_layer=4),
     "gemma3": Family(
         _GEMMA2
-        | {"vocab_size": 262_144, "max_position_embeddings": 131_072}
+        | {"vocab_size": 262_208, "max_position_embeddings": 131_072}
         | {"sliding_window": 4096, "sliding_window_pattern": 6},
         norms_per_layer=4,
         head_norms=True,
     ),
     "deepseek": Family(),
     "deepseek_v2": Family(),
-    "deepseek_v3": Family(router_bias=True),
+    "deepseek_v3": Family(),
     "gpt_oss": Family(_BIASED | {"head_dim": 64, "sliding_window_pattern": 2}, attention_sinks=True, router_bias=True),
     "gpt2": replace(
         _GPT,

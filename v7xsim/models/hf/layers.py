@@ -57,6 +57,7 @@ def shape_of(config: Keys, name: str, max_context: int | None, dtype_is_set: boo
         attention_dtype=dtypes.attention,
         mlp_dtype=dtypes.mlp,
         head_dtype=dtypes.head,
+        arithmetic=dtypes.arithmetic,
     )
 
 

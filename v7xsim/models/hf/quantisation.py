@@ -20,14 +20,22 @@ _EXCLUSION_KEYS = (
 )
 # The methods that leave the width to another key.
 _METHODS_WITH_BITS = ("", "gptq", "gptq_marlin", "awq", "awq_marlin", "marlin", "auto-round", "hqq")
-# Four-bit floats take the room and the time of int4.
-_DTYPE_IN_NAME = {"fp4": "int4", "int4": "int4", "w4a": "int4", "fp8": "fp8", "int8": "int8", "eetq": "int8"}
+_DTYPE_IN_NAME = {
+    "mxfp4": "mxfp4",
+    "fp4": "nvfp4",
+    "int4": "int4",
+    "w4a": "int4",
+    "fp8": "fp8",
+    "int8": "int8",
+    "eetq": "int8",
+}
 
 
 class Dtypes(NamedTuple):
     attention: str
     mlp: str
     head: str
+    arithmetic: tuple[tuple[str, str], ...] = ()
 
 
 def stored_dtypes(keys: Keys, layer_count: int, lenient: bool) -> Dtypes:
@@ -54,7 +62,15 @@ def stored_dtypes(keys: Keys, layer_count: int, lenient: bool) -> Dtypes:
         attention=dtype_of("self_attn.q_proj"),
         mlp=dtype_of("mlp.experts.0.down_proj" if has_experts else "mlp.down_proj"),
         head=quantised if config.flag("lm_head") else plain,
+        arithmetic=((quantised, quantised if _quantises_activations(config) else "bf16"),),
     )
+
+
+def _quantises_activations(config: Keys) -> bool:
+    if (groups := config.inner("config_groups")).table:
+        return all(groups.inner(name).get("input_activations") for name in groups.table)
+    name = config.text("quant_method") + config.text("quant_algo")
+    return config.flag("load_in_8bit") or ("a16" not in name and any(part in name for part in ("fp8", "nvfp4", "int8")))
 
 
 def _quantised_dtype(config: Keys) -> str:
@@ -80,6 +96,8 @@ def _quantised_dtype(config: Keys) -> str:
 def _of_width(config: Keys, bits: int, number_type: str) -> str:
     if bits not in (2, 4, 8):
         raise config.error(f"{bits}-bit weights cannot be modelled. {_REMEDY}")
+    if (bits, number_type) == (4, "float"):
+        return "mxfp4" if config.count("group_size", 16) == 32 else "nvfp4"
     return "fp8" if (bits, number_type) == (8, "float") else f"int{bits}"
 
 

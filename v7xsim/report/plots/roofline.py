@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
+from v7xsim.config.model import DTYPE_BYTES
 from v7xsim.metrics.chip_time import chip_seconds
 from v7xsim.metrics.record import RunRecord
 from v7xsim.report.canvas import COLOURS, fixed_canvas, label, say_empty
@@ -32,9 +33,10 @@ def roofline(run: RunRecord) -> Figure:
     hbm, core = run.scenario.hardware.hbm, run.scenario.hardware.tensorcore
     intensities, rates = zip(*points.values(), strict=True)
     peak_tflops = core.peak_flops_per_s / 1e12
-    # Only a run with 8-bit weights can pass the BF16 peak.
-    if max(rates) > peak_tflops or core.speedup(run.scenario.model.weight_dtype) > 1:
-        peak_tflops *= max(core.fp8_speedup, core.int8_speedup)
+    # The roof is that of the scenario's dtype, or else the lowest that no operator passes.
+    speedups = sorted(map(core.speedup, DTYPE_BYTES))
+    needed = max(max(rates) / peak_tflops, core.speedup(run.scenario.model.weight_dtype))
+    peak_tflops *= next((speedup for speedup in speedups if speedup >= needed), speedups[-1])
     roofs_gb_s = {"all banks": hbm.peak_gb_s}
     if not hbm.pooled and hbm.bank_bandwidth_gb_s < hbm.peak_gb_s:
         roofs_gb_s["one bank"] = hbm.bank_bandwidth_gb_s
