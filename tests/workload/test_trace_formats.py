@@ -122,7 +122,7 @@ def test_hashes_follow_their_rows_past_skipping_and_sorting(tmp_path):
         {"timestamp": 3, "input_length": 600, "output_length": 1},
         {"timestamp": 1, "input_length": 600, "output_length": 1, "hash_ids": [1, 6]},
     )
-    assert [arrival[5:] for arrival in load(tmp_path, text).arrivals] == [
+    assert [arrival[5:7] for arrival in load(tmp_path, text).arrivals] == [
         ((1, 6), 512),
         ((), 512),
         ((1, 2, 3), 512),
@@ -131,10 +131,10 @@ def test_hashes_follow_their_rows_past_skipping_and_sorting(tmp_path):
 
 def test_block_size_comes_from_the_format_or_the_scenario(tmp_path):
     record = {"timestamp": 0, "input_length": 40, "output_length": 1, "hash_ids": [7, 8, 9]}
-    assert next(load(tmp_path, json_lines(record | {"chat_id": 1})).arrivals)[5:] == ((7, 8, 9), 16)
-    assert next(load(tmp_path, json_lines(record), block_tokens=16).arrivals)[5:] == ((7, 8, 9), 16)
+    assert next(load(tmp_path, json_lines(record | {"chat_id": 1})).arrivals)[5:7] == ((7, 8, 9), 16)
+    assert next(load(tmp_path, json_lines(record), block_tokens=16).arrivals)[5:7] == ((7, 8, 9), 16)
     mismatched = load(tmp_path, json_lines(record))
-    assert next(mismatched.arrivals)[5:] == ((7,), 512)
+    assert next(mismatched.arrivals)[5:7] == ((7,), 512)
     assert "workload.block_tokens" in mismatched.warnings[0]
 
 

@@ -22,10 +22,11 @@ DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
 
 # The keys that only some kinds read. Changing the kind drops those that the new one does not.
+_SYNTHETIC_KEYS = {"prompt_tokens", "output_tokens", "prefix"}
 KEYS_OF_KIND: dict[str, set[str]] = {
-    "poisson": {"rate_per_s", "load", "prompt_tokens", "output_tokens"},
-    "gamma": {"rate_per_s", "load", "prompt_tokens", "output_tokens", "cv"},
-    "closed": {"concurrency", "prompt_tokens", "output_tokens"},
+    "poisson": _SYNTHETIC_KEYS | {"rate_per_s", "load"},
+    "gamma": _SYNTHETIC_KEYS | {"rate_per_s", "load", "cv"},
+    "closed": _SYNTHETIC_KEYS | {"concurrency"},
     "trace": {"path", "sha256", "rate_per_s", "load", "rate_scale", "start_s", "end_s"}
     | {"columns", "time_unit", "date_order", "decimal_mark", "block_tokens"},
 }
@@ -91,6 +92,13 @@ Length = Annotated[
 ]
 
 
+class Prefix(Section):
+    """Each prompt starts with one of `groups` shared prefixes, whose `tokens` are part of its length."""
+
+    groups: int = Field(1, ge=1, le=MAX_REQUESTS)
+    tokens: Tokens
+
+
 class Workload(Section):
     kind: Literal["poisson", "gamma", "closed", "trace"] = "poisson"
     requests: int | None = Field(None, ge=1, le=MAX_REQUESTS)
@@ -101,6 +109,7 @@ class Workload(Section):
     concurrency: int | None = Field(None, ge=1, le=MAX_REQUESTS)
     prompt_tokens: Length | None = None
     output_tokens: Length | None = None
+    prefix: Prefix | None = None
     warmup_steps: int = Field(0, ge=0)
     warmup_s: float = Field(0.0, ge=0, le=LARGEST)
 

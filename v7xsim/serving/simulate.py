@@ -31,7 +31,12 @@ def simulate(scenario: Scenario, hooks: Hooks | None = None, verify: int = 0) ->
 
 
 def _open(scenario: Scenario) -> Load:
-    return open_load(scenario.workload, scenario.seed, lambda: sustainable_rate_per_s(scenario))
+    load = open_load(scenario.workload, scenario.seed, lambda: sustainable_rate_per_s(scenario))
+    if scenario.workload.prefix and not scenario.scheduler.prefix_cache:
+        load.warnings.append(
+            "workload.prefix changes nothing while the prefix cache is off. Set scheduler.prefix_cache = true."
+        )
+    return load
 
 
 def _rehearse_fast(deployment: Deployment, sampler: StepSampler) -> None:

@@ -12,6 +12,7 @@ from v7xsim.errors import InputError
 from v7xsim.randomness import stream
 from v7xsim.units import S
 from v7xsim.workload.lengths import Lengths, open_lengths
+from v7xsim.workload.prefixes import with_prefixes
 from v7xsim.workload.request import Arrival
 from v7xsim.workload.traces.replay import Replay, open_replay
 
@@ -61,8 +62,11 @@ def open_load(workload: Workload, seed: int, capacity_per_s: Callable[[], float]
                 f"workload: {rate_per_s:g} requests a second for {workload.duration_s:g} s is more than the "
                 f"limit of {MAX_REQUESTS:,} requests. Shorten duration_s, or lower the rate."
             )
+    arrivals: Iterator[Arrival] = map(Arrival, times_ps, _endless(prompts), _endless(outputs))
+    if workload.prefix:
+        arrivals = with_prefixes(arrivals, workload.prefix, prompts.least, stream(seed, "prefix"))
     return Load(
-        arrivals=islice(map(Arrival, times_ps, _endless(prompts), _endless(outputs)), count or MAX_REQUESTS),
+        arrivals=islice(arrivals, count or MAX_REQUESTS),
         count=count,
         expected_count=expected_count,
         rate_per_s=rate_per_s,
@@ -72,7 +76,7 @@ def open_load(workload: Workload, seed: int, capacity_per_s: Callable[[], float]
 
 
 def length_sample(workload: Workload, seed: int, n: int) -> list[Arrival]:
-    """`n` requests at time 0, spread evenly over the workload's sizes. They share no prefixes."""
+    """`n` requests at time 0, spread evenly over the workload's sizes. A trace's share no prefixes."""
     if workload.kind == "trace":
         replay = open_replay(workload)
         prompts, outputs = replay.prompt_tokens, replay.output_tokens
@@ -81,7 +85,10 @@ def length_sample(workload: Workload, seed: int, n: int) -> list[Arrival]:
     by_size = np.argsort(prompts / prompts.mean() + outputs / outputs.mean(), kind="stable")
     rows = by_size[(2 * np.arange(n) + 1) * len(by_size) // (2 * n or 1)]
     stream(seed, "length sample").shuffle(rows)
-    return list(map(Arrival, repeat(0), prompts[rows].tolist(), outputs[rows].tolist()))
+    sample: Iterator[Arrival] = map(Arrival, repeat(0), prompts[rows].tolist(), outputs[rows].tolist())
+    if workload.prefix:
+        sample = with_prefixes(sample, workload.prefix, int(prompts.min()), stream(seed, "prefix"))
+    return list(sample)
 
 
 def _trace_load(workload: Workload, seed: int, replay: Replay, rate_per_s: float | None) -> Load:

@@ -26,6 +26,7 @@ Tokens = NDArray[np.integer]
 @dataclass(frozen=True)
 class Lengths:
     draw: Callable[[int], Tokens]  # the next so many
+    least: int
     warnings: tuple[str, ...] = ()
 
 
@@ -47,7 +48,7 @@ def _path(length: int | Distribution) -> str | None:
 
 def _lengths(length: int | Distribution, column: str, random: Random) -> Lengths:
     if isinstance(length, int):
-        return Lengths(lambda count: np.full(count, length))
+        return Lengths(lambda count: np.full(count, length), length)
     if length.path:
         options = ReadOptions(length.columns, decimal_mark=length.decimal_mark, lengths_only=True)
         try:
@@ -57,10 +58,10 @@ def _lengths(length: int | Distribution, column: str, random: Random) -> Lengths
             message = re.sub(r"workload\.(?=columns|decimal_mark)", f"workload.{column}.", str(error))
             raise InputError(message) from None
         rows: Tokens = getattr(trace, column)
-        return Lengths(lambda count: rows[random.integers(len(rows), size=count)], trace.warnings)
+        return Lengths(lambda count: rows[random.integers(len(rows), size=count)], int(rows.min()), trace.warnings)
     least, most = length.min or 1, length.max or MAX_TOKENS
     if length.kind == "uniform":
-        return Lengths(lambda count: random.integers(least, most + 1, count))
+        return Lengths(lambda count: random.integers(least, most + 1, count), least)
     sigma = length.sigma or 0.0
     mu = math.log(length.mean) - sigma**2 / 2 if length.mean else math.log(length.median or 1)
-    return Lengths(lambda count: np.rint(random.lognormal(mu, sigma, count)).clip(least, most).astype(np.int64))
+    return Lengths(lambda count: np.rint(random.lognormal(mu, sigma, count)).clip(least, most).astype(np.int64), least)

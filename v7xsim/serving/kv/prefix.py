@@ -80,8 +80,8 @@ class PrefixCache:
         """A key stands for the whole prefix up to the span's end."""
         if request.prefix is None:
             request.prefix, key, start = [], 0, 0
-            for count, block_hash in enumerate(request.arrival.block_hashes, 1):
-                end = self._round_down(min(count * request.arrival.block_tokens, request.prompt_tokens))
+            for block_hash, block_end in request.arrival.blocks():
+                end = self._round_down(block_end)
                 key = hash((key, block_hash, end))
                 if end > start:
                     request.prefix.append((key, end - start))
