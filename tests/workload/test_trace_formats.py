@@ -2,8 +2,10 @@
 
 import gzip
 import json
+import sys
 
 import pytest
+from support import hw, watch
 
 from v7xsim.config.workload import Columns, Workload
 from v7xsim.errors import InputError
@@ -144,3 +146,152 @@ def test_hashes_may_be_text_or_wider_than_64_bits(tmp_path):
     assert first[0] == 3
     assert first[:2] == second[:2]
     assert first[2] != second[2]
+
+
+BENCHMARK = {
+    "request_rate": "inf",
+    "request_throughput": 12.5,
+    "total_input_tokens": 700,
+    "input_lens": [100, 9000, 600],
+    "output_lens": [4, 0, 1],
+    "itls": [[0.1, 0.1, 0.1], [], []],
+    "start_times": [5000.25, 0.0, 5000.5],
+}
+
+
+def without(record, *keys):
+    return {key: value for key, value in record.items() if key not in keys}
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_benchmark_result_is_replayed_without_its_failures(tmp_path, indent):
+    replay = load(tmp_path, json.dumps(BENCHMARK, indent=indent))
+    assert [arrival[:3] for arrival in replay.arrivals] == [(0, 100, 4), (250 * MS, 600, 1)]
+    assert (replay.skipped, len(replay.warnings)) == (1, 1)
+
+
+@pytest.mark.parametrize(("asked", "rate_per_s"), [(3.5, 3.5), ("inf", 12.5), (float("inf"), 12.5)])
+def test_an_older_benchmark_result_arrives_at_its_own_rate(tmp_path, asked, rate_per_s):
+    replay = load(tmp_path, json.dumps(without(BENCHMARK, "start_times") | {"request_rate": asked}))
+    assert (replay.rate_per_s, replay.count) == (rate_per_s, 2)
+    assert f"Poisson at {rate_per_s} a second" in replay.warnings[-1]
+
+
+@pytest.mark.parametrize(
+    ("document", "message"),
+    [
+        (without(BENCHMARK, "input_lens", "output_lens"), "summary .* --save-detailed"),
+        (BENCHMARK | {"start_times": [1]}, "lists of one length"),
+        (BENCHMARK | {"input_lens": 3}, "lists of one length"),
+        ([{"id": "a", "conversations": [{"from": "human", "value": "Hello"}]}], "ShareGPT .* tokenizer"),
+        ({"sub_requests": [5]}, "list of objects"),
+    ],
+)
+def test_a_document_without_requests_says_what_to_do(tmp_path, document, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, json.dumps(document))
+
+
+BLIS = """request_id,session_id,prefix_group,prefix_length,input_tokens,output_tokens,arrival_time_us,status
+0,,system,64,20,5,0,ok
+1,,,0,30,5,250000,ok
+2,,other,32,10,5,500000,timeout
+3,,system,64,0,5,750000,ok
+"""
+
+
+@pytest.mark.parametrize(
+    ("rows", "header"), [("t.csv", "t_header.yaml"), ("t.csv", "t.yml"), ("t-data.csv", "t-header.yaml")]
+)
+def test_a_blis_prompt_is_its_prefix_and_its_input(tmp_path, rows, header):
+    (tmp_path / rows).write_text(BLIS)
+    (tmp_path / header).write_text("trace_version: 3\ntime_unit: microseconds\n")
+    for name in (rows, header):
+        arrivals = list(open_load(Workload(kind="trace", path=str(tmp_path / name)), 0, None).arrivals)
+        assert [arrival[:2] for arrival in arrivals] == [(0, 84), (250 * MS, 30), (500 * MS, 42), (750 * MS, 64)]
+    sampled = open_load(Workload(prompt_tokens={"path": str(tmp_path / rows)}), 0, None)
+    assert {arrival.prompt_tokens for arrival in sampled.arrivals} == {84, 30, 42, 64}
+    replay = {"workload": {"kind": "trace", "path": str(tmp_path / rows)}, "scheduler.prefix_cache": True}
+    assert [row.cached_tokens for row in watch(replay, hw(kv__policy="paged")).rows] == [0, 0, 0, 48]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("trace_version: 3\n", "is not beside it"),
+        ("trace_version: 3\ntime_unit: ms\n", "time_unit must be"),
+        ("aggregate_rate: 500\n", r"under \[workload\]"),
+    ],
+)
+def test_other_yaml_is_refused(tmp_path, text, message):
+    (path := tmp_path / "lone.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_trace(path)
+
+
+def test_only_input_tokens_leaves_out_a_prefix(tmp_path):
+    def prompt(**record):
+        return next(load(tmp_path, json_lines(record | {"output_tokens": 1})).arrivals).prompt_tokens
+
+    assert prompt(input_tokens=5, cache_read_input_tokens=100, cache_creation_input_tokens=20) == 125
+    assert prompt(prompt_tokens=50, prefix_tokens=32) == 50
+
+
+@pytest.mark.parametrize("names", [("input_length", "output_length"), ("prompt_tokens", "output_tokens")])
+@pytest.mark.parametrize("per_s", [1, 10**3, 10**6, 10**9])
+def test_a_time_since_1970_shows_its_own_unit(tmp_path, names, per_s):
+    text = json_lines(*({"timestamp": (1_730_000_000 + s) * per_s} | dict.fromkeys(names, 9) for s in (0, 2)))
+    assert list(load(tmp_path, text).arrivals)[1].time_ps == 2000 * MS
+    assert list(load(tmp_path, text, time_unit="ns").arrivals)[1].time_ps == 2000 * per_s
+    assert bool(load(tmp_path, text).warnings) != (per_s == 1000 and "input_length" in names)
+
+
+def test_seconds_under_mooncakes_names_are_suspected(tmp_path):
+    text = json_lines(*({"timestamp": row / 4, "input_length": 9, "output_length": 9} for row in range(41)))
+    assert "makes the trace 0.01 s long. Set workload.time_unit" in load(tmp_path, text).warnings[0]
+
+
+def test_ids_that_hash_each_block_alone_match_only_in_a_leading_run(tmp_path):
+    ids = ([1, 2, 3, 4], [9, 2, 3, 4], [1, 2, 9, 4])
+    lengths = {"input_length": 64, "output_length": 1, "parent_chat_id": -1}
+    text = json_lines(*({"chat_id": n, "timestamp": n, "hash_ids": each} | lengths for n, each in enumerate(ids)))
+    (path := tmp_path / "bailian.jsonl").write_text(text)
+    replay = {"workload": {"kind": "trace", "path": str(path)}, "scheduler.prefix_cache": True}
+    assert [row.cached_tokens for row in watch(replay).rows] == [0, 0, 32]
+
+
+NESTED = [{"meta": {"sent_ms": ms}, "usage": {"in": 5 + ms, "out": 6}} for ms in (0, 2)]
+NESTED_COLUMNS = Columns(time="meta.sent_ms", prompt_tokens="usage.in", output_tokens="usage.out")
+
+
+def test_nested_keys_are_named_with_dots(tmp_path):
+    replay = load(tmp_path, json_lines(*NESTED), columns=NESTED_COLUMNS)
+    assert [arrival[:3] for arrival in replay.arrivals] == [(0, 5, 6), (2 * MS, 7, 6)]
+    with pytest.raises(InputError, match=r"'meta\.sent_ms', 'usage\.in', 'usage\.out'"):
+        load(tmp_path, json_lines(*NESTED))
+
+
+def test_parquet_keeps_nanoseconds_lists_and_nested_keys(tmp_path):
+    import pyarrow as arrow
+    from pyarrow.parquet import write_table
+
+    def arrivals(**keys):
+        return [
+            each[:3] + each[5:6] for each in open_load(Workload(kind="trace", path=str(path), **keys), 0, None).arrivals
+        ]
+
+    stamps = arrow.array([17 * 10**17, 17 * 10**17 + 1], arrow.timestamp("ns", "Asia/Tokyo"))
+    columns = {"timestamp": stamps, "input_length": [600, 7], "output_length": [1.0, 2.0], "hash_ids": [[4, 5], None]}
+    write_table(arrow.table(columns), path := tmp_path / "trace.parquet")
+    assert arrivals() == [(0, 600, 1, (4, 5)), (1000, 7, 2, ())]
+    write_table(arrow.Table.from_pylist(NESTED), path)
+    assert arrivals(columns=NESTED_COLUMNS) == [(0, 5, 6, ()), (2 * MS, 7, 6, ())]
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(InputError, match="row 1: the Parquet file is damaged"):
+        arrivals()
+
+
+def test_parquet_without_its_library_names_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(InputError, match=r"v7xsim\[parquet\]"):
+        load(tmp_path, "PAR1")

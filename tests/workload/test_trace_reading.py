@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from v7xsim.errors import InputError
-from v7xsim.workload.traces import ReadOptions, lines, read_trace, reader, table
+from v7xsim.workload.traces import ReadOptions, parse_number, read_table, read_trace, reader, table
 
 HEADER = "arrival_s,prompt_tokens,output_tokens\n"
 CLEAN = HEADER + "0,1024,20\n0.25,300,1200\n1.5,7,1\n"
@@ -52,7 +52,7 @@ def read(folder, content, **options):
 
 
 def rows(trace):
-    return list(zip(trace.times_ns, trace.prompt_tokens, trace.output_tokens, strict=True))
+    return list(zip(trace.columns["time"], trace.columns["prompt_tokens"], trace.columns["output_tokens"], strict=True))
 
 
 def dated(*stamps):
@@ -82,7 +82,7 @@ def test_a_saved_file_reads_as_the_clean_one(tmp_path, name):
 )
 def test_dates_keep_every_digit_in_any_spelling(tmp_path, later):
     trace = read(tmp_path, dated("2023-11-16 18:00:00Z", later))
-    assert trace.times_ns[1] == (15 * 60 + 46) * 10**9 + 123_456_789
+    assert trace.columns["time"][1] == (15 * 60 + 46) * 10**9 + 123_456_789
 
 
 def test_day_and_month_are_settled_by_any_row_or_by_the_scenario(tmp_path):
@@ -90,23 +90,23 @@ def test_day_and_month_are_settled_by_any_row_or_by_the_scenario(tmp_path):
     stamps = ["01/02/2024 00:00", "02/02/2024 00:00"]
     with pytest.raises(InputError, match=r"line 2: .*01/02/2024.*workload\.date_order"):
         read(tmp_path, dated(*stamps))
-    assert read(tmp_path, dated(*stamps), date_order="dmy").times_ns[1] == day_ns
-    assert read(tmp_path, dated(*stamps), date_order="mdy").times_ns[1] == 31 * day_ns
-    assert read(tmp_path, dated(*stamps, "13/02/2024 00:00")).times_ns[1] == day_ns
+    assert read(tmp_path, dated(*stamps), date_order="dmy").columns["time"][1] == day_ns
+    assert read(tmp_path, dated(*stamps), date_order="mdy").columns["time"][1] == 31 * day_ns
+    assert read(tmp_path, dated(*stamps, "13/02/2024 00:00")).columns["time"][1] == day_ns
     with pytest.raises(InputError, match=r"line 4: .*order mdy"):
         read(tmp_path, dated(*stamps, "13/02/2024 00:00"), date_order="mdy")
 
 
 def test_day_and_month_do_not_matter_within_one_day(tmp_path):
-    assert read(tmp_path, dated("01/02/2024 00:00", "01/02/2024 00:01")).times_ns[1] == 60 * 10**9
+    assert read(tmp_path, dated("01/02/2024 00:00", "01/02/2024 00:01")).columns["time"][1] == 60 * 10**9
 
 
 def test_an_ambiguous_separator_takes_an_option(tmp_path):
     text = "arrival_s;prompt_tokens;output_tokens\n5;1;1\n1.234;1;1\n"
     with pytest.raises(InputError, match=r"line 3: .*workload\.decimal_mark"):
         read(tmp_path, text)
-    assert read(tmp_path, text, decimal_mark=",").times_ns[1] == 1229 * 10**9
-    assert read(tmp_path, text, decimal_mark=".").times_ns[1] == 3_766_000_000
+    assert read(tmp_path, text, decimal_mark=",").columns["time"][1] == 1229 * 10**9
+    assert read(tmp_path, text, decimal_mark=".").columns["time"][1] == 3_766_000_000
 
 
 def test_cut_timestamps_are_reported(tmp_path):
@@ -165,7 +165,7 @@ def test_a_missing_file_or_a_folder_is_refused(tmp_path):
 @pytest.mark.parametrize(("note", "lines_a_row"), [("plain", 1), ('"on\nthree\nlines"', 3)])
 def test_rows_and_lines_are_counted_right_through_a_long_file(tmp_path, note, lines_a_row):
     text = "note," + HEADER + "".join(f"{note},{row},2,3\n" for row in range(12_000))
-    assert read(tmp_path, text).times_ns.tolist() == [row * 10**9 for row in range(12_000)]
+    assert read(tmp_path, text).columns["time"].tolist() == [row * 10**9 for row in range(12_000)]
     with pytest.raises(InputError, match=f"line {12_000 * lines_a_row + 2}:"):
         read(tmp_path, text + "last,0,x,3")
 
@@ -174,7 +174,7 @@ def test_limits_are_enforced(tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "MAX_REQUESTS", 2)
     with pytest.raises(InputError, match="at most 2 rows"):
         read(tmp_path, CLEAN)
-    monkeypatch.setattr(lines, "MAX_LINE_CHARACTERS", 1000)
+    monkeypatch.setattr(table, "MAX_CHARACTERS", 1000)
     with pytest.raises(InputError, match="line 2: a line may be at most"):
         read(tmp_path, HEADER + "0" * 100_000)
 
@@ -219,18 +219,50 @@ def test_a_mangled_trace_gives_a_sound_result_or_a_clean_error(tmp_path_factory,
     except InputError as error:
         assert "trace" in str(error)
         return
-    assert min(trace.prompt_tokens.min(), trace.output_tokens.min()) >= 1
-    if trace.times_ns is not None:
-        assert trace.times_ns[0] == 0
-        assert trace.times_ns.tolist() == sorted(trace.times_ns)
+    assert min(trace.columns["prompt_tokens"].min(), trace.columns["output_tokens"].min()) >= 1
+    if "time" in trace.columns:
+        assert trace.columns["time"][0] == 0
+        assert trace.columns["time"].tolist() == sorted(trace.columns["time"])
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_only_a_slow_read_says_how_far_it_is(tmp_path, monkeypatch, caplog, pack):
     read(tmp_path, pack(CLEAN.encode()))
     assert not caplog.messages
-    monkeypatch.setattr(table, "_QUIET_S", 0)
+    monkeypatch.setattr(reader, "_QUIET_S", 0)
     rows = "".join(f"{row},{row * row % 9973 + 1},{row**3 % 997 + 1}\n" for row in range(80_000))
     assert len(read(tmp_path, pack((HEADER + rows).encode()))) == 80_000
     (message,) = caplog.messages
     assert re.fullmatch(r"Read [1-9]\d?% of trace, about \d+ s left", message)
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "value"),
+    [
+        ("1,234.5", {}, 1234.5),
+        ("1.234,5", {}, 1234.5),
+        (" 1 234,5", {}, 1234.5),
+        ("0,125", {}, 0.125),
+        ("1.024", {}, 1.024),
+        ("1,024", {"delimiter": ";"}, 1.024),
+        ("1,024", {"is_whole": True}, 1024),
+        ("1,000", {"is_whole": True}, 1000),
+        ("2e3", {}, 2000),
+    ],
+)
+def test_a_lone_cell_becomes_a_number(text, keys, value):
+    assert parse_number(text, **keys) == value
+
+
+@pytest.mark.parametrize(("text", "message"), [("1,024", "could have"), ("n/a", "not a number"), ("inf", "not a")])
+def test_a_lone_cell_in_doubt_is_refused(text, message):
+    with pytest.raises(InputError, match=message):
+        parse_number(text)
+
+
+def test_any_table_is_read_as_a_trace_is(tmp_path):
+    (path := tmp_path / "table").write_bytes(b'Runs, May\r\n\r\nname;time_ms\r\n"a;\r\nb";1,5\r\n;\r\n;2\r\nc;3;4')
+    rows = read_table(path, "table", "time_ms".__eq__)
+    assert [next(rows), next(rows)] == [(4, {"name": "a;\nb", "time_ms": "1,5"}, ";"), (7, {"time_ms": "2"}, ";")]
+    with pytest.raises(InputError, match="line 8: the row has 3 cells"):
+        next(rows)

@@ -20,6 +20,7 @@ Tokens = Annotated[int, Field(ge=1, le=MAX_TOKENS)]
 TimeUnit = Literal["ns", "us", "ms", "s", "min", "h", "d"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
+TurnPrompts = Literal["new", "whole"]
 
 # The keys that only some kinds read. Changing the kind drops those that the new one does not.
 _SYNTHETIC_KEYS = {"prompt_tokens", "output_tokens", "prefix"}
@@ -28,7 +29,7 @@ KEYS_OF_KIND: dict[str, set[str]] = {
     "gamma": _SYNTHETIC_KEYS | {"rate_per_s", "load", "cv"},
     "closed": _SYNTHETIC_KEYS | {"concurrency"},
     "trace": {"path", "sha256", "rate_per_s", "load", "rate_scale", "start_s", "end_s"}
-    | {"columns", "time_unit", "date_order", "decimal_mark", "block_tokens"},
+    | {"columns", "time_unit", "date_order", "decimal_mark", "block_tokens", "turn_prompts"},
 }
 
 _KEYS_OF_DISTRIBUTION: dict[str, set[str]] = {
@@ -39,7 +40,7 @@ _KEYS_OF_DISTRIBUTION: dict[str, set[str]] = {
 
 
 class Columns(Section):
-    """A trace's own names for its columns, where they are not recognised."""
+    """A trace's own names for its columns, where they are not recognised. Dots lead into nested keys."""
 
     time: str | None = None
     prompt_tokens: str | None = None
@@ -47,6 +48,8 @@ class Columns(Section):
     priority: str | None = None
     tenant: str | None = None
     hash_ids: str | None = None
+    session: str | None = None
+    delay: str | None = None
 
 
 class Distribution(Section):
@@ -123,6 +126,7 @@ class Workload(Section):
     date_order: DateOrder | None = None
     decimal_mark: DecimalMark | None = None
     block_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS)
+    turn_prompts: TurnPrompts | None = None
 
     @model_validator(mode="after")
     def _check_keys(self) -> Self:

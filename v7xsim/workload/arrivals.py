@@ -13,8 +13,8 @@ from v7xsim.randomness import stream
 from v7xsim.units import S
 from v7xsim.workload.lengths import Lengths, open_lengths
 from v7xsim.workload.prefixes import with_prefixes
+from v7xsim.workload.replay import Replay, open_replay
 from v7xsim.workload.request import Arrival
-from v7xsim.workload.traces.replay import Replay, open_replay
 
 _BLOCK = 2048
 _POOL_PER_SAMPLE = 32
@@ -94,14 +94,14 @@ def length_sample(workload: Workload, seed: int, n: int) -> list[Arrival]:
 def _trace_load(workload: Workload, seed: int, replay: Replay, rate_per_s: float | None) -> Load:
     warnings = list(replay.trace.warnings)
     count: int | None
-    if replay.trace.times_ns is None:
+    if "time" not in replay.trace.columns:
         if rate_per_s is None:
+            rate_per_s = replay.trace.rate_per_s or DEFAULT_RATE_PER_S
             warnings.append(
-                f"{workload.path} has no column of times, so arrivals are Poisson at "
-                f"{DEFAULT_RATE_PER_S:g} a second. Set workload.rate_per_s or workload.load, or name the "
-                "column in workload.columns.time."
+                f"{workload.path} has no column of times, so arrivals are Poisson at {rate_per_s:g} a second"
+                f"{', the rate that it states' if replay.trace.rate_per_s else ''}. Set workload.rate_per_s or "
+                "workload.load, or name the column in workload.columns.time."
             )
-        rate_per_s = rate_per_s or DEFAULT_RATE_PER_S
         times_ps = _random_times_ps(workload, seed, rate_per_s)
         count = None if workload.duration_s else len(replay)
         expected_count = count or min(len(replay), _count_in_duration(workload, rate_per_s))

@@ -57,7 +57,7 @@ def _lengths(length: int | Distribution, column: str, random: Random) -> Lengths
             # Here the keys that mend a file belong to the length's own table.
             message = re.sub(r"workload\.(?=columns|decimal_mark)", f"workload.{column}.", str(error))
             raise InputError(message) from None
-        rows: Tokens = getattr(trace, column)
+        rows: Tokens = trace.columns[column]
         return Lengths(lambda count: rows[random.integers(len(rows), size=count)], int(rows.min()), trace.warnings)
     least, most = length.min or 1, length.max or MAX_TOKENS
     if length.kind == "uniform":

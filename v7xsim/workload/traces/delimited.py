@@ -1,75 +1,62 @@
-"""Rows parted by commas, semicolons, tabs, bars or spaces."""
+"""Rows parted by commas, semicolons, tabs, bars or spaces. Python's `csv` splits them."""
 
 import csv
-from collections.abc import Iterator
-from itertools import chain, repeat
-from typing import Any
+import io
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
 
-from v7xsim.workload.traces.formats import REQUIRED_ROLES, Layout, folded
-from v7xsim.workload.traces.lines import Block, Lines
+from v7xsim.errors import InputError
+from v7xsim.files import read_text
+from v7xsim.workload.traces.formats import folded
 from v7xsim.workload.traces.trace import LineError
 
-DELIMITERS = ",;\t| "
-
-_MAX_HEADER_CHARACTERS = 65_536
+MAX_TITLE_LINES = 100
 
 
-def split_header(line: str, delimiter: str) -> list[str]:
-    # numpy.savetxt writes its header as a comment.
-    text = line[:_MAX_HEADER_CHARACTERS].removeprefix("# ").strip(" \n")
-    return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+def as_headers(line: str) -> Iterator[tuple[str, list[str]]]:
+    """Each delimiter, with the names that it finds in the line."""
+    text = line[:65_536].removeprefix("# ").strip(" \n")  # numpy.savetxt writes its header as a comment
+    for delimiter in ",;\t| ":
+        yield delimiter, next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def delimited_blocks(lines: Lines, delimiter: str, layout: Layout) -> Iterator[Block]:
-    while chunk := lines.chunk():
-        numbers = range(lines.number - len(chunk) + 1, lines.number + 1)
-        if block := _split_at_once(chunk, numbers, delimiter, layout):
-            yield block
-        elif rows := list(_rows(chunk, numbers, lines, delimiter, layout)):
-            yield Block.of_rows(layout.places, rows)
-
-
-def _split_at_once(chunk: list[str], numbers: range, delimiter: str, layout: Layout) -> Block | None:
-    """Several times quicker than going row by row, if every line is a plain row of full width."""
-    width = len(layout.header)
-    text = delimiter.join(chunk)
-    if delimiter == " " or '"' in text or "# " in text:
-        return None
-    if set(map(str.count, chunk, repeat(delimiter))) != {width - 1}:
-        return None
-    cells = text.split(delimiter)
-    block = Block(numbers, {role: cells[place::width] for role, place in layout.places.items()})
-    return block if all(map(str.isdigit, block.cells["prompt_tokens"])) else None
-
-
-def _rows(chunk: list[str], numbers: range, more: Lines, delimiter: str, layout: Layout) -> Iterator[tuple[Any, ...]]:
+def delimited_rows(
+    lines: Iterator[str], header_line: int, delimiter: str, header: list[str], key: int, needed: int
+) -> Iterator[tuple[int, list[str]]]:
+    """Numbered rows, filled to the header's width from `needed` cells. Column `key` gives a repeated header away."""
     # A comment becomes a blank line, so that its quotes are not parsed and the lines still count.
-    texts = ("" if text.startswith("# ") else text.strip(" \n") + "\n" for text in chain(chunk, more))
+    texts = ("" if text[:2] == "# " else text.strip(" \n") + "\n" for text in lines)
     reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True)
-    prompt_place = layout.places["prompt_tokens"]
-    prompt_name = folded(layout.header[prompt_place])
-    # Only a quoted cell that runs past the chunk's end draws on `more`.
-    while reader.line_num < len(chunk):
-        line = numbers[reader.line_num]
-        try:
-            cells = _fitted(next(reader), line, layout)
-        except csv.Error as error:
-            raise LineError(line, f"the row's quotes do not pair up ({error}). Correct them.") from None
-        # Where files were joined, the header comes again.
-        if cells and folded(cells[prompt_place]) != prompt_name:
-            yield (line, *(cells[place] for place in layout.places.values()))
+    line, width, key_name = header_line + 1, len(header), folded(header[key])
+    try:
+        for cells in reader:
+            if len(cells) == width and cells[key].isdigit():
+                yield line, cells
+            elif "".join(cells).strip(" \t\xa0\x1a"):
+                if len(cells) < needed or "".join(cells[width:]).strip():
+                    raise LineError(
+                        line,
+                        f"the row has {len(cells)} cell{'s' * (len(cells) != 1)} and the header has {width}. "
+                        "Correct or remove the row, and quote any value that holds the delimiter.",
+                    )
+                if folded((cells := (cells + [""] * width)[:width])[key]) != key_name:
+                    yield line, cells
+            line = header_line + 1 + reader.line_num
+    except csv.Error as error:
+        raise LineError(line, f"the row's quotes do not pair up ({error}). Correct them.") from None
 
 
-def _fitted(cells: list[str], line: int, layout: Layout) -> list[str]:
-    """The row at the header's width, or no cells if it is blank."""
-    if not "".join(cells).strip(" \t\xa0\x1a"):
-        return []
-    width = len(layout.header)
-    needed = 1 + max(place for role, place in layout.places.items() if role in REQUIRED_ROLES)
-    if len(cells) < needed or "".join(cells[width:]).strip():
-        raise LineError(
-            line,
-            f"the row has {len(cells)} cell{'s' * (len(cells) != 1)} and the header has {width}. "
-            "Correct or remove the row, and quote any value that holds the delimiter.",
-        )
-    return (cells + [""] * width)[:width]
+def read_table(path: Path, what: str, is_key: Callable[[str], bool]) -> Iterator[tuple[int, dict[str, str], str]]:
+    """Each row's line, filled cells by name, and delimiter. The header is the first line to name a key column."""
+    lines = io.StringIO(read_text(path, what), newline=None)
+    for number, text in enumerate(islice(lines, MAX_TITLE_LINES), 1):
+        for delimiter, header in as_headers(text):
+            if len(header) > 1 and (keys := [place for place, name in enumerate(header) if is_key(name)]):
+                try:
+                    for line, cells in delimited_rows(lines, number, delimiter, header, keys[0], 1):
+                        named = zip(map(str.strip, header), map(str.strip, cells), strict=True)
+                        yield line, {name: cell for name, cell in named if cell}, delimiter
+                except LineError as error:
+                    raise InputError(f"{path}, line {error.line}: {error}") from None
+                return

@@ -2,20 +2,16 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from v7xsim.config.workload import TimeUnit
 from v7xsim.workload.traces.trace import LineError, ReadOptions
 
-REQUIRED_ROLES = ("time", "prompt_tokens", "output_tokens")  # of every row, once the file has the column
-ROLES = (*REQUIRED_ROLES, "priority", "tenant", "hash_ids")
-
 
 class Format(NamedTuple):
     name: str
     columns: tuple[str, ...] = ()  # those that tell it apart
-    time_unit: TimeUnit | None = None
+    time_unit: TimeUnit | None = None  # of a column whose name states none
     block_tokens: int = 512
     dated: bool = False
 
@@ -26,16 +22,25 @@ _FORMATS = (
     Format("azure", ("TIMESTAMP", "ContextTokens", "GeneratedTokens"), dated=True),
     Format("burstgpt", ("Timestamp", "Request tokens", "Response tokens"), "s"),
     Format("bailian", ("chat_id", "timestamp", "input_length", "output_length"), "s", block_tokens=16),
+    Format("aiperf", ("session_id", "input_length", "output_length"), "ms"),
     Format("mooncake", ("timestamp", "input_length", "output_length"), "ms"),
+    Format("blis", ("prefix_length", "input_tokens", "output_tokens")),
+    Format("vllm-bench", ("input_lens", "output_lens")),
     Format("vidur", ("num_prefill_tokens", "num_decode_tokens")),
     Format("llmservingsim", ("input_toks", "output_toks")),
     Format("plain", ("prompt_tokens", "output_tokens")),
 )
+# Files that are taken for traces and hold no lengths, by a key of theirs.
+_NO_TRACES = {
+    "conversations": "ShareGPT holds text and no token counts. Count them with the model's tokenizer, as "
+    'docs/traces.md shows under "ShareGPT", or give the result of vllm bench serve --save-detailed on it.',
+    "total_input_tokens": "this is a summary from vllm bench serve, with no list of requests. "
+    "Run the benchmark again with --save-result --save-detailed.",
+}
 
-_TIME_STEMS = (
-    *("arrival", "arrivaltime", "arrivedat", "timestamp", "time"),
-    *("receivedat", "createdat", "starttime", "datetime"),
-)
+_TIME_STEMS: tuple[str, ...] = ("arrival", "arrivaltime", "arrivedat", "timestamp", "time")
+_TIME_STEMS += ("receivedat", "createdat", "starttime", "datetime")
+_DELAY_STEMS = ("delay", "think", "thinktime")
 _UNIT_WORDS: dict[str, TimeUnit] = {
     **dict.fromkeys(("s", "sec", "secs", "seconds"), "s"),
     **dict.fromkeys(("ms", "millis", "milliseconds"), "ms"),
@@ -48,27 +53,41 @@ _NAMES: dict[str, tuple[str, ...]] = {
     "time": tuple(stem + unit for stem in _TIME_STEMS for unit in (*_UNIT_WORDS, "", "utc")),
     "prompt_tokens": (
         *("prompttokens", "contexttokens", "requesttokens", "inputlength", "numprefilltokens", "inputtoks"),
-        *("inputtokens", "inputlen", "promptlen", "promptlength", "tokensin"),
+        *("inputtokens", "inputlen", "promptlen", "promptlength", "tokensin", "inputlens"),
     ),
     "output_tokens": (
         *("outputtokens", "generatedtokens", "responsetokens", "outputlength", "numdecodetokens"),
-        *("outputtoks", "completiontokens", "outputlen", "tokensout"),
+        *("outputtoks", "completiontokens", "outputlen", "tokensout", "outputlens"),
     ),
+    "prefix_tokens": ("prefixlength", "prefixtokens"),
+    "cache_read": ("cachereadinputtokens", "usagecachereadinputtokens"),
+    "cache_written": ("cachecreationinputtokens", "usagecachecreationinputtokens"),
     "priority": ("priority",),
     "tenant": ("tenant", "tenantid"),
     "hash_ids": ("hashids",),
+    "prefix_group": ("prefixgroup",),
+    "session": ("sessionid", "session"),
+    "delay": ("delay", *(stem + unit for stem in _DELAY_STEMS for unit in _UNIT_WORDS)),
+    "context_mode": ("contextmode",),
+    "chat": ("chatid",),
+    "parent": ("parentchatid",),
 }
+ROLES = tuple(_NAMES)
+REQUIRED_ROLES = ("time", "prompt_tokens", "output_tokens")  # of every row, once the file has the column
+PROMPT_PARTS = ("prefix_tokens", "cache_read", "cache_written")  # which a column named input_tokens leaves out
+_READ_ONLY_WITH = {"delay": "session", "chat": "parent", "parent": "chat"}
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     format: Format
-    header: tuple[str, ...]
-    places: dict[str, int]  # of each role that has a column
-    time_unit: TimeUnit | None  # None when nothing states it
+    header: Sequence[str]
+    names: dict[str, str]  # of each role's column
+    stated_unit: TimeUnit | None  # of times, by the scenario or the column's name
+    usual_unit: TimeUnit | None  # of the format's own column of times
 
-    def name_of(self, role: str) -> str:
-        return self.header[self.places[role]].strip() if role in self.places else role
+    @property
+    def clock(self) -> tuple[bool, TimeUnit | None]:
+        return "time" in self.names, self.stated_unit or self.usual_unit
 
 
 def folded(name: str) -> str:
@@ -78,53 +97,51 @@ def folded(name: str) -> str:
 
 def recognise(header: Sequence[str], line: int, options: ReadOptions) -> Layout | None:
     """None unless the header names both lengths."""
-    names = [folded(name) for name in header]
-    mapping = {role: name for role, name in options.columns or () if name}
-    taken = {folded(name) for name in mapping.values()}
-    places = {}
-    for role in ROLES:
-        wanted = [folded(mapping[role])] if role in mapping else [n for n in _NAMES[role] if n not in taken]
-        if found := [names.index(name) for name in wanted if name in names]:
-            places[role] = found[0]
-    if "prompt_tokens" not in places or "output_tokens" not in places:
+    bare = [folded(name) for name in header]
+    mapping = {role: folded(name) for role, name in options.columns or () if name}
+    names = {}
+    for role in ("prompt_tokens", "output_tokens", *PROMPT_PARTS) if options.lengths_only else ROLES:
+        wanted = [mapping[role]] if role in mapping else [name for name in _NAMES[role] if name not in mapping.values()]
+        if found := [name for name in wanted if name in bare]:
+            names[role] = header[bare.index(found[0])]
+    if "prompt_tokens" not in names or "output_tokens" not in names:
         return None
-    if options.lengths_only:
-        places = {role: places[role] for role in ("prompt_tokens", "output_tokens")}
-    for place in places.values():
-        if names.count(names[place]) > 1:
-            raise LineError(line, f"two columns are named {header[place]!r:.40}. Rename or remove one.")
-    known = next((f for f in _FORMATS if all(folded(name) in names for name in f.columns)), Format("custom"))
-    unit = options.time_unit
-    if "time" in places:
-        name = header[places["time"]]
-        unit = unit or _unit_in_name(name) or (known.time_unit if folded(name) == "timestamp" else None)
-    return Layout(known, tuple(header), places, unit)
+    names = {role: name for role, name in names.items() if _READ_ONLY_WITH.get(role, role) in names}
+    if twice := [name for name in names.values() if bare.count(folded(name)) > 1]:
+        raise LineError(line, f"two columns are named {twice[0]!r:.40}. Rename or remove one.")
+    known = next((f for f in _FORMATS if all(folded(name) in bare for name in f.columns)), Format("custom"))
+    time = names.get("time", "")
+    usual_unit = known.time_unit if folded(time) == "timestamp" else None
+    return Layout(known, header, names, options.time_unit or unit_in_name(time), usual_unit)
+
+
+def unit_in_name(name: str) -> TimeUnit | None:
+    if (bare := folded(name)) == "arrivedat":
+        return "s"
+    last_word = re.split(r"[\W_]+", name.casefold().strip(" )]"))[-1]
+    # "timestamps" is a plural, and no unit.
+    suffixes = [
+        bare.removeprefix(stem) for stem in _TIME_STEMS + _DELAY_STEMS if not name.strip().islower() or "_" in name
+    ]
+    return next((_UNIT_WORDS[word] for word in (last_word, *suffixes) if word in _UNIT_WORDS), None)
 
 
 def check_mapping(layout: Layout, roles: Collection[str], line: int, options: ReadOptions) -> None:
     for role, name in options.columns or ():
-        if name and role in roles and role not in layout.places and not options.lengths_only:
-            raise LineError(line, f"workload.columns.{role} is {name!r}, but the columns are {_listed(layout.header)}.")
+        if name and role in roles and role not in layout.names and not options.lengths_only:
+            role, name = ("session", None) if role == "delay" and "session" not in layout.names else (role, name)
+            given = repr(name) if name else "needed"
+            raise LineError(line, f"workload.columns.{role} is {given}, but the columns are {_listed(layout.header)}.")
 
 
 def unrecognised(header: Sequence[str], line: int) -> LineError:
-    return LineError(
-        line,
+    remedy = (
         f"found no columns of prompt and output tokens among {_listed(header)}. Name the columns arrival_s, "
         "prompt_tokens and output_tokens, or give their names in workload.columns.time, "
-        "workload.columns.prompt_tokens and workload.columns.output_tokens.",
+        "workload.columns.prompt_tokens and workload.columns.output_tokens."
     )
+    return LineError(line, next((text for key, text in _NO_TRACES.items() if key in header), remedy))
 
 
 def _listed(header: Sequence[str]) -> str:
     return ", ".join(f"{name.strip()!r:.40}" for name in header[:12]) + (", …" if len(header) > 12 else "")
-
-
-def _unit_in_name(name: str) -> TimeUnit | None:
-    bare = folded(name)
-    if bare == "arrivedat":
-        return "s"
-    last_word = re.split(r"[\W_]+", name.casefold().strip(" )]"))[-1]
-    # "timestamps" is a plural, and no unit.
-    suffixes = [bare.removeprefix(stem) for stem in _TIME_STEMS if not name.strip().islower() or "_" in name]
-    return next((_UNIT_WORDS[word] for word in (last_word, *suffixes) if word in _UNIT_WORDS), None)

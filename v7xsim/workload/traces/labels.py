@@ -1,4 +1,4 @@
-"""The optional columns: priority, tenant and the hashes of a prompt's blocks."""
+"""The optional columns: priorities, labels such as a tenant, and the hashes of a prompt's blocks."""
 
 import hashlib
 import re
@@ -32,7 +32,9 @@ def parse_priorities(cells: Sequence[Any]) -> NDArray[np.int32]:
     return np.array([values[text] for text in texts], np.int32)
 
 
-class TenantColumn:
+class LabelColumn:
+    """Numbers each text as it is first met. A blank is 0."""
+
     def __init__(self) -> None:
         self.codes = {"": 0}
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from v7xsim.config.workload import MAX_TOKENS
+from v7xsim.errors import InputError
 from v7xsim.workload.traces.trace import CellError
 
 _NUMBERS = {
@@ -20,6 +21,7 @@ _NUMBERS = {
     )
     for mark, groups in (".,", ",.")
 }
+_OTHER_MARK = {".": ",", ",": "."}
 _TO_PLAIN = {mark: str.maketrans(mark, ".", groups + "'’ \xa0\u202f") for mark, groups in (".,", ",.")}
 # 1.234 and 1,234 are each a fraction in one country and a thousand in another.
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
@@ -34,6 +36,16 @@ def is_number(text: str) -> bool:
     return any(pattern.fullmatch(text) for pattern in _NUMBERS.values())
 
 
+def parse_number(text: str, delimiter: str = ",", is_whole: bool = False) -> float:
+    """One cell as people type it. The file's delimiter, or knowing that the number is whole, settles 1,024."""
+    grouped = _EITHER_WAY.fullmatch(text.strip()) if is_whole else None
+    try:
+        return float(NumberColumn(grouped and _OTHER_MARK[grouped[1]], delimiter).decimals(texts_of([text]))[0])
+    except CellError:
+        problem = "could have a decimal mark or a thousands separator" if is_number(text) else "is not a number"
+        raise InputError(f"{text!r:.60} {problem}. Write it as in 1234.5.") from None
+
+
 def plain_integers(cells: Sequence[Any]) -> NDArray[np.int64] | None:
     """The quick way through a clean column."""
     if set(map(type, cells)) <= {str, int}:
@@ -45,8 +57,9 @@ def plain_integers(cells: Sequence[Any]) -> NDArray[np.int64] | None:
 class NumberColumn:
     """Learns a column's decimal mark from its own values, and keeps it from block to block."""
 
-    def __init__(self, mark: str | None, delimiter: str) -> None:
+    def __init__(self, mark: str | None, delimiter: str, may_be_blank: bool = False) -> None:
         self.mark = mark
+        self._blank = "0" if may_be_blank else ""
         self._delimiter = delimiter
 
     def decimals(self, texts: list[str]) -> list[Decimal]:
@@ -90,7 +103,7 @@ class TokenColumn(NumberColumn):
         quick = plain_integers(cells)
         if quick is not None and quick.min() >= 0 and quick.max() <= MAX_TOKENS:
             return quick.astype(np.int32)
-        numbers = self.decimals(texts_of(cells))
+        numbers = self.decimals([text or self._blank for text in texts_of(cells)])
         for index, number in enumerate(numbers):
             if not 0 <= number <= MAX_TOKENS or number != int(number):
                 raise CellError(index, f"must be a whole number from 0 to {MAX_TOKENS:,}. Correct or remove the row.")
@@ -105,4 +118,4 @@ class TokenColumn(NumberColumn):
         # Beside an ungrouped 4808, 1.024 is a mistake and no thousand.
         if separator == "." and any(len(text) > 3 and text.isdigit() for text in texts):
             return "."
-        return "," if separator == "." else "."
+        return _OTHER_MARK[separator]

@@ -1,72 +1,134 @@
-"""Opens a trace file, gzipped or not, and finds where and how its rows begin."""
+"""Opens a trace file of any kind as numbered rows."""
 
 import csv
 import gzip
 import io
-import time
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, count, islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
-from v7xsim.workload.traces.delimited import DELIMITERS, delimited_blocks, split_header
-from v7xsim.workload.traces.formats import ROLES, Layout, check_mapping, recognise, unrecognised
-from v7xsim.workload.traces.json_records import json_blocks, starts_json
-from v7xsim.workload.traces.lines import MAX_LINE_CHARACTERS, Block, Lines
+from v7xsim.config.tables import flattened
+from v7xsim.errors import InputError
+from v7xsim.files import read_text
+from v7xsim.units import MIB
+from v7xsim.workload.traces import records
+from v7xsim.workload.traces.delimited import MAX_TITLE_LINES, as_headers, delimited_rows
+from v7xsim.workload.traces.formats import REQUIRED_ROLES, ROLES, Layout, check_mapping, recognise, unrecognised
 from v7xsim.workload.traces.trace import LineError, ReadOptions
 
-MAX_TITLE_LINES = 100
-
-_QUIET_S = 2.0
-_LOG_EVERY_S = 15.0
+MAX_CHARACTERS = 128 * MIB  # of a line, or of a JSON document
 
 
 class Table(NamedTuple):
     layout: Layout
-    blocks: Iterator[Block]
-    delimiter: str = ""  # none in JSON
+    rows: Iterator[tuple[int, Sequence[Any]]]  # each with its line
+    places: dict[str, int]  # of each role in a row
+    delimiter: str = ""  # none between records
+    rate_per_s: float | None = None
+
+
+def file_of_rows(path: Path) -> Path:
+    """BLIS's trace is a pair of files: a YAML header, and a CSV file beside it."""
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        return path
+    if "trace_version" not in (header := read_text(path, "trace")):
+        raise InputError(
+            f"{path} is no header of a BLIS trace. Give distributions under [workload]: see docs/traces.md."
+        )
+    if re.search(r"(?m)^time_unit:(?!\W*(us|microseconds)\b)", header):
+        raise InputError(f"{path}: time_unit must be microseconds. Or give the CSV file, with workload.time_unit.")
+    for stem in (path.stem, re.sub(r"[-_.]?header", "", path.stem), path.stem.replace("header", "data")):
+        if (rows := path.with_name(f"{stem}.csv")).is_file():
+            return rows
+    raise InputError(f"{path} is the header of a BLIS trace, and {rows.name} is not beside it. Give the CSV file.")
 
 
 @contextmanager
-def open_table(path: Path, options: ReadOptions) -> Iterator[Table]:
-    # A cell may hold a whole prompt.
-    usual_limit = csv.field_size_limit(MAX_LINE_CHARACTERS)
+def open_table(raw: io.BufferedReader, options: ReadOptions) -> Iterator[Table]:
+    usual_limit = csv.field_size_limit(MAX_CHARACTERS)  # a cell may hold a whole prompt
     try:
-        with path.open("rb") as raw:
-            data = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(b"\x1f\x8b") else raw
+        data = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(b"\x1f\x8b") else raw
+        if raw.peek().startswith(b"PAR1"):
+            yield _of_records(records.parquet_rows(raw), options)
+        else:
             with io.TextIOWrapper(data, encoding="utf-8-sig") as file:
-                table = _below_any_title(Lines(file), options)
-                yield table._replace(blocks=_with_progress(table.blocks, path, raw))
+                yield _below_any_title(file, options)
     finally:
         csv.field_size_limit(usual_limit)
 
 
-def _with_progress(blocks: Iterator[Block], path: Path, raw: BinaryIO) -> Iterator[Block]:
-    """Logged, since a trace is read before a run has any requests to count."""
-    start_s, next_s, size_bytes = time.monotonic(), _QUIET_S, path.stat().st_size
-    for block in blocks:
-        yield block
-        if (spent_s := time.monotonic() - start_s) >= next_s and (share := raw.tell() / size_bytes) < 1:
-            import logging
-
-            next_s, left_s = spent_s + _LOG_EVERY_S, spent_s * (1 - share) / share
-            logging.getLogger("v7xsim").warning(f"Read {share:.0%} of {path.name}, about {left_s:,.0f} s left")
+def _lines(file: TextIO) -> Iterator[str]:
+    for number in count(1):
+        if not (line := file.readline(MAX_CHARACTERS)):
+            return
+        if len(line) == MAX_CHARACTERS:
+            raise LineError(number, f"a line may be at most {MAX_CHARACTERS // MIB} MiB. Put one request on each.")
+        yield line
 
 
-def _below_any_title(lines: Lines, options: ReadOptions) -> Table:
-    likely_header: list[str] = []
-    likely_line = 1
-    for line in islice(lines, MAX_TITLE_LINES):
-        if starts_json(line):
-            return Table(*json_blocks(line, lines, options))
-        for delimiter in DELIMITERS:
-            header = split_header(line, delimiter)
-            if layout := recognise(header, lines.number, options):
-                check_mapping(layout, ROLES, lines.number, options)
-                return Table(layout, delimited_blocks(lines, delimiter, layout), delimiter)
-            if delimiter != " " and line.strip() and len(header) > len(likely_header):
-                likely_header, likely_line = header, lines.number
-    if not likely_header:
+def _below_any_title(file: TextIO, options: ReadOptions) -> Table:
+    lines, likely_headers = _lines(file), []
+    for number, line in enumerate(islice(lines, MAX_TITLE_LINES), 1):
+        if re.match(r"\s*(\[\s*(\{|$)|\{\s*$)", line):
+            return _of_records(_document(line + file.read(MAX_CHARACTERS), number), options)
+        if re.match(r"""\s*\{\s*["']""", line):
+            return _of_records(records.json_lines(chain([line], lines), number), options)
+        for delimiter, header in as_headers(line):
+            if layout := recognise(header, number, options):
+                check_mapping(layout, ROLES, number, options)
+                places = {role: header.index(name) for role, name in layout.names.items()}
+                needed = 1 + max(places.get(role, 0) for role in REQUIRED_ROLES)
+                rows = delimited_rows(lines, number, delimiter, header, places["prompt_tokens"], needed)
+                return Table(layout, rows, places, delimiter)
+            if delimiter != " " and line.strip():
+                likely_headers.append((header, number))
+    if not likely_headers:
         raise LineError(1, "the file is empty. Give a header and a row for each request.")
-    raise unrecognised(likely_header, likely_line)
+    raise unrecognised(*max(likely_headers, key=lambda each: len(each[0])))
+
+
+def _document(text: str, line: int) -> records.Records:
+    is_too_long = len(text) > MAX_CHARACTERS
+    # A first record of the wrong form is the more useful complaint.
+    yield from islice(records.json_document(text.strip(), line), 1 if is_too_long else None)
+    if is_too_long:
+        raise LineError(line, f"a JSON array may be at most {MAX_CHARACTERS // MIB} MiB. Save it as JSON Lines.")
+
+
+def _of_records(found: records.Records, options: ReadOptions) -> Table:
+    requests = records.requests_in(found)
+    if any("." in name for _, name in options.columns or () if name):
+        requests = ((line, dict(flattened(record))) for line, record in requests)
+    line, first = next(requests, (1, None))
+    if first is None:
+        raise LineError(line, "found no request. Give one JSON object for each.")
+    if not (layout := recognise(list(first), line, options)):
+        raise unrecognised([key for key, _ in flattened(first)] or list(first), line)
+    check_mapping(layout, REQUIRED_ROLES, line, options)
+    rows, places = _rows(chain([(line, first)], requests), layout, options), dict(zip(ROLES, count()))
+    return Table(layout, rows, places, rate_per_s=first.get("stated_rate"))
+
+
+def _rows(requests: records.Records, layout: Layout, options: ReadOptions) -> Iterator[tuple[int, Sequence[Any]]]:
+    line = 0
+
+    @lru_cache(maxsize=256)
+    def keys_by_role(keys: tuple[str, ...]) -> list[str | None]:
+        own = recognise(keys, line, options)
+        is_later_turn = own and "session" in own.names and "time" not in own.names
+        if not own or not (is_later_turn or own.clock == layout.clock):
+            needed = ", ".join(layout.names[role] for role in REQUIRED_ROLES if role in layout.names)
+            raise LineError(
+                line, f"the keys for time and lengths differ from the first record's ({needed}). Make them agree."
+            )
+        layout.names.update(own.names | layout.names)
+        return [own.names.get(role) for role in ROLES]
+
+    for line, record in requests:
+        yield line, list(map(record.get, keys_by_role(tuple(record))))
+    # An optional key may be left out of any record, but a mapped one must be in some.
+    check_mapping(layout, ROLES, line, options)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import chain, repeat
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,11 +31,11 @@ class Replay:
 
     @property
     def prompt_tokens(self) -> NDArray[np.integer]:
-        return self.trace.prompt_tokens[self.start : self.stop]
+        return self.trace.columns["prompt_tokens"][self.start : self.stop]
 
     @property
     def output_tokens(self) -> NDArray[np.integer]:
-        return self.trace.output_tokens[self.start : self.stop]
+        return self.trace.columns["output_tokens"][self.start : self.stop]
 
     @property
     def rate_per_s(self) -> float | None:
@@ -60,34 +59,44 @@ class Replay:
         # Python's integers, since a long trace passes 64 bits of picoseconds.
         multiplier, divisor = (NS / Fraction(str(speed))).as_integer_ratio()
         first_ns = int(self._times_ns[self.start])
-        return ((time_ns - first_ns) * multiplier // divisor for time_ns in self._each(self._times_ns))
+        return ((time_ns - first_ns) * multiplier // divisor for time_ns in self._each("time"))
 
     def arrivals(self, times_ps: Iterator[int]) -> Iterator[Arrival]:
         """Ends with the rows or with the times."""
-        trace = self.trace
+        trace, columns = self.trace, self.trace.columns
         hashes: Iterator[tuple[int, ...]] = repeat(())
         if len(trace.hashes):
-            places = zip(self._each(trace.hash_starts), self._each(trace.hash_counts), strict=True)
+            places = zip(self._each("hash_start"), self._each("hash_ids"), strict=True)
             hashes = (tuple(trace.hashes[start : start + count].tolist()) for start, count in places)
-        return map(
+        arrivals: Iterator[Arrival] = map(
             Arrival,
             times_ps,
-            self._each(trace.prompt_tokens),
-            self._each(trace.output_tokens),
-            self._each(trace.priorities),
-            map(trace.tenant_names.__getitem__, self._each(trace.tenants)),
+            self._each("prompt_tokens"),
+            self._each("output_tokens"),
+            self._each("priority"),
+            map(trace.tenant_names.__getitem__, self._each("tenant")),
             hashes,
             repeat(trace.block_tokens if len(trace.hashes) else 0),
         )
+        if "prefix_group" in columns:
+            arrivals = map(_with_prefix, arrivals, self._each("prefix_group"), self._each("prefix_tokens"))
+        return arrivals
 
     @property
     def _times_ns(self) -> NDArray[np.int64]:
-        assert self.trace.times_ns is not None
-        return self.trace.times_ns
+        return self.trace.columns["time"]
 
-    def _each(self, column: NDArray[Any]) -> Iterator[int]:
-        rows = column[self.start : self.stop]
+    def _each(self, role: str) -> Iterator[int]:
+        if role not in self.trace.columns:
+            return repeat(0)
+        rows = self.trace.columns[role][self.start : self.stop]
         return chain.from_iterable(rows[at : at + _BLOCK].tolist() for at in range(0, len(rows), _BLOCK))
+
+
+def _with_prefix(arrival: Arrival, group: int, tokens: int) -> Arrival:
+    if arrival.block_hashes or not (group and tokens):
+        return arrival
+    return arrival._replace(block_hashes=(group,), block_ends=(min(tokens, arrival.prompt_tokens),))
 
 
 def open_replay(workload: Workload) -> Replay:
@@ -95,7 +104,9 @@ def open_replay(workload: Workload) -> Replay:
     options = ReadOptions.of(workload)
     trace = read_trace(Path(workload.path or ""), options, workload.sha256)
     start, stop = 0, len(trace)
-    if trace.times_ns is None:
+    if "delay" in trace.columns:
+        raise InputError(f"{workload.path} holds sessions, whose turns cannot be replayed.")
+    if (times_ns := trace.columns.get("time")) is None:
         for key in ("start_s", "end_s", "rate_scale", "time_unit", "date_order"):
             if getattr(workload, key) is not None:
                 raise InputError(
@@ -103,13 +114,13 @@ def open_replay(workload: Workload) -> Replay:
                     "Remove the key, or name the column in workload.columns.time."
                 )
     else:
-        start = _first_from(trace.times_ns, round((workload.start_s or 0) * NS_IN["s"]))
+        start = _first_from(times_ns, round((workload.start_s or 0) * NS_IN["s"]))
         if workload.end_s is not None:
-            stop = _first_from(trace.times_ns, round(workload.end_s * NS_IN["s"]))
+            stop = _first_from(times_ns, round(workload.end_s * NS_IN["s"]))
         if start >= stop:
             raise InputError(
                 f"workload: no request arrives between start_s and end_s. They count from the first request "
-                f"of {workload.path}, which spans {trace.times_ns[-1] / NS_IN['s']:g} s."
+                f"of {workload.path}, which spans {times_ns[-1] / NS_IN['s']:g} s."
             )
     return Replay(trace, start, min(stop, start + (workload.requests or len(trace))))
 
