@@ -113,7 +113,7 @@ def test_one_chip_that_stands_for_all_gives_what_all_chips_give(model, expert):
 
     def counters(one_for_all):
         sim = Simulation(simpy.Environment(), program.hardware, deployment.idle_condition)
-        finish(sim, Launcher(sim, program, deployment.planner, one_for_all=one_for_all).run(program.layers(shape)))
+        finish(sim, Launcher(sim, program, deployment.planner, one_for_all=one_for_all).run(shape))
         return sim.counters
 
     one, every = counters(True), counters(False)

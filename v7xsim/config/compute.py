@@ -17,6 +17,10 @@ class TensorCore(Section):
     fp4_speedup: float = assumed(1.0, "×", None, "Peak of NVFP4 or MXFP4 arithmetic over the BF16 peak.", ge=1)
     gemm_efficiency: float = assumed(1.0, "", (0.6, 1), "Share of the peak that GEMMs sustain.", le=1)
     attention_efficiency: float = assumed(1.0, "", (0.4, 1), "Share that attention sustains.", le=1)
+    narrow_efficiency: float = assumed(1.0, "", None, "Share of its speed-up that an 8- or 4-bit GEMM keeps.", le=1)
+    unpacking_efficiency: float = assumed(
+        1.0, "", None, "Share of its rate that a GEMM keeps while it unpacks FP4, on arrays that lack it.", le=1
+    )
     sub_warps: bool = documented(True, "", "A warp may split into 8-thread sub-warps.")
     tile: Literal["auto", 13, 16] = documented("auto", "", "Shared-memory tile; auto asks the tuner.")
     elements_per_thread: int = assumed(16, "", (8, 64), "So that K = 128 occupies the stated 8 threads.")
@@ -57,6 +61,11 @@ class Kernel(Section):
     attention_us: float = assumed(0.0, "µs", (0, 10), "Fixed cost of an attention kernel; as above.")
     vector_us: float = assumed(0.0, "µs", (0, 3), "Fixed cost of an elementwise kernel; as above.")
     sequence_ns: float = assumed(0.0, "ns", (0, 50), "Cost of each KV head of each decoding sequence.")
+    query_ns: float = assumed(0.0, "ns", None, "Cost of each head of each token in a prompt's attention.")
+    unsplit_queries: int = assumed(
+        0, "", None, "Queries of a prompt that one array takes through all their keys; 0 if arrays share the keys."
+    )
+    routing_us: float = assumed(0.0, "µs", None, "The small kernels that sort a layer's tokens by expert, and back.")
     unhidden: float = assumed(0.0, "", (0, 0.3), "Share of loading or computing that fails to overlap.", le=1)
     prefetch_mib: float = assumed(
         0.0, "MiB", None, "On-chip room to load the next weights during attention and collectives; none is documented."

@@ -15,15 +15,20 @@ from v7xsim.errors import InputError
 STORED_AS = {
     "step_us": "hardware.host.step_us",
     "sequence_us": "hardware.host.sequence_us",
+    "request_us": "hardware.host.request_us",
+    "token_us": "hardware.host.token_us",
     "buckets": "scheduler.buckets",
 }
 
 
 class Engine(Section):
-    preset: Literal["none"] = "none"
+    preset: Literal["none", "minimal", "vllm", "vllm-0.10", "sglang", "trtllm"] = "none"
     step_us: float = Field(0.0, ge=0, le=LARGEST)
     sequence_us: float = Field(0.0, ge=0, le=LARGEST)
+    request_us: float = Field(0.0, ge=0, le=LARGEST)
+    token_us: float = Field(0.0, ge=0, le=LARGEST)
     buckets: tuple[Tokens, ...] = ()
+    graphs: Literal["all", "buckets", "decode"] = "all"
     scheduling: Literal["synchronous", "overlapped"] = "synchronous"
     memory_share: float = Field(1.0, gt=0, le=1)
 

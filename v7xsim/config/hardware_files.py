@@ -40,16 +40,19 @@ def hardware_table(name_or_file: Any, folder: Path) -> Table:
     return changed_by_file(copy.deepcopy(_preset_table(base)), changes)
 
 
+def is_saved_whole(hardware: Table) -> bool:
+    """A saved scenario spells out every value, and so chooses none that it leaves as documented."""
+    return all(key in hardware for key in ("origins", "description", "validation"))
+
+
 def changed_by_file(hardware: Table, changes: Table) -> Table:
     values = dict(flattened(changes))
-    # A saved scenario spells out every value, and so chooses none that it leaves as documented.
-    is_saved_whole = all(key in changes for key in ("origins", "description", "validation"))
     changed = merged(hardware, changes)
     is_fitted = values.get("origins.topology.link_efficiency.origin") == "fitted"
-    if (is_saved_whole or is_fitted) and "collectives.handshakes" not in values:
+    if (is_saved_whole(changes) or is_fitted) and "collectives.handshakes" not in values:
         # Its link efficiency stands for all that a collective loses, so these would count that twice.
         changed = merged(changed, {"collectives": {"handshakes": 0.0, "in_switch_efficiency": 0.0}})
-    if not is_saved_whole:
+    if not is_saved_whole(changes):
         select_algorithm(changed, hardware["topology"]["kind"], values)
     return changed
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import tomli_w
 
-from v7xsim.config import presets
+from v7xsim.config import presets, profiles
 from v7xsim.config.engine import STORED_AS, move_to_stored_keys, with_stored_keys
 from v7xsim.config.graphs import is_graph, topology_table
 from v7xsim.config.hardware_files import (
@@ -16,6 +16,7 @@ from v7xsim.config.hardware_files import (
     changed_by_file,
     hardware_table,
     is_hardware_file,
+    is_saved_whole,
     select_algorithm,
 )
 from v7xsim.config.scenario import Scenario
@@ -46,9 +47,10 @@ def load_scenario(
 
     None as a value restores a key's default. `hardware.topology` also takes a networkx graph.
     """
-    table = scenario_table(source) if isinstance(source, Scenario) else _read(source or "default")
+    table, chosen = _copy(source) if isinstance(source, Scenario) else _read(source or "default")
     changes = dict(_expanded(with_stored_keys(overrides or {})))
     if "hardware.preset" in changes:
+        chosen = {key for key in chosen if not profiles.has_own_origin(table, key)}
         table["hardware"] = _on_preset(table["hardware"], changes.pop("hardware.preset") or "v7x")
     kind_before = _topology(table).get("kind")
     for key in sorted(changes, key=lambda key: key not in ("workload", "workload.kind")):
@@ -58,7 +60,9 @@ def load_scenario(
     read_topology_file(table["hardware"], changes.get("hardware.topology.chips"))
     if isinstance(model := table.setdefault("model", {}), dict) and not model.get("config"):
         model.setdefault("preset", DEFAULT_MODEL)
-    return validate(Scenario, table)
+    chosen = profiles.still_chosen(chosen, changes) | profiles.chosen_by_hardware(table)
+    profiles.put_in_profile(table, chosen)
+    return profiles.remember_chosen(validate(Scenario, table), chosen)
 
 
 def scenario_table(scenario: Scenario) -> Table:
@@ -81,7 +85,15 @@ def files_among(values: Mapping[str, Any]) -> dict[str, Path]:
     return {key: Path(values[key]) for key in keys if isinstance(values.get(key), str)}
 
 
-def _read(source: str | os.PathLike[str]) -> Table:
+def _copy(scenario: Scenario) -> tuple[Table, set[str]]:
+    table = scenario_table(scenario)
+    chosen = profiles.chosen_in(scenario, table)
+    profiles.take_out_profile(table, chosen)
+    return table, chosen
+
+
+def _read(source: str | os.PathLike[str]) -> tuple[Table, set[str]]:
+    """The file's table, and those of its keys that no engine's profile may change."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"A scenario is a Scenario, a file or a bundled name, not a {type(source).__name__}. "
@@ -104,8 +116,12 @@ def _read(source: str | os.PathLike[str]) -> Table:
     hardware = table.get("hardware", {})
     if not isinstance(hardware, dict):
         raise InputError(f'hardware must be a table. Write hardware.preset = "{hardware}".')
+    chosen = profiles.stated_in(dict(flattened(table)))
     table["hardware"] = changed_by_file(hardware_table(hardware.pop("preset", "v7x"), path.parent), hardware)
-    return table
+    if is_saved_whole(hardware):
+        chosen = profiles.chosen_in_saved(table)
+        profiles.take_out_profile(table, chosen)
+    return table, chosen
 
 
 def _anchor_paths(table: Table, folder: Path) -> None:

@@ -57,8 +57,9 @@ class SpecialKernel(Section):
 
 
 class Software(Section):
-    fusion: Literal["none", "standard", "epilogue"] = "standard"
+    fusion: Literal["none", "partial", "standard", "epilogue"] = "standard"
     graph_capture: bool = True
+    sampling_passes: int = Field(0, ge=0, le=100)
     layout: Literal["uniform", "mixed"] = "uniform"
     kernels: tuple[SpecialKernel, ...] = ()
 

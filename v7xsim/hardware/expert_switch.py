@@ -12,7 +12,7 @@ from v7xsim.hardware.hbm.address import REGION_IDS, Address
 from v7xsim.hardware.hbm.remap import ENTRIES, RemapEntry, RemapTable
 from v7xsim.hardware.simulation import Process, Simulation
 from v7xsim.models.operators import Route
-from v7xsim.units import NS, ps_per_byte
+from v7xsim.units import NS, US, ps_per_byte
 
 _LATE_SHARE = 1e-4
 _OUT_OF_RANGE = 2**52  # beyond any bank
@@ -52,7 +52,7 @@ class ExpertSwitch:
 
     def route(self, route: Route) -> Process:
         sim, hardware = self._sim, self._sim.hardware
-        yield sim.wait(self._pick_ps(route))
+        yield sim.wait(self._pick_ps(route) + hardware.kernel.routing_us * US)
         if hardware.moe.switch == "remap":
             yield from self.remap(route.experts, route.hit)
         elif hardware.moe.switch == "software":

@@ -22,7 +22,7 @@ from v7xsim.hardware.hbm.stacks import Transfer, count_transfer
 from v7xsim.hardware.job import Job
 from v7xsim.hardware.simulation import Process, Simulation
 from v7xsim.models.operators import Route
-from v7xsim.units import MIB, NS, US
+from v7xsim.units import MIB, US
 
 _ANY_USUAL_CHIP = -1
 
@@ -56,8 +56,7 @@ class ChipGroup:
         # Chips without a CAR have a PCIe link each.
         arbiter = arbiter if arbiter and hardware.car.enabled else Arbiter(sim.env, hardware)
         self.queue = (Car if hardware.car.enabled else LaunchQueue)(sim, chips, arbiter)
-        issue_ps = hardware.host.issue_ns * NS if graph_capture else hardware.host.eager_launch_us * US
-        self.host = Host(sim, self.queue, issue_ps)
+        self.host = Host(sim, self.queue, graph_capture)
         self.experts = ExpertSwitch(sim, chips[0], arbiter, experts)
 
     def run_kernel(self, name: str, jobs: Sequence[Job], fixed_ps: float, is_attention: bool = False) -> Process:

@@ -34,6 +34,12 @@ def accumulators(work: Work) -> float:
     return sum(gemm.rows * gemm.columns * gemm.copies for gemm in work.gemms)
 
 
+def _prompt_queries(work: Work) -> float:
+    """Of all heads. Only a prompt's attention writes the prefill's KV."""
+    attends = work.gemms and work.gemms[0].keys_along and any(each.region == "kv_prefill" for each in work.writes)
+    return work.gemms[0].rows * work.gemms[0].copies if attends else 0.0
+
+
 def price(
     hardware: Hardware,
     prices: Prices,
@@ -43,10 +49,10 @@ def price(
     speedup: float = 1.0,
 ) -> Job:
     """A faster kernel shortens the work of the compute units, down to their peak; the bytes must still move."""
-    core, mxu = hardware.tensorcore, hardware.mxu
+    core, mxu, kernel, queries = hardware.tensorcore, hardware.mxu, hardware.kernel, _prompt_queries(work)
     active = starved = lanes = narrow = waves = ideal = 0.0
     for gemm in work.gemms:
-        time = array_time(core, gemm)
+        time = array_time(core, gemm, kernel.unsplit_queries if queries else 0)
         active += time.active_cycles
         starved += time.starved_cycles
         lanes += time.active_cycles * time.lane_use
@@ -60,7 +66,7 @@ def price(
     mxu_cycles = operations / (mxu.peak_tops * 1e6 / MXU_RATED_MHZ)
     accumulator_bytes = results * ACCUMULATOR_BYTES
     srf_halves = math.ceil(accumulator_bytes / (hardware.srf.size_mib * MIB / 2))
-    chunks = min(max(srf_halves, 1), hardware.kernel.max_chunks)
+    chunks = min(max(srf_halves, 1), kernel.max_chunks)
     # A granule is one wave of tiles, or one burst of elementwise work.
     granule = min(chunks / max(waves, 1), 1.0) if work.gemms else 0.0
     return Job(
@@ -69,7 +75,7 @@ def price(
         array_ps=(active + starved) * scale * NS / core.clock_ghz,
         mxu_ps=mxu_cycles * 1e6 / mxu.clock_mhz,
         vector_ps=work.vector_flops / speedup / (hardware.srf.vector_tflops * 1e12) * S,
-        setup_ps=work.head_sequences * hardware.kernel.sequence_ns * NS / speedup,
+        setup_ps=(work.head_sequences * kernel.sequence_ns + queries * kernel.query_ns) * NS / speedup,
         accumulator_bytes=accumulator_bytes,
         chunks=chunks,
         granule=granule,

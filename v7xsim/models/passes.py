@@ -2,13 +2,17 @@
 
 from dataclasses import replace
 
+from v7xsim.config.model import DTYPE_BYTES
 from v7xsim.config.scenario import Software, SpecialKernel
-from v7xsim.models.operators import ACTIVATION_BYTES, Kernel, Operator, elementwise
+from v7xsim.models.operators import ACTIVATION_BYTES, Collective, Kernel, Operator, elementwise
 
 OPERATOR_NAMES = (
     *("norm", "qkv", "rope", "attention", "attention_out", "mlp_up", "activation", "mlp_down", "logits"),
-    *("router", "experts_up", "experts_down", "shared_up", "shared_down", "transpose"),
+    *("router", "experts_up", "experts_down", "shared_up", "shared_down", "transpose", "quantise", "cache_write"),
+    "sample",
 )
+
+_SCALING_FLOPS = 3  # for each value: find the largest, multiply, round
 
 # The plain PyTorch kernels behind each fused one, as (read, written) in multiples of its output.
 _UNFUSED = {
@@ -27,7 +31,11 @@ _UNFUSED = {
 def apply_software(operators: list[Operator], software: Software, special: tuple[SpecialKernel, ...]) -> list[Operator]:
     if software.layout == "mixed":
         operators = _with_transposes(operators)
-    if software.fusion == "none":
+    if software.sampling_passes:
+        operators = _with_sampling(operators, software.sampling_passes)
+    if software.fusion == "partial":
+        operators = [piece for operator in operators for piece in _with_own_kernels(operator)]
+    elif software.fusion == "none":
         operators = [piece for operator in operators for piece in _unfused(operator)]
     elif software.fusion == "epilogue":
         operators = _fused_into_gemms(operators)
@@ -63,6 +71,28 @@ def _unfused(operator: Operator) -> list[Operator]:
     pieces, values = _UNFUSED[operator.name], _output_values(operator)
     flops = operator.parts[0].vector_flops / len(pieces)
     return [elementwise(operator.name, read * values, written * values, flops) for read, written in pieces]
+
+
+def _with_own_kernels(operator: Operator) -> list[Operator]:
+    """A serving engine launches one kernel to store new KV, and one to scale the input of each narrow GEMM."""
+    if not isinstance(operator, Kernel):
+        return [operator]
+    if operator.name == "rope":
+        return [operator, elementwise("cache_write", 0, 0, 0)]  # attention counts its bytes
+    if operator.kind != "gemm" or (width := DTYPE_BYTES[(gemm := operator.parts[0].gemms[0]).arithmetic]) >= 2:
+        return [operator]
+    values = gemm.rows * gemm.inner * gemm.copies
+    return [elementwise("quantise", values, values * width / ACTIVATION_BYTES, _SCALING_FLOPS * values), operator]
+
+
+def _with_sampling(operators: list[Operator], passes: int) -> list[Operator]:
+    """Every chip reads all the logits, once they are gathered."""
+    logits = next((each for each in operators if isinstance(each, Kernel) and each.name == "logits"), None)
+    if not logits:
+        return operators
+    last = operators[-1]
+    values = last.size_bytes / ACTIVATION_BYTES if isinstance(last, Collective) else _output_values(logits)
+    return [*operators, *[elementwise("sample", values, 0, values)] * passes]
 
 
 def _with_transposes(operators: list[Operator]) -> list[Operator]:

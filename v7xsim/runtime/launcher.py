@@ -12,8 +12,9 @@ from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.fluid import Fluid
 from v7xsim.hardware.group import ChipGroup
 from v7xsim.hardware.hbm.address import REGION_IDS, Address
-from v7xsim.hardware.simulation import Process, Simulation
+from v7xsim.hardware.simulation import Condition, Process, Simulation
 from v7xsim.models.operators import Collective, Kernel, Operator, Route
+from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.program import Program
 from v7xsim.units import US
 
@@ -44,7 +45,10 @@ class Launcher:
             experts=program.expert_layout.experts if program.expert_layout else None,
         )
 
-    def run(self, blocks: Iterable[tuple[list[Operator], int]]) -> Process:
+    def run(self, shape: BatchShape, condition: Condition | None = None) -> Process:
+        """One step. Its experts are drawn if the simulation has a random source, and are else the typical ones."""
+        self.group.host.replays_graph = self._program.graphs.hold(shape)
+        blocks = self._program.layers(shape, condition, self.sim.random)
         *instructions, last = [item for operators, times in blocks for item in self.lower(operators) * times]
 
         def work_to_the_end(descriptor: Descriptor) -> Process:

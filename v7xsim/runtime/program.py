@@ -1,6 +1,5 @@
 """The operators that one pipeline stage runs for a step, and the memory that they need."""
 
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
@@ -18,6 +17,7 @@ from v7xsim.models.shape import LayerKind, ModelShape
 from v7xsim.randomness import Random
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.expert_layout import ExpertLayout
+from v7xsim.runtime.graphs import Graphs
 from v7xsim.runtime.layout import Layout
 from v7xsim.runtime.router import Router
 from v7xsim.runtime.split import Stage
@@ -64,7 +64,8 @@ class Program:
         self.windows = windows(shard.shape)
         self.prices = Prices(hardware.hbm)
         self.job = lru_cache(maxsize=512)(self._job)
-        self._buckets = sorted(engine.buckets)
+        self.graphs = Graphs(engine, software.graph_capture)
+        self.padding = self.graphs.padding
         self.expert_layout: ExpertLayout | None = None
         self.router: Router | None = None
         if routed := [(kind.mlp, count) for kind, count in stage.layers if kind.mlp.experts]:
@@ -73,13 +74,6 @@ class Program:
             self.expert_layout = ExpertLayout(hardware, layout, mlp.experts // shard.expert, size_bytes, own_layers)
             layers = sum(count for kind, count in shard.shape.layers if kind.mlp.experts)
             self.router = Router(mlp, expert_skew, shard.expert, self.expert_layout, layers)
-
-    def padding(self, tokens: int) -> int:
-        """Up to the next bucket; past the last, up to a multiple of it."""
-        if not self._buckets:
-            return 0
-        index = bisect_left(self._buckets, tokens)
-        return self._buckets[index] - tokens if index < len(self._buckets) else -tokens % self._buckets[-1]
 
     def special(self, tokens: int) -> Special:
         return special_kernels(self.software, self.hardware.preset, self.shard.mlp_dtype, tokens)

@@ -84,7 +84,8 @@ class _Builder:
                 env, transfer, topology, deployment.planner, self.sharing, monitor, self.metrics, scenario.seed
             ).connect(engines)
         router, max_context = make_router(scenario.parallel.routing), deployment.shape.max_context
-        frontend = Frontend(env, load, scenario.workload.duration_s, max_context, engines, router, self.outcomes)
+        duration_s = scenario.workload.duration_s
+        frontend = Frontend(env, load, duration_s, max_context, engines, router, self.outcomes, scenario.engine)
         frontend.on_progress = self.hooks.on_progress
         return Run(
             env=env,

@@ -5,13 +5,14 @@ from collections.abc import Callable
 import numpy as np
 import simpy
 
+from v7xsim.config import engine as engine_config
 from v7xsim.errors import InputError
 from v7xsim.hardware.simulation import Process
 from v7xsim.serving.engine import Engine
 from v7xsim.serving.outcomes import Outcomes
 from v7xsim.serving.request import Request
 from v7xsim.serving.routers import Router
-from v7xsim.units import S
+from v7xsim.units import US, S
 from v7xsim.workload.arrivals import Load
 from v7xsim.workload.request import Arrival
 
@@ -33,6 +34,7 @@ class Frontend:
         engines: list[Engine],
         router: Router,
         outcomes: Outcomes,
+        config: engine_config.Engine,
     ) -> None:
         self._env = env
         self._load = load
@@ -43,6 +45,7 @@ class Frontend:
         self._kv_of_role = {engine.role: engine.queues.kv for engine in engines}
         self._router = router
         self._outcomes = outcomes
+        self._request_ps, self._token_ps = round(config.request_us * US), round(config.token_us * US)
         self._fitted = Arrival(0, 0, 0)
         self.arrived = 0
         self.all_ended = self._env.event()
@@ -121,6 +124,12 @@ class Frontend:
                 self._outcomes.reject(request, refusal)
                 return
             self._fitted = arrival
+        if delay_ps := self._request_ps + self._token_ps * request.prompt_tokens:
+            self._env.timeout(delay_ps).callbacks.append(lambda _: self._route(request))
+        else:
+            self._route(request)
+
+    def _route(self, request: Request) -> None:
         replica = self._router.route(request, self._replicas) if len(self._replicas) > 1 else self._replicas[0]
         if not isinstance(replica, Engine):
             raise InputError(f"parallel.routing chose {replica!r}. A router returns one of its replicas.")

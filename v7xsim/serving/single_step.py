@@ -63,7 +63,8 @@ def probe_step_ms(deployment: Deployment, phase: Phase, batch: int, context: int
         prober = Prober(program, deployment.planner, deployment.idle_condition)
         *layers, (head, _) = program.layers(shape, deployment.idle_condition)
         layers_ps = sum(total(prober.measure(operators), "time") * count for operators, count in layers)
-        time_ps += max(layers_ps + total(prober.lead(), "time"), prober.dispatch_ps(shape))
+        dispatch_ps = (prober if program.graphs.hold(shape) else prober.without_graph()).dispatch_ps(shape)
+        time_ps += max(layers_ps + total(prober.lead(), "time"), dispatch_ps)
         time_ps += total(prober.measure(head, steady=False), "time") if head else 0
     return time_ps / MS
 

@@ -34,5 +34,5 @@ class EventCost:
     def cost(self, shape: BatchShape) -> Cost:
         program, env = self._program, self._env or simpy.Environment()
         sim = Simulation(env, program.hardware, self._condition, recorder=self._recorder)
-        env.run(env.process(Launcher(sim, program, self._planner).run(program.layers(shape, self._condition))))
+        env.run(env.process(Launcher(sim, program, self._planner).run(shape, self._condition)))
         return Cost(term(self._entries.add(sim.counters), 1), total(sim.counters, "time"))

@@ -30,7 +30,7 @@ class EventStage(Stage):
         sim = launcher.sim
         copied = self._start_copies(copies) if copies else None
         launcher.group.shares_banks = self._program.shares_banks or bool(copied)
-        yield from launcher.run(self._program.layers(shape, random=sim.random))
+        yield from launcher.run(shape)
         self._peak_queue_depth, time_ps = max(self._peak_queue_depth, sim.peak_queue_depth), self._env.now - start_ps
         (cost.add_prefill if shape.chunks else cost.add)(term(self._entries.add(sim.counters), 1), time_ps)
         if shape.chunks and shape.decodes:

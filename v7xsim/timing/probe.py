@@ -46,6 +46,7 @@ class Prober:
             hardware = hardware.model_copy(update={"kernel": hardware.kernel.model_copy(update={"prefetch_mib": 0})})
         self._hardware = hardware
         self.peak_queue_depth = 0
+        self._replays_graph = program.software.graph_capture
         self.prefetches = hardware.kernel.prefetch_mib > 0
         # Only refresh that was put off, a collective that still runs and a prefetch outlast an operator.
         self.operators_interact = (
@@ -54,6 +55,11 @@ class Prober:
 
     def with_overlap(self) -> "Prober":
         return Prober(self.program, self._planner, self.condition, prefetches=self.prefetches)
+
+    def without_graph(self) -> "Prober":
+        prober = self.with_overlap()
+        prober._replays_graph = False
+        return prober
 
     def measure(self, operators: list[Operator], steady: bool = True, only: str | None = None) -> Counters:
         """With the host far ahead. In steady state the second of two passes is measured, as a middle layer.
@@ -144,7 +150,9 @@ class Prober:
 
     def _launcher(self, start_ps: int = 0) -> Launcher:
         sim = Simulation(simpy.Environment(start_ps), self._hardware, self.condition)
-        return Launcher(sim, self.program, self._planner, one_for_all=True)
+        launcher = Launcher(sim, self.program, self._planner, one_for_all=True)
+        launcher.group.host.replays_graph = self._replays_graph
+        return launcher
 
     def _run(self, launcher: Launcher, instructions: list[Instruction], gated: bool) -> Counters:
         sim = launcher.sim

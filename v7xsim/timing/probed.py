@@ -32,6 +32,7 @@ class ProbedCost:
         self._only_tables = None if program.software.kernels else self._tables_with(())
         self._waiting_for_host = entries.unit(("time", "launch", "dispatch"))
         self._host_lag = HostLag(self.prober.with_overlap()) if self._host_may_lag() else None
+        self._eager_lag = HostLag(self.prober.without_graph()) if program.graphs.hold_only_some else None
         self._parts_add_up = not (self._host_lag or self._without_prefetch or program.hardware.collectives.overlap)
 
     def cost(self, shape: BatchShape, parts_only: bool = False) -> Cost:
@@ -54,20 +55,22 @@ class ProbedCost:
             tokens = shape.tokens + self._program.padding(shape.tokens)
             for layer in tables.layers:
                 (cost.add_prefill if chunks else cost.add)(*layer.routing(tokens, shape.routing))
-        if self._parts_add_up or parts_only:
+        is_eager = self._eager_lag and not self._program.graphs.hold(shape)
+        if (self._parts_add_up and not is_eager) or parts_only:
             return cost
         if self._without_prefetch:
             self._limit_prefetch(cost, shape, self._without_prefetch)
         if tables.overlaps:
             self._hide_collectives(cost, shape, tables)
-        if self._host_lag and (lag_ps := self._host_lag.lag_ps(shape, cost.time_ps - tables.lead()[1])) > 0:
+        host_lag = self._eager_lag if is_eager else self._host_lag
+        if host_lag and (lag_ps := host_lag.lag_ps(shape, cost.time_ps - tables.lead()[1])) > 0:
             (cost.add if decodes else cost.add_prefill)(term(self._waiting_for_host, lag_ps), lag_ps)
         return cost
 
     def decode_ps(self, decodes: int, kv_tokens: KvTokens) -> float:
         """The time in `cost` for a step with no prefill and the usual routing, but quicker."""
         tables = self._only_tables or self._tables_for(decodes)
-        if not self._parts_add_up:
+        if not self._parts_add_up or decodes > self._program.graphs.most_tokens:
             return self.cost(BatchShape(decodes, kv_tokens, (), decodes)).time_ps
         time_ps = tables.decodes[decodes][1]
         for layer in tables.layers:

@@ -35,7 +35,7 @@ def replay_ps(contention: Contention, hardware: Hardware, planner: Planner, reco
             sim = Simulation(env, hardware, task.condition, recorder=None if is_rival else recorder)
             launcher = Launcher(sim, task.program, planner, fluid, one_for_all=is_rival)
             launcher.group.shares_banks = task.shares_banks
-            yield from launcher.run(task.program.layers(task.shape, task.condition))
+            yield from launcher.run(task.shape, task.condition)
         else:
             yield from Transfer(env, task).play(fluid)
 

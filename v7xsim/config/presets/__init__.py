@@ -1,8 +1,9 @@
-"""Where the bundled hardware, models, scenarios and notebooks are."""
+"""Where the bundled hardware, engines, models, scenarios and notebooks are."""
 
 from pathlib import Path
 
 HARDWARE_DIR = Path(__file__).parent / "hardware"
+ENGINE_DIR = Path(__file__).parent / "engines"
 MODEL_DIR = Path(__file__).parent / "models"
 
 _PACKAGE_DIR = Path(__file__).parents[2]

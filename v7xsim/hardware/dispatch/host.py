@@ -10,7 +10,7 @@ from v7xsim.hardware.dispatch.descriptor import Batch, Descriptor, Verdict
 from v7xsim.hardware.dispatch.queue import LaunchQueue
 from v7xsim.hardware.hbm.address import REGION_IDS, Address
 from v7xsim.hardware.simulation import Process, Simulation
-from v7xsim.units import NS
+from v7xsim.units import NS, US
 
 TEST_OPCODE = "HEALTH_TEST"
 
@@ -23,10 +23,10 @@ class Instruction(NamedTuple):
 
 
 class Host:
-    def __init__(self, sim: Simulation, queue: LaunchQueue, issue_ps: float) -> None:
+    def __init__(self, sim: Simulation, queue: LaunchQueue, replays_graph: bool) -> None:
         self._sim = sim
         self._queue = queue
-        self._issue_ps = issue_ps
+        self.replays_graph = replays_graph
         car = sim.hardware.car
         self.packing = min(car.packing, car.queue_depth) if car.enabled else 1
         self.latency_ps = round(sim.hardware.host.latency_ns * NS)
@@ -35,6 +35,11 @@ class Host:
         ]
         self._issued = 0
         queue.on_rejection = lambda verdict: sim.env.process(self._retry(verdict))
+
+    @property
+    def _issue_ps(self) -> float:
+        host = self._sim.hardware.host
+        return host.issue_ns * NS if self.replays_graph else host.eager_launch_us * US
 
     @property
     def busy_ps(self) -> float:

@@ -19,7 +19,8 @@ class ArrayTime(NamedTuple):
     lane_use: float
 
 
-def array_time(core: TensorCore, gemm: Gemm) -> ArrayTime:
+def array_time(core: TensorCore, gemm: Gemm, unsplit_rows: int = 0) -> ArrayTime:
+    """With `unsplit_rows`, one array takes that many rows through all the tiles, so a few rows leave the rest idle."""
     is_attention = gemm.keys_along is not None
     inner_tiles = _tiles(gemm.inner, core.rows, gemm.keys_along == "inner", gemm.sequences)
     column_tiles = _tiles(gemm.columns, core.columns, gemm.keys_along == "columns", gemm.sequences)
@@ -28,13 +29,14 @@ def array_time(core: TensorCore, gemm: Gemm) -> ArrayTime:
         waves = math.ceil(waves)
 
     load = core.rows * core.columns * DTYPE_BYTES[gemm.dtype] / core.weight_load_bytes_per_cycle
-    rate = core.attention_efficiency if is_attention else core.gemm_efficiency * core.speedup(gemm.arithmetic)
+    rate = core.attention_efficiency if is_attention else _gemm_rate(core, gemm)
     stream = gemm.rows / rate
     drain = core.rows + core.columns - 2
     if core.double_buffered:
         cycles = waves * max(load, stream) + drain + (0 if is_attention else min(load, stream))
     else:
         cycles = waves * (load + stream + drain)
+    cycles = max(cycles, inner_tiles * column_tiles * unsplit_rows / rate)
 
     inner = _TYPICAL_KEYS if gemm.keys_along == "inner" else gemm.inner
     feed = tune(core, gemm.rows, inner, _TYPICAL_KEYS if gemm.keys_along == "columns" else gemm.columns)
@@ -46,6 +48,13 @@ def least_cycles(core: TensorCore, gemm: Gemm) -> float:
     multiplying = gemm.rows / (core.rows * core.columns * core.speedup(gemm.arithmetic))
     loading = DTYPE_BYTES[gemm.dtype] / core.weight_load_bytes_per_cycle
     return gemm.inner * gemm.columns * gemm.copies * max(multiplying, loading) / core.arrays
+
+
+def _gemm_rate(core: TensorCore, gemm: Gemm) -> float:
+    """As a multiple of the 16-bit peak."""
+    if (speedup := core.speedup(gemm.arithmetic)) > 1:
+        return core.gemm_efficiency * speedup * core.narrow_efficiency
+    return core.gemm_efficiency * (core.unpacking_efficiency if gemm.dtype.endswith("fp4") else 1)
 
 
 def _tiles(length: float, side: int, is_keys: bool, sequences: float) -> float:
