@@ -83,7 +83,7 @@ def put_in_profile(table: Table, chosen: set[str]) -> None:
 
 
 def remember_chosen(scenario: Scenario, chosen: set[str]) -> Scenario:
-    """A default does not count as set, so a copy of the scenario for another engine or chip can tell it from a choice."""
+    """A default does not count as set, so a copy for another engine or chip can tell it from a choice."""
     for key in PROFILE_KEYS:
         if key not in chosen:
             _set_fields(scenario, key).discard(key.rpartition(".")[2])
