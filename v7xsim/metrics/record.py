@@ -204,6 +204,7 @@ class RunRecord(Record):
     throughput: Throughput
     ttft_ms: Latency
     tpot_ms: Latency
+    tokens_per_s_per_user: float | None = None  # the inverse of the mean TPOT
     itl_ms: Latency
     e2e_ms: Latency
     queue_ms: Latency

@@ -118,6 +118,8 @@ def _figures(run: RunRecord) -> Iterator[tuple[str, str]]:
         "Throughput",
         f"{number(rates.requests_per_s)} requests/s, {number(rates.output_tokens_per_s)} tokens/s{load}",
     )
+    if run.tokens_per_s_per_user:
+        yield "Each user", f"{number(run.tokens_per_s_per_user)} tokens/s"
     if rates.goodput_per_s is not None:
         yield "Goodput", f"{number(rates.goodput_per_s)} requests/s met the targets"
     yield "MFU", f"{percent(run.mfu)} of peak FLOPs; duty cycle (mfu_counter) {percent(run.mfu_counter)}"

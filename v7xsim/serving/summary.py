@@ -77,6 +77,7 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
             goodput_per_s=rate(statistics.on_target) if has_targets else None,
         ),
         **latencies,
+        tokens_per_s_per_user=1000 / tpot_ms if (tpot_ms := latencies["tpot_ms"].mean) else None,
         classes=_classes(statistics),
         mfu=mfu,
         mfu_counter=share(counters["CAR_COUNTER_TENSORCORE_ACTIVE_CYCLES"], hardware.tensorcore.clock_ghz * 1e9),

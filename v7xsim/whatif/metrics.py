@@ -14,7 +14,7 @@ from v7xsim.metrics.goals import RATIOS, read_metric
 from v7xsim.metrics.record import Record, RunRecord
 
 CONFIDENCE = 0.95
-P99, MFU, PER_CHIP = "itl_ms.p99", "mfu", "tokens_per_s_per_chip"
+P99, MFU, PER_CHIP, PER_USER = "itl_ms.p99", "mfu", "tokens_per_s_per_chip", "tokens_per_s_per_user"
 
 _KEYS_OF_TABLE: dict[str, Iterable[str]] = {"counters": COUNTERS, "time_s": CAUSES, "tail": ("itl", "ttft")}
 _MORE_IS_BETTER = (
@@ -24,6 +24,7 @@ _MORE_IS_BETTER = (
     "requests.completed",
     "reliability.avail",
     PER_CHIP,
+    PER_USER,
     "completed_share",
 )
 _LESS_IS_BETTER = (

@@ -12,7 +12,7 @@ from v7xsim.config.scenario import Scenario
 from v7xsim.errors import DoesNotFitError, InputError
 from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.whatif.axes import Axis, Grid, read_axes
-from v7xsim.whatif.metrics import MFU, P99, PER_CHIP, Estimate, checked_metrics, estimates, is_latency
+from v7xsim.whatif.metrics import MFU, P99, PER_CHIP, PER_USER, Estimate, checked_metrics, estimates, is_latency
 from v7xsim.whatif.naming import plain, told_apart
 from v7xsim.whatif.runner import Outcome, Runner, check_size, warnings_of
 from v7xsim.whatif.variants import Variant, over_seeds, variant
@@ -64,7 +64,7 @@ def run_sweep(runner: Runner, scenario: Scenario, grid: Grid, seeds: int, metric
     )
     if all(outcome.is_bad_input for outcome in outcomes):
         outcomes[0].required()
-    measured = list(dict.fromkeys([*shown, latency, PER_CHIP]))
+    measured = list(dict.fromkeys([*shown, latency, PER_CHIP, PER_USER]))
     names = zip(*(told_apart([values[key] for values in settings], plain) for key in keys), strict=True)
     points = [
         _point(dict(zip(keys, values, strict=True)), outcomes[index * seeds : (index + 1) * seeds], measured)

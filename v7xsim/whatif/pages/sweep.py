@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from v7xsim.report.document import Block, Document, Table, Text
-from v7xsim.whatif.metrics import PER_CHIP, direction
+from v7xsim.whatif.metrics import PER_CHIP, PER_USER, direction
 from v7xsim.whatif.naming import told_apart
 from v7xsim.whatif.pages.wording import (
     Row,
@@ -54,7 +54,7 @@ def sweep_rows(sweep: SweepRecord) -> list[Row]:
     rows = []
     for point in sweep.points:
         row, run = dict(point.values), point.result
-        for metric in dict.fromkeys([*sweep.metrics, sweep.latency, PER_CHIP]):
+        for metric in dict.fromkeys([*sweep.metrics, sweep.latency, PER_CHIP, PER_USER]):
             row |= estimate_columns(metric, point.metrics.get(metric), sweep.seeds)
         row |= {
             "bottleneck": run.bottleneck.resource if run and run.bottleneck else None,

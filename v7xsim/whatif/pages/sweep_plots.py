@@ -13,7 +13,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from v7xsim.report.canvas import COLOURS, canvas, label, say_empty
 from v7xsim.report.document import Plot
-from v7xsim.whatif.metrics import PER_CHIP, direction
+from v7xsim.whatif.metrics import PER_CHIP, PER_USER, direction
 from v7xsim.whatif.pages.plots import BLUE, GREY, RED, clipped, name_axis, spread_out
 from v7xsim.whatif.pages.sweep import with_short_values
 from v7xsim.whatif.pages.wording import amount, metric_name, short_keys, value_text
@@ -76,6 +76,9 @@ def sweep_plots(sweep: SweepRecord) -> list[Plot]:
             plots.append(Plot(f"heatmap-{stem}", caption, partial(_heat_map, grid, metric)))
     caption = "Latency against throughput a chip. Down and to the right is better."
     plots.insert(min(1, len(plots)), Plot("pareto", caption, partial(_pareto, sweep)))
+    if len(grid.rows) <= len(COLOURS) and not np.isnan(grid.table(PER_USER)).all():
+        caption = "What a chip serves against what each user gets. Up and to the right is better."
+        plots.append(Plot("interactivity", caption, partial(_interactivity, grid)))
     return plots
 
 
@@ -149,6 +152,23 @@ def _heat_map(grid: _Grid, metric: str) -> Figure:
         scale.set_major_locator(LogLocator(subs=(1, 3)))
     scale.set_minor_formatter(NullFormatter())
     name_axis(scale, metric)
+    return figure
+
+
+def _interactivity(grid: _Grid) -> Figure:
+    figure, (axes,) = canvas(height=4)
+    for name, xs, ys, marker in zip(grid.rows, grid.table(PER_USER), grid.table(PER_CHIP), _MARKERS, strict=False):
+        (line,) = axes.plot(xs, ys, marker=marker, mfc="none", label=clipped(name, 40))
+        for column, x, y in zip(grid.columns, xs, ys, strict=True) if len(xs) <= _MOST_NAMED else ():
+            text = clipped(column, 20)
+            axes.annotate(text, (x, y), (5, 5), textcoords="offset points", size=8, color=line.get_color())
+    axes.margins(0.1)
+    axes.set(xlim=(0, None), ylim=(0, None))
+    name_axis(axes.xaxis, PER_USER)
+    name_axis(axes.yaxis, PER_CHIP)
+    axes.set_title(f"Points are named by {clipped(grid.across, 70)}", loc="left", size=9, color=GREY)
+    if len(grid.rows) > 1:
+        figure.legend(title=clipped(grid.down, 40), loc="outside right upper", frameon=False)
     return figure
 
 

@@ -17,6 +17,7 @@ _NAMES = {
     "mfu": "MFU",
     "hbm_utilization": "HBM use",
     "tokens_per_s_per_chip": "tokens/s a chip",
+    "tokens_per_s_per_user": "tokens/s a user",
     "throughput.output_tokens_per_s": "tokens/s",
     "throughput.requests_per_s": "requests/s",
     "fabric.bisection_bandwidth_gb_s": "bisection GB/s",

@@ -1,0 +1,73 @@
+"""An engine's profile fills in only what the user left open, however the scenario was put together."""
+
+from typing import get_args
+
+import pytest
+
+from v7xsim import InputError, load_scenario
+from v7xsim.config import presets
+from v7xsim.config.engine import Engine
+from v7xsim.config.loading import scenario_toml
+from v7xsim.config.profiles import PROFILE_KEYS, profile_file
+from v7xsim.config.scenario import Scenario
+from v7xsim.config.tables import flattened
+
+VLLM = {"hardware.preset": "h100", "engine.preset": "vllm"}
+
+
+def written(tmp_path, text):
+    (path := tmp_path / "file.toml").write_text(text)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("chip", "tokens", "sequences"), [("a100", 2048, 256), ("h100", 8192, 1024), ("b200", 16384, 1024)]
+)
+def test_vllm_has_its_published_defaults_on_each_chip(chip, tokens, sequences):
+    at_once = load_scenario(None, VLLM | {"hardware.preset": chip})
+    assert (at_once.scheduler.max_batch_tokens, at_once.scheduler.max_batch_size) == (tokens, sequences)
+    assert load_scenario(load_scenario(None, VLLM), {"hardware.preset": chip}) == at_once
+
+
+def test_leaving_an_engine_leaves_nothing_of_it():
+    plain = load_scenario(None, {"hardware.preset": "h100"})
+    assert load_scenario(load_scenario(None, VLLM), {"engine.preset": "none"}) == plain
+
+
+@pytest.mark.parametrize(("key", "value"), [("scheduler.max_batch_tokens", 512), ("hardware.host.step_us", 0)])
+def test_a_choice_wins_even_if_it_is_the_plain_default(key, value, tmp_path):
+    file = written(tmp_path, f"{key} = {value}")
+    chosen = load_scenario(load_scenario(None, {key: value}), {"seed": 1})
+    for scenario in (load_scenario(None, VLLM | {key: value}), load_scenario(file, VLLM), load_scenario(chosen, VLLM)):
+        assert dict(flattened(scenario.model_dump()))[key] == value
+        assert dict(flattened(load_scenario(scenario, {key: None}).model_dump()))[key] > value
+
+
+def test_a_saved_scenario_opens_the_same_and_follows_another_engine(tmp_path):
+    scenario = load_scenario(None, VLLM | {"scheduler.max_batch_size": 7})
+    other = load_scenario(scenario, {"engine.preset": "minimal"})
+    assert (other.scheduler.max_batch_size, other.scheduler.max_batch_tokens) == (7, 2048)
+    for saved in (written(tmp_path, scenario_toml(scenario)), Scenario.model_validate_json(scenario.model_dump_json())):
+        assert load_scenario(saved) == scenario
+        assert load_scenario(saved, {"engine.preset": "minimal"}) == other
+
+
+def test_a_hardware_file_wins_until_the_hardware_is_replaced(tmp_path):
+    text = 'preset = "h100"\nhost.step_us = 0\nhost.token_us = 9\norigins."host.step_us".origin = "fitted"'
+    scenario = load_scenario(None, VLLM | {"hardware.preset": written(tmp_path, text)})
+    assert (scenario.engine.step_us, scenario.engine.token_us) == (0, 9)
+    assert load_scenario(scenario, {"hardware.preset": "h200"}).engine.step_us > 0
+
+
+def test_every_profile_is_a_choice_and_sets_only_known_keys():
+    names = presets.names(presets.ENGINE_DIR)
+    assert {*names, "none"} == set(get_args(Engine.model_fields["preset"].annotation))
+    for file in map(profile_file, names):
+        keys = {key for part in (file, *file["on"]) for key, _ in flattened(part)}
+        assert keys <= {*PROFILE_KEYS, "description", "on", "chips"}
+        assert {chip for part in file["on"] for chip in part["chips"]} <= set(presets.names(presets.HARDWARE_DIR))
+
+
+def test_a_misspelt_engine_is_refused():
+    with pytest.raises(InputError, match="vllm"):
+        load_scenario(None, {"engine.preset": "vlm"})
