@@ -127,6 +127,7 @@ def test_cut_timestamps_are_reported(tmp_path):
         (CLEAN + "2,5\n", "line 5: the row has 2 cells"),
         (CLEAN + "2,5,5,1\n", "line 5: the row has 4 cells"),
         (CLEAN + '2,"5,1\n3,5,1\n', "line 5: .*quotes"),
+        ("id," + HEADER + "a,0,5,1\nb,1,5,1\nTotal,1,10,2\n\n", "line 4: .*sums up"),
         (HEADER + "nan,5,1\n", "line 2: arrival_s .* must be a number"),
         (HEADER + "1700000000000,5,1\n", "line 2: .*time_unit"),
         (HEADER + "0,1.000,1\n1,2.000,1\n", "line 2: .*decimal_mark"),

@@ -1,14 +1,17 @@
 """Dates in their many spellings, with every digit of the fraction down to a nanosecond."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from v7xsim.config.workload import DateOrder
+from v7xsim.workload.traces.numbers import texts_of
 from v7xsim.workload.traces.trace import CellError
 
 _FIRST_YEAR, _LAST_YEAR = 1900, 2099
@@ -32,17 +35,17 @@ class DateColumn:
         self._order = order
         self._saw_no_zone = self._saw_an_offset = False
 
-    def parse(self, texts: list[str]) -> NDArray[np.int64]:
+    def parse(self, cells: Sequence[Any]) -> NDArray[np.int64]:
         """Nanoseconds since 1970."""
-        joined = "\n".join(texts) + "\n"
+        joined = "\n".join(map(str, cells)) + "\n"
         if not self._saw_an_offset and _ISO_IN_UTC.fullmatch(joined):
             bare = joined.replace("Z", "").replace("+00:00", "").splitlines()
             with suppress(ValueError):
-                if len(bare) == len(texts):
+                if len(bare) == len(cells):
                     times_ns = np.array(bare, "datetime64[ns]").astype(np.int64)
-                    self._saw_no_zone |= joined.count("Z") + joined.count("+") < len(texts)
+                    self._saw_no_zone |= joined.count("Z") + joined.count("+") < len(cells)
                     return times_ns
-        return np.array([self._time_ns(index, text) for index, text in enumerate(texts)], np.int64)
+        return np.array([self._time_ns(index, text) for index, text in enumerate(texts_of(cells))], np.int64)
 
     def _time_ns(self, index: int, text: str) -> int:
         # Only the hour goes to the library, which is slow and stops at microseconds.

@@ -29,10 +29,11 @@ def delimited_rows(
     texts = ("" if text[:2] == "# " else text.strip(" \n") + "\n" for text in lines)
     reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True)
     line, width, key_name = header_line + 1, len(header), folded(header[key])
+    last = line, header
     try:
         for cells in reader:
             if len(cells) == width and cells[key].isdigit():
-                yield line, cells
+                yield (last := (line, cells))
             elif "".join(cells).strip(" \t\xa0\x1a"):
                 if len(cells) < needed or "".join(cells[width:]).strip():
                     raise LineError(
@@ -41,10 +42,12 @@ def delimited_rows(
                         "Correct or remove the row, and quote any value that holds the delimiter.",
                     )
                 if folded((cells := (cells + [""] * width)[:width])[key]) != key_name:
-                    yield line, cells
+                    yield (last := (line, cells))
             line = header_line + 1 + reader.line_num
     except csv.Error as error:
         raise LineError(line, f"the row's quotes do not pair up ({error}). Correct them.") from None
+    if last[1] is not header and folded(last[1][0]) in ("total", "totals", "grandtotal", "sum", "average", "mean"):
+        raise LineError(last[0], f"the last row starts with {last[1][0]!r:.40}, so it sums up the others. Remove it.")
 
 
 def read_table(path: Path, what: str, is_key: Callable[[str], bool]) -> Iterator[tuple[int, dict[str, str], str]]:

@@ -123,18 +123,17 @@ class _Reader:
         columns: dict[str, array[int]] = {}
         for block in self._blocks():
             lines, rows = zip(*block, strict=True)
-            cells = {role: [row[places[role]] for row in rows] for role in names}
+            by_place = list(zip(*rows, strict=True))
+            cells: dict[str, Sequence[Any]] = {role: by_place[places[role]] for role in names}
             if "time" in cells and "session" in cells:
                 cells["time"] = self._clock.fill(cells["session"], cells["time"])
-            for role in (
-                role
-                for role in cells
-                if role in REQUIRED_ROLES or any(c not in ("", None) for c in cells[role]) or role in columns
-            ):
+            for role, column in cells.items():
+                if role not in (*REQUIRED_ROLES, *columns) and all(cell in ("", None) for cell in column):
+                    continue
                 try:
-                    values = self._parsers[role](cells[role])
+                    values = self._parsers[role](column)
                 except CellError as error:
-                    shown = "empty" if (cell := cells[role][error.index]) in ("", None) else f"{cell!r:.60}"
+                    shown = "empty" if column[error.index] in ("", None) else f"{column[error.index]!r:.60}"
                     raise LineError(lines[error.index], f"{names[role].strip()} is {shown}, but {error}") from error
                 if role not in columns:  # an optional one may first be filled far down the file
                     columns[role] = array(values.dtype.char, [0]) * row_count

@@ -36,7 +36,7 @@ class TimeColumn:
     def parse(self, cells: Sequence[Any]) -> NDArray[np.int64]:
         if not self._has_begun:
             self._has_begun, self.unit = True, self._unit_of(texts_of(cells))
-        return _nanoseconds(cells, self._numbers, self.unit) if self.unit else self._dates.parse(texts_of(cells))
+        return _nanoseconds(cells, self._numbers, self.unit) if self.unit else self._dates.parse(cells)
 
     def parse_delays(self, cells: Sequence[Any]) -> NDArray[np.int64]:
         unit = unit_in_name(self._layout.names["delay"]) or "ms"
