@@ -1,0 +1,91 @@
+"""What every page of the product must stand up to in a browser. The `browser` fixture is in conftest.py."""
+
+import io
+from contextlib import contextmanager
+
+PHONE, LAPTOP, PROJECTOR = (390, 844), (1280, 720), (1920, 1080)
+SCREENS = (PHONE, LAPTOP, PROJECTOR)
+THEMES = ("light", "dark")
+PAPER = (718, 1047)  # A4 inside margins of 10 mm
+
+# A box that scrolls sideways hides nothing for good, but only on a screen.
+_CUT_OFF = """(mayScroll) => {
+    const name = (each) => each.cloneNode(false).outerHTML.slice(0, 80) + each.textContent.trim().slice(0, 40);
+    const frames = (each) => (each.parentElement ? [each.parentElement, ...frames(each.parentElement)] : []);
+    const overflow = (each) => getComputedStyle(each).overflowX;
+    const isCut = (each) => {
+        const box = each.getBoundingClientRect();
+        if (box.width <= 1 || !each.checkVisibility({ visibilityProperty: true })) return false;
+        if (each.closest("svg *, select")) return false;
+        const hides = overflow(each) === "hidden" || (!mayScroll && overflow(each) !== "visible");
+        if (hides && each.textContent.trim() && each.scrollWidth > each.clientWidth + 1) return true;
+        const isFramed = frames(each).some((frame) => overflow(frame) !== "visible");
+        return !isFramed && (box.left < -1 || box.right > document.documentElement.clientWidth + 1);
+    };
+    return [...document.querySelectorAll("body *")].filter(isCut).map(name);
+}"""
+
+
+@contextmanager
+def opened(browser, path, screen=LAPTOP):
+    """A tab with the file in it. On leaving, the console must be clean and nothing else may have been fetched."""
+    tab = browser.new_page(reduced_motion="reduce")
+    complaints, fetched = [], set()
+    tab.on("pageerror", lambda error: complaints.append(str(error)))
+    tab.on("console", lambda message: message.type in ("warning", "error") and complaints.append(message.text))
+    tab.on("request", lambda request: fetched.add(request.url.partition("#")[0]))
+    try:
+        resize(tab, screen)
+        tab.goto(path.as_uri())
+        yield tab
+    finally:
+        tab.close()
+    assert complaints == [], complaints
+    assert {url for url in fetched if not url.startswith(("data:", "blob:"))} == {path.as_uri()}, fetched
+
+
+def resize(tab, screen):
+    tab.set_viewport_size(dict(zip(("width", "height"), screen, strict=True)))
+
+
+def cut_off(tab, may_scroll=True):
+    """The elements that stick out of the window's sides, or hide some of their text."""
+    return tab.evaluate(_CUT_OFF, may_scroll)
+
+
+def barriers(tab):
+    """What axe-core finds serious or critical. It needs the page's timers, so not under `tab.clock`."""
+    from axe_playwright_python.sync_playwright import Axe
+
+    return [
+        f"{violation['id']}: {node['html'][:120]} {node['failureSummary']}"
+        for violation in Axe().run(tab).response["violations"]
+        if violation["impact"] in ("serious", "critical")
+        for node in violation["nodes"]
+    ]
+
+
+def printed(tab):
+    """The text of each sheet of A4."""
+    from pypdf import PdfReader
+
+    return [sheet.extract_text() for sheet in PdfReader(io.BytesIO(tab.pdf(format="A4"))).pages]
+
+
+def faults(tab):
+    """What is wrong with the page as it stands: on each screen, in each theme, and on paper."""
+    found, before = [], tab.viewport_size
+    for screen in SCREENS:
+        resize(tab, screen)
+        found += [f"cut off at {screen[0]} px: {each}" for each in cut_off(tab)]
+    # A phone has the most boxes that scroll, and colours do not depend on the width.
+    for theme, screen in zip(THEMES, (PHONE, LAPTOP), strict=True):
+        resize(tab, screen)
+        tab.emulate_media(color_scheme=theme)
+        found += [f"{theme}: {each}" for each in barriers(tab)]
+    resize(tab, PAPER)
+    tab.emulate_media(media="print")
+    found += [f"cut off on paper: {each}" for each in cut_off(tab, may_scroll=False)]
+    tab.emulate_media(media="null", color_scheme="light")
+    tab.set_viewport_size(before)
+    return found
