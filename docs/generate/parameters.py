@@ -46,6 +46,7 @@ TITLES = {
     "moe": "Expert routing",
     "power": "Power",
     "thermal": "Heat",
+    "cost": "Prices",
     "bringup": "Bring-up",
 }
 

@@ -86,7 +86,11 @@ SCENARIOS = [
         stepping(hw(bringup__firmware="1.1.0"), model="moe"),
         "bringup.firmware bringup.revision bringup.links bringup.driver",
     ),
-    (running(), "host.s host.request host.token car.reconfigure power. thermal. hbm.bank_capacity hbm.workspace kv.policy kv.max kv.mirror"),
+    (
+        running(),
+        "host.s host.request host.token car.reconfigure power. thermal. hbm.bank_capacity hbm.workspace "
+        "kv.policy kv.max kv.mirror",
+    ),
     (running(hw(car__enabled=False)), "car.standard"),
     (running(hw(car__bank_isolation=False)), "car.bank_isolation car.max_retries"),
     (running(hw(car__bank_isolation=False, car__validation=False)), "hbm.timing.row_cycle"),
@@ -182,9 +186,13 @@ OTHER_VALUES = {
 CHECKED_AT_BRING_UP = ("bringup.", "hbm.remap_table", "hbm.regions.experts.mode")
 
 
-def outcome(scenario, change, may_refuse):
+# The bill follows many parameters whether or not the simulation does, so it counts only for those that are its own.
+BILLED = ("cost.", "power.link", "power.optics", "power.switch", "power.host")
+
+
+def outcome(scenario, change, may_refuse, left_out=("scenario", "cost")):
     try:
-        return scenario(change).model_dump(exclude={"scenario"})
+        return scenario(change).model_dump(exclude=set(left_out))
     except InputError as error:
         if not may_refuse:
             raise
@@ -205,6 +213,10 @@ def other_values(key, value):
 @pytest.mark.parametrize("parameter", parameters(Hardware()), ids=lambda parameter: parameter.key)
 def test_a_parameter_changes_some_result(parameter):
     key = parameter.key.removeprefix("hardware.")
+    if key.startswith(BILLED):
+        on_a_switch, (value, *_) = running(hw(topology__kind="switch")), other_values(key, parameter.value)
+        assert on_a_switch({parameter.key: value}).cost != on_a_switch({}).cost
+        return
 
     def closeness(entry):
         return max((len(prefix) for prefix in entry[1].split() if key.startswith(prefix)), default=0)

@@ -3,15 +3,18 @@
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from v7xsim.api.reporting import Reported, file_of_kind, write_report
 from v7xsim.api.row_files import writing_rows
+from v7xsim.config.hardware_files import load_hardware
 from v7xsim.config.loading import load_scenario, scenario_toml
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.validation import validate
 from v7xsim.errors import InputError
 from v7xsim.files import check_format, staging
+from v7xsim.hardware.fabric.cluster import whole_graph
 from v7xsim.metrics.record import RunRecord, StepRecord
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.report.chrome_trace import write_chrome_trace
@@ -20,6 +23,7 @@ from v7xsim.report.summary import run_summary
 from v7xsim.serving import simulate as serving
 from v7xsim.serving.observer import StepRow
 from v7xsim.serving.outcomes import RequestRow
+from v7xsim.serving.pricing import priced
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.single_step import Phase, time_step
 
@@ -99,9 +103,20 @@ def load_result(path: PathLike) -> Result:
     if isinstance(data, dict):
         check_format(data, file)
     try:
-        return validate(Result, data)
+        result = validate(Result, data)
     except InputError as error:
         raise InputError(f"{file} is not the result of a run: {error}") from None
+    return result if result.cost else _at_preset_prices(result)
+
+
+def _at_preset_prices(result: Result) -> Result:
+    """For a file from before runs had a cost. It keeps none if its preset or its topology's plugin is gone."""
+    scenario = result.scenario
+    with suppress(InputError):
+        hardware = scenario.hardware.model_copy(update={"cost": load_hardware(scenario.hardware.preset).cost})
+        scenario = scenario.model_copy(update={"hardware": hardware})
+        return priced(result.model_copy(update={"scenario": scenario}), whole_graph(hardware))
+    return result
 
 
 def _save(result: Result, folder: Path) -> None:

@@ -79,6 +79,10 @@ class Power(Section):
     mxu_w: float = assumed(50.0, "W", (20, 100), "Added by an MXU that is always active.", ge=0)
     hbm_pj_per_bit: float = assumed(4.0, "pJ/bit", (3, 7), "HBM access energy, usual for stacks.", ge=0)
     leakage_w_per_c: float = assumed(0.3, "W/°C", (0, 1), "Leakage above the coolant's temperature.", ge=0)
+    link_pj_per_bit: float = assumed(5.0, "pJ/bit", (2, 10), "SerDes of a chip's port, at its one-way rate.", ge=0)
+    optics_pj_per_bit: float = assumed(15.0, "pJ/bit", (3, 25), "Added at each end of an optical link.", ge=0)
+    switch_pj_per_bit: float = assumed(10.0, "pJ/bit", (5, 20), "A switch's port, with its share of the core.", ge=0)
+    host_w: float = assumed(1000.0, "W", (400, 2000), "A node's CPUs, memory and fans.", ge=0)
     alarm: bool = documented(True, "", "Compare the power drawn with the power model's prediction.")
     alarm_deviation: float = documented(0.05, "", "The deviation that raises that alarm.")
 

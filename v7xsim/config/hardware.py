@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from v7xsim.config.compute import Kernel, Mxu, Power, Srf, TensorCore, Thermal
+from v7xsim.config.cost import Cost
 from v7xsim.config.fabric import MAX_CHIPS, Car, Cluster, Collectives, Endpoint, Host, Topology
 from v7xsim.config.memory import BankNumber, Hbm, Kv, Moe
 from v7xsim.config.section import SMALLEST, Origin, Section, documented
@@ -71,6 +72,7 @@ class Hardware(Section):
     moe: Moe = Moe.model_construct()
     power: Power = Power.model_construct()
     thermal: Thermal = Thermal.model_construct()
+    cost: Cost = Cost.model_construct()
     bringup: BringUp = BringUp.model_construct()
     stragglers: tuple[Straggler, ...] = ()
 

@@ -141,6 +141,18 @@ class Power(Record):
     peak_deviation: float  # of the power drawn from its prediction
 
 
+class Bill(Record):
+    """Of the chips used, each with its share of the fabric and the host. Tokens are output tokens."""
+
+    usd_per_hour: float
+    usd_per_million_tokens: float | None
+    watts: float | None
+    joules_per_million_tokens: float | None
+    usd_per_hour_by_part: dict[str, float]
+    watts_by_part: dict[str, float]
+    is_quoted: bool  # or else added up from the prices of parts
+
+
 class FaultOutcome(Record):
     kind: str
     at_s: float
@@ -224,6 +236,7 @@ class RunRecord(Record):
     fabric: Fabric
     memory: Memory
     power: Power
+    cost: Bill | None = None
     reliability: Reliability
     counters: dict[str, float]
     alarms: list[Alarm]

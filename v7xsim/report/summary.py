@@ -139,6 +139,12 @@ def _figures(run: RunRecord) -> Iterator[tuple[str, str]]:
         f"{number(run.power.mean_w, 'W')}, {number(run.power.tokens_per_j)} tokens/J, "
         f"peak {run.power.peak_temperature_c:.0f} °C",
     )
+    if cost := run.cost:
+        yield (
+            "Cost",
+            f"${number(cost.usd_per_hour)} an hour, ${number(cost.usd_per_million_tokens)} a million tokens "
+            f"({'quoted' if cost.is_quoted else 'assumed prices'}); {number(cost.watts, 'W')} with fabric and host",
+        )
     if run.scenario.hardware.car.enabled and run.mfu is not None:
         corners = {
             "hbm": f"HBM > {TRIANGLE_HBM:.0%}",

@@ -8,6 +8,7 @@ from v7xsim.metrics.record import TRIANGLE_HBM, TRIANGLE_MFU, TRIANGLE_P99_MS, L
 from v7xsim.metrics.statistics import ONE_CHIP, PHASES, Statistics
 from v7xsim.serving.breakdown import causes_ps, find_bottleneck, named_counters, operator_rows
 from v7xsim.serving.instruments import raised_alarms, read_samples
+from v7xsim.serving.pricing import priced
 from v7xsim.serving.run import Run
 from v7xsim.units import GB, S
 from v7xsim.version import __version__
@@ -42,7 +43,7 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
     has_targets = any(dict(scenario.targets).values())
     samples = read_samples(metrics.timeline, now_ps, hbm, chips, run.peak_queue_depth)
     network = deployment.planner.network(deployment.idle_condition)
-    return RunRecord(
+    result = RunRecord(
         version=__version__,
         scenario=_with_trace_hash(scenario, run.load.sha256),
         model=deployment.shape.name,
@@ -131,6 +132,7 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
         verification=verification,
         warnings=_warnings(run, latencies),
     )
+    return priced(result, network.graph)
 
 
 def _with_trace_hash(scenario: Scenario, sha256: str | None) -> Scenario:

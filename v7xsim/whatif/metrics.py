@@ -16,7 +16,13 @@ from v7xsim.metrics.record import Record, RunRecord
 CONFIDENCE = 0.95
 P99, MFU, PER_CHIP, PER_USER = "itl_ms.p99", "mfu", "tokens_per_s_per_chip", "tokens_per_s_per_user"
 
-_KEYS_OF_TABLE: dict[str, Iterable[str]] = {"counters": COUNTERS, "time_s": CAUSES, "tail": ("itl", "ttft")}
+_KEYS_OF_TABLE: dict[str, Iterable[str]] = {
+    "counters": COUNTERS,
+    "time_s": CAUSES,
+    "tail": ("itl", "ttft"),
+    "usd_per_hour_by_part": ("chips", "hbm", "links", "optics", "switches", "host"),
+    "watts_by_part": ("chips", "links", "optics", "switches", "host"),
+}
 _MORE_IS_BETTER = (
     "throughput.",
     "mfu",
@@ -28,7 +34,10 @@ _MORE_IS_BETTER = (
     "completed_share",
 )
 _LESS_IS_BETTER = (
+    "cost.",
+    "chips_used",
     "power.energy_j",
+    "power.mean_w",
     "requests.rejected",
     "requests.failed",
     "reliability.tokens_",

@@ -22,6 +22,11 @@ _NAMES = {
     "throughput.requests_per_s": "requests/s",
     "fabric.bisection_bandwidth_gb_s": "bisection GB/s",
     "fabric.ports": "ports",
+    "chips_used": "chips",
+    "cost.usd_per_hour": "$ an hour",
+    "cost.usd_per_million_tokens": "$ a million tokens",
+    "cost.watts": "watts",
+    "cost.joules_per_million_tokens": "J a million tokens",
     "communication_share": "time on links",
 }
 _LONGEST_VALUE = 60
