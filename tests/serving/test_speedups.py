@@ -2,10 +2,13 @@
 
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 from pytest import approx
 from random_runs import scenarios
+from small_models import CONFIGS, saved
 from support import between, closed, hw, play, ready, seeded, tiny
 
+from v7xsim import load_scenario
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.speedups import Speedups
 from v7xsim.serving.summary import summarise
@@ -32,7 +35,7 @@ def check_same(scenario, speedups):
         figures = [[each or 0 for key, each in getattr(result, name) if key != "curve"] for result in (ours, plain)]
         assert figures[0] == approx(figures[1], rel=1e-5, abs=1e-5), name
     assert ours.counters == approx(plain.counters, rel=1e-4, abs=1)
-    assert ours.time_s == approx(plain.time_s, rel=1e-4, abs=1e-8)
+    assert ours.time_s == approx(plain.time_s, rel=1e-4, abs=1e-7)  # a run of steps takes its causes from its middle
     assert (ours.memory, ours.requests) == (plain.memory, plain.requests)
 
 
@@ -40,6 +43,20 @@ def check_same(scenario, speedups):
 @given(scenarios(fidelities=["fast"], longest=100))
 def test_with_every_speedup_off_the_plain_loop_gives_the_same_results(scenario):
     check_same(scenario, Speedups())
+
+
+@seeded(25)
+@given(name=st.sampled_from(sorted(CONFIGS)), scenario=scenarios(fidelities=["fast"], longest=100))
+def test_so_it_does_with_every_kind_of_cache_and_with_states(tmp_path_factory, name, scenario):
+    refused = {"hardware.kv.mirror": False} if name in ("linear", "mamba") else {}
+    check_same(load_scenario(scenario, saved(tmp_path_factory.mktemp(name), CONFIGS[name]) | refused), Speedups())
+
+
+@pytest.mark.parametrize("name", ["chunked", "compressed", "linear"])
+@pytest.mark.parametrize("policy", ["paged", "two-buffer"])
+def test_so_it_does_in_long_decodes_of_those(tmp_path, name, policy):
+    load = closed(8, between(1, 64), between(20, 120), concurrency=4)
+    check_same(tiny(saved(tmp_path, CONFIGS[name]), load, hw(kv__policy=policy)), Speedups())
 
 
 @pytest.mark.parametrize("off", Speedups._fields)

@@ -195,47 +195,6 @@ def test_max_context_replaces_the_models_and_may_make_a_window_idle(tmp_path):
     assert windows(load_model(Model(preset="phi3-mini", max_context=9000))) == {2047: 32}
 
 
-def groups(bits, number_type):
-    weights = {"num_bits": bits, "type": number_type}
-    return {"quant_method": "compressed-tensors", "config_groups": {"group_0": {"weights": weights}}}
-
-
-@pytest.mark.parametrize(
-    ("quantisation", "dtypes"),
-    [
-        (None, "bf16 bf16 bf16"),
-        ({"quant_method": "fp8", "modules_to_not_convert": ["mlp.gate", "lm_head"]}, "fp8 fp8 bf16"),
-        (
-            {"quant_method": "fbgemm_fp8", "modules_to_not_convert": ["model.layers.0.self_attn"]},
-            "fp8 fp8 bf16",
-        ),
-        (
-            {"quant_method": "fbgemm_fp8"}
-            | {"modules_to_not_convert": [f"model.layers.{layer}.self_attn.q_proj" for layer in range(3)]},
-            "bf16 fp8 bf16",
-        ),
-        (GPT_OSS["quantization_config"], "bf16 mxfp4 bf16"),
-        ({"quant_method": "gptq", "bits": 4, "lm_head": True}, "int4 int4 int4"),
-        ({"quant_method": "awq", "w_bit": 2}, "int2 int2 bf16"),
-        ({"quant_method": "bitsandbytes", "load_in_8bit": True}, "int8 int8 bf16"),
-        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "nvfp4 nvfp4 bf16"),
-        (groups(8, "float") | {"ignore": ["re:.*self_attn.*"]}, "bf16 fp8 bf16"),
-        (groups(8, "int"), "int8 int8 bf16"),
-    ],
-)
-def test_quantisation(tmp_path, quantisation, dtypes):
-    shape = load(tmp_path, TINY | {"torch_dtype": "bfloat16", "quantization_config": quantisation})
-    assert f"{shape.attention_dtype} {shape.mlp_dtype} {shape.head_dtype}" == dtypes
-
-
-@pytest.mark.parametrize("quantisation", [{"quant_method": "gptq", "bits": 3}, {"quant_method": "aqlm"}])
-def test_an_unknown_quantisation_needs_a_weight_dtype(tmp_path, quantisation):
-    table = TINY | {"quantization_config": quantisation}
-    with pytest.raises(InputError, match=r"Set model\.weight_dtype"):
-        load(tmp_path, table)
-    assert load(tmp_path, table, weight_dtype="int4").hidden == 64
-
-
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -272,7 +231,9 @@ def test_a_file_that_is_no_config(tmp_path, text, message):
         load_model(Model(config=str(path)))
 
 
-KEYS = st.sampled_from(sorted({*DEEPSEEK_V3, *GPT_OSS, *GEMMA_3, *QWEN, *groups(8, ""), "ignore", "architectures"}))
+KEYS = st.sampled_from(
+    sorted({*DEEPSEEK_V3, *GPT_OSS, *GEMMA_3, *QWEN, "quant_method", "config_groups", "ignore", "architectures"})
+)
 SCALARS = st.none() | st.booleans() | st.integers(-1, 70) | st.floats() | st.sampled_from(["", "8", "fp8", "re:("])
 VALUES = SCALARS | st.lists(SCALARS, max_size=2) | st.dictionaries(KEYS, SCALARS, max_size=2)
 

@@ -28,11 +28,14 @@ from support import (
 
 from v7xsim.config.model import Model
 from v7xsim.config.scenario import Software
-from v7xsim.models.layers import LayerInput, Shard, causal_pairs
+from v7xsim.models.blocks import Attention, Latent, Mlp
+from v7xsim.models.caches import causal_pairs
+from v7xsim.models.layer_input import Attended, LayerInput
+from v7xsim.models.layers import Shard
 from v7xsim.models.loading import load_model
 from v7xsim.models.operators import Kernel
 from v7xsim.models.passes import apply_software
-from v7xsim.models.shape import Attention, Latent, LayerKind, Mlp, ModelShape
+from v7xsim.models.shape import LayerKind, ModelShape
 
 PAIR_FLOPS = 2 * 2 * HEADS * HEAD_DIM  # a query against a key, and the weighted value
 
@@ -62,7 +65,7 @@ def test_causal_pairs_are_those_of_the_mask(new, past, window):
 @seeded(30)
 @given(st.sampled_from([1, 2, 4, 8]), st.integers(0, 9), st.integers(1, 99), st.integers(0, 99))
 def test_the_chips_of_any_split_do_a_layers_flops_exactly_once(tensor, decodes, new, past):
-    step = LayerInput(decodes + new, decodes=decodes, kv_tokens=50 * decodes, chunks=((new, past),))
+    step = LayerInput(decodes + new, decodes=decodes, attended=(Attended(50 * decodes),), chunks=((new, past),))
     pairs = 50 * decodes + new * past + new * (new + 1) / 2
     expected = 2 * (decodes + new) * (ATTENTION_WEIGHTS + MLP_WEIGHTS) + pairs * PAIR_FLOPS
     assert tensor * sum(work.flops for work in works(layer(step, tensor))) == approx(expected)
@@ -72,7 +75,7 @@ def test_the_chips_of_any_split_do_a_layers_flops_exactly_once(tensor, decodes, 
     ("weight_dtype", "kv_dtype", "weight_bytes", "kv_share"), [("bf16", "bf16", 2, 1), ("int4", "fp8", 0.5, 0.5)]
 )
 def test_a_layer_moves_its_weights_once_and_the_kv_that_it_attends_to(weight_dtype, kv_dtype, weight_bytes, kv_share):
-    step = LayerInput(13, decodes=3, kv_tokens=500, chunks=((10, 20),))
+    step = LayerInput(13, decodes=3, attended=(Attended(500),), chunks=((10, 20),))
     sizes = bytes_by_region(layer(step, weight_dtype=weight_dtype, kv_dtype=kv_dtype))
     token_bytes = KV_BYTES / LAYERS * kv_share
     assert sizes["weights"] == (ATTENTION_WEIGHTS + MLP_WEIGHTS) * weight_bytes
@@ -101,7 +104,7 @@ def test_the_components_count_a_steps_flops(model, phase, flops):
 def test_latent_attention_reads_its_matrices_and_one_vector_a_token_on_every_chip(query_rank):
     kind = LayerKind(Attention(8, 8, 192, latent=Latent(query_rank, 512, 64, 128)), Mlp(WIDTH))
     shape = ModelShape("latent", HIDDEN, 2048, 4096, ((kind, 1),))
-    step = LayerInput(1, decodes=1, kv_tokens=100)
+    step = LayerInput(1, decodes=1, attended=(Attended(100),))
     whole, quarter = (bytes_by_region(Shard(shape, Model(), tensor).layer(kind, step)) for tensor in (1, 4))
     queries = query_rank * (HIDDEN + 8 * 192) if query_rank else HIDDEN * 8 * 192
     assert whole["weights"] == 2 * (queries + HIDDEN * 576 + 512 * 8 * 256 + 8 * 128 * HIDDEN + MLP_WEIGHTS)

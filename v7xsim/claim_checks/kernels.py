@@ -61,7 +61,7 @@ def forwarding(scenario: Scenario) -> Figures:
 
 def qk(scenario: Scenario) -> Figures:
     """QK^T of one layer for 512 tokens, from operands on the chip. Without an MXU the vector unit rescales it."""
-    rig, attention = Rig(scenario), load_model(scenario.model).layers[0][0].attention
+    rig, attention = Rig(scenario), load_model(scenario.model).attentions[0]
     scores = attention.heads * QK_TOKENS**2
     product = Gemm(QK_TOKENS, attention.head_dim, QK_TOKENS, attention.heads)
     elapsed_ps = rig.work(Work((), (), (product,), vector_flops=0 if rig.hardware.mxu.enabled else scores))

@@ -150,7 +150,7 @@ def _kv(scenario: Scenario) -> Iterator[KernelCheck]:
     for dtype in ("bf16", "int8", "int4"):
         design = load_scenario(scenario, one_chip | plain | {"model.kv_dtype": dtype})
         shape = load_model(design.model)
-        attention = shape.layers[0][0].attention
+        attention = shape.attentions[0]
         size_bytes = KV_TOKENS * shape.layer_count * 2 * attention.kv_heads * attention.head_dim * DTYPE_BYTES[dtype]
         for name, measure in (("read", _kv_read_bytes), ("held", _kv_held_bytes)):
             try:

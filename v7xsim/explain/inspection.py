@@ -13,7 +13,10 @@ from v7xsim.files import read_toml
 from v7xsim.hardware.fabric.cluster import wires
 from v7xsim.hardware.fabric.cost import describe_fabric
 from v7xsim.hardware.fabric.network import Network
+from v7xsim.models.caches import Cache
+from v7xsim.models.layers import Shard
 from v7xsim.models.loading import load_model
+from v7xsim.models.shape import ModelShape
 from v7xsim.runtime.deployment import Deployment, check_stragglers
 from v7xsim.runtime.split import tensor_degrees
 from v7xsim.workload.traces import ReadOptions, describe_trace, read_trace
@@ -54,18 +57,48 @@ def describe_hardware(scenario: Scenario) -> dict[str, Any]:
 
 def describe_model(scenario: Scenario) -> dict[str, Any]:
     shape = load_model(scenario.model)
+    shard, caches = Shard(shape, scenario.model, tensor=1), shape.caches("bf16")
+    growing = [cache for cache in caches if not cache.held_window]
     return {
         "name": shape.name,
         "parameters": shape.parameters,
         "active_parameters": shape.active_parameters,
         "kv_bytes_per_token": shape.kv_bytes_per_token,
+        "stored_kv_bytes_per_token": _token_bytes(shape.caches(shard.kv_dtype), "attention"),
+        "growing_kv_bytes_per_token": _token_bytes(growing, "attention"),
+        "indexer_bytes_per_token": _token_bytes(caches, "indexer"),
+        "window_bytes_per_request": round(
+            sum(cache.held_bytes_per_token * cache.held_window.tokens for cache in caches if cache.held_window)
+        ),
+        "state_bytes_per_request": shape.state_bytes_per_request,
+        "prediction_layers": shape.prediction_layers,
         "hidden": shape.hidden,
         "vocabulary": shape.vocabulary,
         "max_context": shape.max_context,
-        "dtypes": {"attention": shape.attention_dtype, "mlp": shape.mlp_dtype, "head": shape.head_dtype},
+        "dtypes": {
+            "attention": shard.attention_dtype,
+            "mlp": shard.mlp_dtype,
+            "head": shard.head_dtype,
+            "kv": shard.kv_dtype,
+        },
+        "arithmetic": {dtype: shard.arithmetic(dtype) for dtype in sorted(shard.weight_dtypes)},
         "tensor_degrees": tensor_degrees(shape, scenario.hardware.chips),
-        "layers": [{"count": count, **asdict(kind)} for kind, count in shape.layers],
+        "layers": _describe_layers(shape),
     }
+
+
+def _token_bytes(caches: list[Cache], operator: str) -> int:
+    return round(sum(cache.held_bytes_per_token for cache in caches if cache.operator == operator))
+
+
+def _describe_layers(shape: ModelShape) -> list[dict[str, Any]]:
+    """Without what none of them has."""
+    layers = [
+        {"count": count, **asdict(kind), "mlp": asdict(kind.mlp) if kind.mlp.width else None}
+        | {"quantised": dict(kind.quantised)}
+        for kind, count in shape.layers
+    ]
+    return [{key: value for key, value in layer.items() if any(each[key] for each in layers)} for layer in layers]
 
 
 def describe_trace_of(scenario: Scenario) -> tuple[dict[str, Any], list[str]]:

@@ -1,46 +1,35 @@
 """Turns a model's layers into operators for one chip of a tensor-parallel group."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from math import ceil
 
 from v7xsim.config.model import DTYPE_BYTES, Model
+from v7xsim.models import matrices
+from v7xsim.models.attention import AttentionKernels
+from v7xsim.models.blocks import Attention, Recurrence
+from v7xsim.models.caches import Cache, caches_of
+from v7xsim.models.layer_input import LayerInput as LayerInput
+from v7xsim.models.matrices import UNQUANTISED, Linear, Matrix
 from v7xsim.models.operators import (
     ACTIVATION_BYTES,
     Collective,
-    ExpertLoad,
     Gemm,
     Kernel,
     Operator,
     Route,
-    Spread,
     Traffic,
     Work,
     activations,
     elementwise,
 )
-from v7xsim.models.shape import Attention, LayerKind, Mlp, ModelShape
+from v7xsim.models.recurrence import recurrence_kernels
+from v7xsim.models.shape import LayerKind, ModelShape
 
 # Vector operations for each value: square, add, scale and so on.
-NORM_FLOPS, ROPE_FLOPS, SOFTMAX_FLOPS, ACTIVATION_FLOPS = 5, 3, 5, 5
+NORM_FLOPS, ROPE_FLOPS, ACTIVATION_FLOPS, POOLING_FLOPS = 5, 3, 5, 7
 MASK_BYTES = 1 / 8
-
-
-class LayerInput(NamedTuple):
-    tokens: float
-    padding: float = 0
-    decodes: float = 0
-    kv_tokens: float = 0  # that all the decodes attend to
-    kv_spread: Spread = ()
-    chunks: tuple[tuple[float, float], ...] = ()  # prefill: new tokens, and earlier ones inside the window
-    experts: ExpertLoad | None = None
-
-
-def causal_pairs(new: float, past: float, window: int | None) -> float:
-    """The (query, key) pairs of `new` tokens that follow `past` ones."""
-    if window is None:
-        return new * (2 * past + new + 1) / 2
-    growing = min(new, max(window - past, 0))
-    return causal_pairs(growing, past, None) + (new - growing) * window
 
 
 @dataclass(frozen=True)
@@ -53,22 +42,18 @@ class Shard:
     expert: int = 1
 
     def layer(self, kind: LayerKind, step: LayerInput) -> list[Operator]:
-        rows, hidden = step.tokens + step.padding, self.shape.hidden
-        reduce = [Collective("all_reduce", "all_reduce", rows * hidden * ACTIVATION_BYTES)] * (self.tensor > 1)
-        operators: list[Operator] = [self._norm(rows), *self._projections(kind.attention, step)]
-        operators += self._attention(kind.attention, step)
-        latent = kind.attention.latent
-        width = kind.attention.heads * (latent.value_dim if latent else kind.attention.head_dim) / self.tensor
-        operators += [self.linear("attention_out", step, width, hidden, self.attention_dtype), *reduce]
-        operators.append(self._norm(rows))
-        if not kind.mlp.experts:
-            return [*operators, *self._mlp("mlp", kind.mlp, kind.mlp.width, step), *reduce]
-        operators += self._experts(kind.mlp, step)
-        if kind.mlp.shared_width:
-            operators += self._mlp("shared", kind.mlp, kind.mlp.shared_width, step)
-        if self.expert == self.tensor > 1 and not kind.mlp.shared_width:
-            return [*operators, Collective("all_gather", "all_gather", rows * hidden * ACTIVATION_BYTES)]
-        return operators + reduce
+        operators: list[Operator] = []
+        if kind.attention:
+            operators += self._block(step, self._attention(kind, kind.attention, step))
+        if kind.recurrence:
+            operators += self._block(step, self._recurrence(kind, kind.recurrence, step))
+        if kind.mlp.width:
+            body = self._experts(kind, step) if kind.mlp.experts else []
+            for block, width in kind.dense_mlps:
+                body += self._mlp(kind, block, width, step)
+            # With whole experts on each chip and nothing beside them, there are no partial sums.
+            operators += self._block(step, body, is_whole=self.expert == self.tensor and not kind.dense_mlps)
+        return operators
 
     def head(self, rows: float) -> list[Operator]:
         """Logits, for the last token of each sequence that yields one."""
@@ -93,6 +78,11 @@ class Shard:
     def kv_dtype(self) -> str:
         return self.shape.kv_dtype if self.options.kv_dtype == "auto" else self.options.kv_dtype
 
+    @property
+    def weight_dtypes(self) -> set[str]:
+        quantised = (dtype for kind, _ in self.shape.layers for _, dtype in kind.quantised)
+        return set(map(self._dtype, (self.shape.dtype, self.shape.head_dtype, *quantised)))
+
     def arithmetic(self, dtype: str) -> str:
         """What weights of that dtype are multiplied in. A dtype that the scenario sets is the activations' too."""
         return dict(self.shape.arithmetic).get(dtype, dtype) if self.options.weight_dtype == "auto" else dtype
@@ -101,164 +91,162 @@ class Shard:
         sparsity = self.options.sparsity
         return weights * (DTYPE_BYTES[dtype] * (1 - sparsity) + (MASK_BYTES if sparsity else 0))
 
-    def kv_bytes(self, attention: Attention) -> float:
-        """For one token and layer. A chip holds at least one KV head, so few heads are replicated."""
-        share = 1 if attention.latent else self._kv_heads(attention) / attention.kv_heads
-        return attention.kv_values_per_token * share * DTYPE_BYTES[self.kv_dtype]
+    def caches(self, kind: LayerKind) -> tuple[Cache, ...]:
+        return caches_of(kind.attention, self.tensor, self.kv_dtype)
 
-    def expert_bytes(self, mlp: Mlp) -> float:
+    @property
+    def snapshot_tokens(self) -> int:
+        """As in vLLM, a prefix cache saves the state once in as many tokens as fill its room with one layer's KV."""
+        kinds = [kind for kind, _ in self.shape.layers]
+        state_bytes = max(kind.recurrence.state_bytes(self.tensor) if kind.recurrence else 0 for kind in kinds)
+        return ceil(state_bytes / max(cache.entry_bytes for kind in kinds for cache in self.caches(kind)))
+
+    def attention_kernels(self, attention: Attention) -> AttentionKernels:
+        return AttentionKernels(attention, caches_of(attention, self.tensor, self.kv_dtype), self.tensor)
+
+    def expert_bytes(self, kind: LayerKind) -> float:
         """One expert of one layer, on one of the chips that hold it."""
-        return self.weight_bytes(
-            mlp.matrices * self.shape.hidden * mlp.width * self.expert / self.tensor, self.mlp_dtype
+        return sum(
+            self.weight_bytes(fused.weights, dtype)
+            for linear in self._expert_linears(kind)
+            for dtype, fused in self._by_dtype(kind, linear)
         )
 
-    def prefill_flops_per_pair(self, attention: Attention) -> float:
-        value_dim = attention.latent.value_dim if attention.latent else attention.head_dim
-        return 2 * attention.heads / self.tensor * (attention.head_dim + value_dim)
-
-    def _dtype(self, stored: str) -> str:
-        return stored if self.options.weight_dtype == "auto" else self.options.weight_dtype
-
-    def _kv_heads(self, attention: Attention) -> float:
-        return max(attention.kv_heads / self.tensor, 1)
-
-    def _norm(self, rows: float) -> Kernel:
-        values = rows * self.shape.hidden  # the residual goes in and out beside them
-        return elementwise("norm", 2 * values, 2 * values, NORM_FLOPS * values)
-
     def linear(
-        self, name: str, step: LayerInput, inner: float, columns: float, dtype: str, useful: float = 1.0
+        self,
+        name: str,
+        step: LayerInput,
+        inner: float,
+        columns: float,
+        dtype: str,
+        useful: float = 1.0,
+        groups: float = 1,
     ) -> Kernel:
-        rows, weights = step.tokens + step.padding, inner * columns
+        rows, weights = step.rows, groups * inner * columns
         work = Work(
-            reads=(Traffic("weights", self.weight_bytes(weights, dtype)), activations(rows * inner)),
-            writes=(activations(rows * columns),),
-            gemms=(Gemm(rows, inner, columns, dtype=dtype, arithmetic=self.arithmetic(dtype)),),
+            reads=(Traffic("weights", self.weight_bytes(weights, dtype)), activations(groups * rows * inner)),
+            writes=(activations(groups * rows * columns),),
+            gemms=(Gemm(rows, inner, columns, groups, dtype, arithmetic=self.arithmetic(dtype)),),
             flops=2 * step.tokens * weights * useful,
             repacked_weights=weights * self._is_repacked(dtype),
         )
         return Kernel(name, "gemm", (work,))
 
+    def _dtype(self, stored: str) -> str:
+        return stored if self.options.weight_dtype == "auto" else self.options.weight_dtype
+
     def _is_repacked(self, dtype: str) -> bool:
         return DTYPE_BYTES[dtype] < 2 or self.options.sparsity > 0
 
-    def _projections(self, attention: Attention, step: LayerInput) -> list[Operator]:
-        hidden, dtype, rows = self.shape.hidden, self.attention_dtype, step.tokens + step.padding
-        heads = attention.heads / self.tensor
-        queries = heads * attention.head_dim
-        if latent := attention.latent:
-            expanded = heads * (attention.head_dim - latent.rope_dim + latent.value_dim)
-            width = queries + attention.kv_values_per_token
-            down = latent.query_rank + attention.kv_values_per_token
-            linears = [
-                self.linear("qkv", step, hidden, down, dtype, useful=1 / self.tensor),
-                self.linear("qkv", step, latent.kv_rank, expanded, dtype),
-                self.linear("qkv", step, latent.query_rank or hidden, queries, dtype),
-            ]
-        else:
-            width = queries + 2 * self._kv_heads(attention) * attention.head_dim
-            unique = queries + attention.kv_values_per_token / self.tensor
-            linears = [self.linear("qkv", step, hidden, width, dtype, useful=unique / width)]
-        return [*linears, elementwise("rope", rows * width, rows * queries, ROPE_FLOPS * rows * width)]
+    def _by_dtype(self, kind: LayerKind, linear: Linear) -> list[tuple[str, Linear]]:
+        quantised, fused = dict(kind.quantised), defaultdict[str, list[Matrix]](list)
+        for matrix in linear.matrices:
+            stored = quantised.get(matrix.module, self.shape.dtype)
+            fused[stored if matrix.module == UNQUANTISED else self._dtype(stored)].append(matrix)
+        return [(dtype, linear._replace(matrices=tuple(together))) for dtype, together in fused.items()]
 
-    def _attention(self, attention: Attention, step: LayerInput) -> list[Operator]:
+    def _gemms(self, kind: LayerKind, linears: Iterable[Linear], step: LayerInput) -> list[Operator]:
         kernels: list[Operator] = []
-        if step.decodes:
-            kernels.append(Kernel("attention", "attention", self._decode_parts(attention, step)))
-        if step.chunks:
-            parts = tuple(self._prefill_part(attention, new, past) for new, past in step.chunks if new)
-            kernels.append(Kernel("attention", "attention", parts))
+        for dtype, fused in (each for linear in linears for each in self._by_dtype(kind, linear)):
+            columns = sum(matrix.columns for matrix in fused.matrices)
+            useful = sum(matrix.columns / matrix.holders for matrix in fused.matrices) / columns
+            kernels.append(self.linear(fused.operator, step, fused.inner, columns, dtype, useful, fused.groups))
         return kernels
 
-    def _decode_parts(self, attention: Attention, step: LayerInput) -> tuple[Work, ...]:
-        """What each sequence costs whatever its length, then the stream of cached keys and values."""
-        heads, kv_heads = attention.heads / self.tensor, self._kv_heads(attention)
-        key_dim = value_dim = attention.head_dim
-        if attention.latent:  # decoding attends to the compressed vectors themselves
-            kv_heads, key_dim, value_dim = 1, attention.kv_values_per_token, attention.latent.kv_rank
-        kv_bytes, rows = self.kv_bytes(attention), heads / kv_heads
-        sequences = Work(
-            reads=(activations(step.decodes * heads * key_dim),),
-            writes=(
-                activations(step.decodes * heads * value_dim),
-                Traffic("kv_decode", step.decodes * kv_bytes),
-            ),
-            gemms=self._attention_gemms(rows, 0, step.decodes, key_dim, value_dim, kv_heads),
-            head_sequences=step.decodes * kv_heads,
+    def _block(self, step: LayerInput, body: list[Operator], is_whole: bool = False) -> list[Operator]:
+        """Between its norm, and the collective that gives every chip its result."""
+        size_bytes = step.rows * self.shape.hidden * ACTIVATION_BYTES
+        gather, reduce = (
+            Collective("all_gather", "all_gather", size_bytes),
+            Collective("all_reduce", "all_reduce", size_bytes),
         )
-        stream = Work(
-            reads=(Traffic("kv_decode", step.kv_tokens * kv_bytes, step.kv_spread),),
-            writes=(),
-            gemms=self._attention_gemms(rows, step.kv_tokens, 0, key_dim, value_dim, kv_heads),
-            flops=2 * heads * step.kv_tokens * (key_dim + value_dim),
-            vector_flops=SOFTMAX_FLOPS * heads * step.kv_tokens,
-        )
-        return sequences, stream
+        collectives = [gather if is_whole else reduce] * (self.tensor > 1)
+        return [*self._residual_mix(step), self._norm(step.rows), *body, *collectives]
 
-    def _prefill_part(self, attention: Attention, new: float, past: float) -> Work:
-        heads, kv_bytes = attention.heads / self.tensor, self.kv_bytes(attention)
-        kv_heads = heads if attention.latent else self._kv_heads(attention)
-        key_dim = attention.head_dim
-        value_dim = attention.latent.value_dim if attention.latent else key_dim
-        pairs = causal_pairs(new, past, attention.window)
-        return Work(
-            reads=(activations(new * heads * key_dim), Traffic("kv_prefill", (past + new) * kv_bytes)),
-            writes=(activations(new * heads * value_dim), Traffic("kv_prefill", new * kv_bytes)),
-            # Tiles that are wholly masked are skipped, so a query meets pairs / new keys on average.
-            gemms=self._attention_gemms(new * heads / kv_heads, pairs / new, 1, key_dim, value_dim, kv_heads),
-            flops=pairs * self.prefill_flops_per_pair(attention),
-            vector_flops=SOFTMAX_FLOPS * heads * pairs,
-        )
+    def _norm(self, rows: float) -> Kernel:
+        values = rows * self.shape.hidden  # the residual goes in and out beside them
+        return elementwise("norm", 2 * values, 2 * values, NORM_FLOPS * values)
 
-    def _attention_gemms(
-        self, rows: float, keys: float, sequences: float, key_dim: int, value_dim: int, count: float
-    ) -> tuple[Gemm, Gemm]:
-        dtype = self.kv_dtype
-        return (
-            Gemm(rows, key_dim, keys, count, dtype, "columns", sequences, dtype),
-            Gemm(rows, keys, value_dim, count, dtype, "inner", sequences, dtype),
-        )
-
-    def _mlp(self, name: str, mlp: Mlp, full_width: int, step: LayerInput) -> list[Operator]:
-        hidden, width = self.shape.hidden, full_width / self.tensor
-        values = (step.tokens + step.padding) * width
+    def _residual_mix(self, step: LayerInput) -> list[Operator]:
+        """Several residual streams take in the last block's result, mix, and give this block its input."""
+        streams, values = self.shape.residual_streams, step.rows * self.shape.hidden
+        if streams == 1:
+            return []
+        name, inner, ((_, columns, _),), _ = matrices.mixing_linear(streams, self.shape.hidden, self.tensor)
         return [
-            self.linear(f"{name}_up", step, hidden, (mlp.matrices - 1) * width, self.mlp_dtype),
-            elementwise("activation", (mlp.matrices - 1) * values, values, ACTIVATION_FLOPS * values),
-            self.linear(f"{name}_down", step, width, hidden, self.mlp_dtype),
+            self.linear(name, step, inner, columns, self.shape.dtype, useful=1 / self.tensor),
+            elementwise(name, (streams + 1) * values, (streams + 1) * values, 2 * columns * values),
         ]
 
-    def _experts(self, mlp: Mlp, step: LayerInput) -> list[Operator]:
-        load = step.experts
-        assert load is not None
-        hidden, tokens, dtype = self.shape.hidden, step.tokens + step.padding, self.mlp_dtype
-        width = mlp.width * self.expert / self.tensor
-        rows = max(tokens * mlp.active_experts * load.pairs_share, load.hit)
+    def _attention(self, kind: LayerKind, attention: Attention, step: LayerInput) -> list[Operator]:
+        hidden, rows, kernels = self.shape.hidden, step.rows, self.attention_kernels(attention)
+        queries, cache = attention.heads / self.tensor * attention.head_dim, kernels.caches[-1]
+        rotated = rows * (queries + (0 if cache.is_borrowed else cache.entry_bytes / DTYPE_BYTES[cache.dtype]))
+        operators = self._gemms(kind, matrices.attention_inputs(attention, hidden, self.tensor), step)
+        if pooled := rows * matrices.pooled_width(attention):
+            entries = pooled / attention.pooled_tokens
+            operators.append(elementwise("compress", 2 * pooled, entries, POOLING_FLOPS * pooled))
+        operators += [elementwise("rope", rotated, rows * queries, ROPE_FLOPS * rotated), *kernels.of(step)]
+        if attention.output_gate:
+            operators.append(_gate(rows * queries))
+        return operators + self._gemms(kind, matrices.attention_outputs(attention, hidden, self.tensor), step)
 
-        def grouped(name: str, inner: float, columns: float) -> Kernel:
-            weights = load.hit * inner * columns
+    def _recurrence(self, kind: LayerKind, recurrence: Recurrence, step: LayerInput) -> list[Operator]:
+        inward, outward = matrices.recurrence_linears(recurrence, self.shape.hidden, self.tensor)
+        values = step.rows * recurrence.channels(self.tensor)
+        return [
+            *self._gemms(kind, [inward], step),
+            elementwise("convolution", values, values, (2 * recurrence.convolution + ACTIVATION_FLOPS) * values),
+            *recurrence_kernels(recurrence, self.tensor, step),
+            _gate(step.rows * outward.inner),
+            *self._gemms(kind, [outward], step),
+        ]
+
+    def _mlp(self, kind: LayerKind, block: str, width: int, step: LayerInput) -> list[Operator]:
+        up, down = matrices.mlp_linears(block, self.shape.hidden, width / self.tensor, kind.mlp.gated)
+        return [*self._gemms(kind, [up], step), _activation(up, step.rows), *self._gemms(kind, [down], step)]
+
+    def _expert_linears(self, kind: LayerKind) -> tuple[Linear, Linear]:
+        return matrices.expert_linears(kind.mlp, self.shape.hidden, self.tensor / self.expert)
+
+    def _experts(self, kind: LayerKind, step: LayerInput) -> list[Operator]:
+        mlp, load, hidden = kind.mlp, step.experts, self.shape.hidden
+        assert load is not None
+        rows = max(step.rows * mlp.active_experts * load.pairs_share, load.hit)
+
+        def grouped(dtype: str, linear: Linear) -> Kernel:
+            inner, columns, weights = linear.inner, linear.weights / linear.inner, load.hit * linear.weights
             work = Work(
-                reads=(
-                    Traffic("experts", self.weight_bytes(weights, dtype), load.spread),
-                    activations(rows * inner),
-                ),
+                reads=(Traffic("experts", self.weight_bytes(weights, dtype), load.spread), activations(rows * inner)),
                 writes=(activations(rows * columns),),
                 gemms=(Gemm(rows / load.hit, inner, columns, load.hit, dtype, arithmetic=self.arithmetic(dtype)),),
-                flops=2 * step.tokens * mlp.active_experts * inner * columns / self.expert,
+                flops=2 * step.tokens * mlp.active_experts * linear.weights / self.expert,
                 repacked_weights=weights * self._is_repacked(dtype),
                 share=load.share,
             )
-            return Kernel(name, "gemm", (work,))
+            return Kernel(linear.operator, "gemm", (work,))
 
-        routed_bytes = tokens * mlp.active_experts * hidden * ACTIVATION_BYTES / self.expert
+        up, down = self._expert_linears(kind)
+        latent = matrices.latent_linears(mlp, hidden, self.tensor)
+        routed_bytes = step.rows * mlp.active_experts * up.inner * ACTIVATION_BYTES / self.expert
         exchange = [Collective("all_to_all", "all_to_all", routed_bytes)] * (self.expert > 1)
-        score_bytes = tokens * mlp.experts * ACTIVATION_BYTES
+        score_bytes = step.rows * mlp.experts * ACTIVATION_BYTES
         return [
-            self.linear("router", step, hidden, mlp.experts, "bf16", useful=1 / self.tensor),
-            Route("route", mlp.experts, score_bytes, load.experts, load.hit, load.hit * self.expert_bytes(mlp)),
+            *self._gemms(kind, [matrices.router_linear(mlp, hidden, self.tensor), *latent[:1]], step),
+            Route("route", mlp.experts, score_bytes, load.experts, load.hit, load.hit * self.expert_bytes(kind)),
             *exchange,
-            grouped("experts_up", hidden, (mlp.matrices - 1) * width),
-            elementwise("activation", (mlp.matrices - 1) * rows * width, rows * width, ACTIVATION_FLOPS * rows * width),
-            grouped("experts_down", width, hidden),
+            *(grouped(*each) for each in self._by_dtype(kind, up)),
+            _activation(up, rows),
+            *(grouped(*each) for each in self._by_dtype(kind, down)),
             *exchange,
+            *self._gemms(kind, latent[1:], step),
         ]
+
+
+def _activation(up: Linear, rows: float) -> Kernel:
+    values = rows * up.matrices[0].columns
+    return elementwise("activation", len(up.matrices) * values, values, ACTIVATION_FLOPS * values)
+
+
+def _gate(values: float) -> Kernel:
+    return elementwise("gate", 2 * values, values, ACTIVATION_FLOPS * values)

@@ -1,7 +1,7 @@
 """Finds a scenario's model: a preset, or a Hugging Face config.json."""
 
 import json
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,19 @@ from v7xsim.models.hf import shape_of
 from v7xsim.models.hf.keys import Keys
 from v7xsim.models.shape import ModelShape
 
+MODELOPT_SIDECAR = "hf_quant_config.json"
+
 
 def load_model(model: Model) -> ModelShape:
     if model.config:
         return _from_file(Path(model.config), model)
     if not model.preset:
         raise InputError("The scenario names no model. Set model.preset or model.config.")
-    return _from_preset(model.preset, model.max_context)
+    return _from_preset(model.preset, model)
 
 
-@cache
-def _from_preset(name: str, max_context: int | None) -> ModelShape:
+@lru_cache
+def _from_preset(name: str, model: Model) -> ModelShape:
     names = presets.names(presets.MODEL_DIR)
     if name not in names:
         raise InputError(
@@ -31,7 +33,7 @@ def _from_preset(name: str, max_context: int | None) -> ModelShape:
             "For another model, give the path of its config.json as model.config."
         )
     table = read_toml(presets.MODEL_DIR / f"{name}.toml", "model preset")
-    return shape_of(Keys(table, name), name, max_context)
+    return shape_of(Keys(table, name), name, model)
 
 
 def _from_file(path: Path, model: Model) -> ModelShape:
@@ -39,7 +41,9 @@ def _from_file(path: Path, model: Model) -> ModelShape:
         path /= "config.json"
     table = read_toml(path, "model config") if path.suffix == ".toml" else _read_json(path)
     name = (path.resolve().parent.name if path.name == "config.json" else "") or path.stem
-    return shape_of(Keys(table, str(path)), name, model.max_context, dtype_is_set=model.weight_dtype != "auto")
+    beside = path.with_name(MODELOPT_SIDECAR)
+    sidecar = Keys(_read_json(beside), str(beside)) if path.name == "config.json" and beside.is_file() else None
+    return shape_of(Keys(table, str(path)), name, model, sidecar)
 
 
 def _read_json(path: Path) -> dict[str, Any]:

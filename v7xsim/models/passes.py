@@ -9,7 +9,8 @@ from v7xsim.models.operators import ACTIVATION_BYTES, Collective, Kernel, Operat
 OPERATOR_NAMES = (
     *("norm", "qkv", "rope", "attention", "attention_out", "mlp_up", "activation", "mlp_down", "logits"),
     *("router", "experts_up", "experts_down", "shared_up", "shared_down", "transpose", "quantise", "cache_write"),
-    "sample",
+    *("sample", "indexer", "compress", "recurrence", "convolution", "gate"),
+    *("residual_mix", "experts_latent", "per_layer_up", "per_layer_down"),
 )
 
 _SCALING_FLOPS = 3  # for each value: find the largest, multiply, round
@@ -100,8 +101,9 @@ def _with_transposes(operators: list[Operator]) -> list[Operator]:
     result: list[Operator] = []
     values = 0.0
     for operator in operators:
-        if operator.name == "attention_out":
+        if operator.name == "attention_out" and values:
             result.append(elementwise("transpose", values, values, 0))
+            values = 0.0
         result.append(operator)
         if isinstance(operator, Kernel) and operator.name == "rope":
             values = _output_values(operator)

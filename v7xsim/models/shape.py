@@ -1,63 +1,49 @@
-"""A transformer as a list of (layer kind, count)."""
+"""A model as a list of (layer kind, count)."""
 
+from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
-
-@dataclass(frozen=True)
-class Latent:
-    """Multi-head latent attention: the cache holds one compressed vector a token, shared by all heads."""
-
-    query_rank: int  # 0 when queries are not compressed
-    kv_rank: int
-    rope_dim: int
-    value_dim: int
-
-
-@dataclass(frozen=True)
-class Attention:
-    heads: int
-    kv_heads: int
-    head_dim: int  # of queries and keys; with `latent`, the rotary part included
-    window: int | None = None
-    latent: Latent | None = None
-
-    @property
-    def kv_values_per_token(self) -> int:
-        if self.latent:
-            return self.latent.kv_rank + self.latent.rope_dim
-        return 2 * self.kv_heads * self.head_dim
-
-    def matrix_parameters(self, hidden: int) -> int:
-        if not (latent := self.latent):
-            return 2 * hidden * self.head_dim * (self.heads + self.kv_heads)
-        query_width = self.heads * self.head_dim
-        queries = latent.query_rank * (hidden + query_width) if latent.query_rank else hidden * query_width
-        expansion = latent.kv_rank * self.heads * (self.head_dim - latent.rope_dim + latent.value_dim)
-        return queries + hidden * self.kv_values_per_token + expansion + self.heads * latent.value_dim * hidden
-
-
-@dataclass(frozen=True)
-class Mlp:
-    width: int  # of the dense MLP, or of one routed expert
-    gated: bool = True
-    experts: int = 0
-    active_experts: int = 0
-    shared_width: int = 0  # all always-on experts together
-
-    @property
-    def matrices(self) -> int:
-        return 3 if self.gated else 2
-
-    def matrix_parameters(self, hidden: int, experts: int) -> int:
-        """With that many of the routed experts, if there are any."""
-        width = experts * self.width + self.shared_width if self.experts else self.width
-        return hidden * (self.matrices * width + self.experts)
+from v7xsim.models import matrices
+from v7xsim.models.blocks import Attention, Mlp, Recurrence
+from v7xsim.models.caches import Cache, caches_of
+from v7xsim.models.matrices import Linear
 
 
 @dataclass(frozen=True)
 class LayerKind:
-    attention: Attention
+    """Attention or a recurrence, then an MLP. A layer that is one block lacks one of the two."""
+
+    attention: Attention | None
     mlp: Mlp
+    recurrence: Recurrence | None = None
+    embedding_width: int = 0  # of an embedding of its own, which a small gated MLP lets in
+    quantised: tuple[tuple[str, str], ...] = ()  # (module, dtype), for those that the checkpoint quantises
+
+    @property
+    def blocks(self) -> int:
+        return bool(self.attention or self.recurrence) + bool(self.mlp.width)
+
+    def linears(self, hidden: int, experts: int) -> list[Linear]:
+        """The whole layer's, with that many of the routed experts."""
+        mlp, linears = self.mlp, list[Linear]()
+        if self.attention:
+            linears += matrices.attention_inputs(self.attention, hidden, 1)
+            linears += matrices.attention_outputs(self.attention, hidden, 1)
+        if self.recurrence:
+            linears += matrices.recurrence_linears(self.recurrence, hidden, 1)
+        if mlp.experts:
+            linears += [matrices.router_linear(mlp, hidden, 1), *matrices.latent_linears(mlp, hidden, 1)]
+            linears += [linear._replace(groups=experts) for linear in matrices.expert_linears(mlp, hidden)]
+        for block, width in self.dense_mlps:
+            linears += matrices.mlp_linears(block, hidden, width, mlp.gated)
+        return linears
+
+    @property
+    def dense_mlps(self) -> list[tuple[str, int]]:
+        """The name and width of each that every token passes through."""
+        first = ("shared", self.mlp.shared_width) if self.mlp.experts else ("mlp", self.mlp.width)
+        return [(block, width) for block, width in (first, ("per_layer", self.embedding_width)) if width]
 
 
 @dataclass(frozen=True)
@@ -69,9 +55,11 @@ class ModelShape:
     layers: tuple[tuple[LayerKind, int], ...]
     tied_embeddings: bool = False
     other_parameters: int = 0  # norms, biases and learned positions: held, but too small to time
-    # The dtypes in which the checkpoint stores each group of matrices.
-    attention_dtype: str = "bf16"
-    mlp_dtype: str = "bf16"
+    per_layer_embeddings: int = 0  # the parameters of their table
+    residual_streams: int = 1
+    prediction_layers: int = 0  # for multi-token prediction; in neither the layers nor the parameters
+    # How the checkpoint stores what no layer lists as quantised, its head, and its cache.
+    dtype: str = "bf16"
     head_dtype: str = "bf16"
     kv_dtype: str = "bf16"
     arithmetic: tuple[tuple[str, str], ...] = ()  # (stored dtype, the dtype that it is multiplied in)
@@ -81,6 +69,11 @@ class ModelShape:
         return sum(count for _, count in self.layers)
 
     @property
+    def attentions(self) -> list[Attention]:
+        """Every model has at least one."""
+        return [kind.attention for kind, _ in self.layers if kind.attention]
+
+    @property
     def parameters(self) -> int:
         return self._parameters(active_only=False)
 
@@ -88,15 +81,43 @@ class ModelShape:
     def active_parameters(self) -> int:
         return self._parameters(active_only=True)
 
+    @cached_property
+    def attention_dtype(self) -> str:
+        return self._usual_dtype(("attention", "recurrence"))
+
+    @cached_property
+    def mlp_dtype(self) -> str:
+        return self._usual_dtype(("mlp", "shared", "experts"))
+
     @property
     def kv_bytes_per_token(self) -> int:
-        """In BF16, for the whole model, before any window fills."""
-        return 2 * sum(kind.attention.kv_values_per_token * count for kind, count in self.layers)
+        """In BF16, for the whole model, before any window fills. An indexer's keys are not among them."""
+        return round(sum(cache.held_bytes_per_token for cache in self.caches("bf16") if cache.operator == "attention"))
+
+    @property
+    def state_bytes_per_request(self) -> int:
+        return round(sum(kind.recurrence.state_bytes() * count for kind, count in self.layers if kind.recurrence))
+
+    def caches(self, dtype: str) -> list[Cache]:
+        """Those of every layer, whole."""
+        return [cache for kind, count in self.layers for cache in caches_of(kind.attention, 1, dtype) * count]
 
     def _parameters(self, active_only: bool) -> int:
-        total = self.other_parameters + self.hidden * self.vocabulary * (1 if self.tied_embeddings else 2)
+        total: float = self.hidden * self.vocabulary * (1 if self.tied_embeddings else 2)
         for kind, count in self.layers:
-            experts = kind.mlp.active_experts if active_only else kind.mlp.experts
-            total += count * kind.attention.matrix_parameters(self.hidden)
-            total += count * kind.mlp.matrix_parameters(self.hidden, experts)
-        return total
+            linears = kind.linears(self.hidden, kind.mlp.active_experts if active_only else kind.mlp.experts)
+            if self.residual_streams > 1:
+                linears += [matrices.mixing_linear(self.residual_streams, self.hidden, 1)] * kind.blocks
+            total += count * sum(linear.weights for linear in linears)
+        return round(total) + self.other_parameters + self.per_layer_embeddings
+
+    def _usual_dtype(self, blocks: tuple[str, ...]) -> str:
+        """That of most of these blocks' weights."""
+        weights = Counter({self.dtype: 0})
+        for kind, count in self.layers:
+            for linear in kind.linears(self.hidden, kind.mlp.experts):
+                for module, columns, _ in linear.matrices:
+                    if module.startswith(blocks):
+                        dtype = dict(kind.quantised).get(module, self.dtype)
+                        weights[dtype] += round(count * linear.groups * linear.inner * columns)
+        return weights.most_common(1)[0][0]

@@ -41,7 +41,7 @@ class Instance:
         if phase == "prefill":
             return BatchShape(chunks=((context, 0),) * batch, logit_rows=batch)
         others = len(self.pool_capacities) - 1
-        contexts = [min(context, window or context) for window in self.programs[0].windows]
+        contexts = [window.attended(context) if window else context for window in self.programs[0].windows]
         kv_tokens = tuple(
             (batch * (tokens - 1), *[batch / others] * others) if others else (batch * tokens,) for tokens in contexts
         )
@@ -53,6 +53,11 @@ class Deployment:
         self.scenario = scenario
         hardware = scenario.hardware
         self.shape = load_model(scenario.model)
+        if hardware.kv.mirror and self.shape.state_bytes_per_request:
+            raise DoesNotFitError(
+                f"hardware.kv.mirror is not modelled for {self.shape.name}, whose linear-attention or Mamba layers "
+                "overwrite their state in every step. Set it to false."
+            )
         self.warnings = bring_up(hardware, any(kind.mlp.experts for kind, _ in self.shape.layers))
         for index, kernel in enumerate(scenario.software.kernels):
             if kernel.operator not in OPERATOR_NAMES:
@@ -74,8 +79,7 @@ class Deployment:
     def peak_flops_per_s(self) -> float:
         """Of one chip, in the quickest arithmetic that the model uses."""
         core, shard = self.scenario.hardware.tensorcore, self.instances[0].programs[0].shard
-        dtypes = (shard.attention_dtype, shard.mlp_dtype, shard.head_dtype)
-        return core.peak_flops_per_s * max(core.speedup(shard.arithmetic(dtype)) for dtype in dtypes)
+        return core.peak_flops_per_s * max(core.speedup(shard.arithmetic(dtype)) for dtype in shard.weight_dtypes)
 
     def _load(self, replica: Replica) -> Instance:
         scenario = self.scenario

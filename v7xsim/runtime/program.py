@@ -10,7 +10,9 @@ from v7xsim.config.scenario import Software, SpecialKernel
 from v7xsim.hardware.hbm.stacks import Prices
 from v7xsim.hardware.job import Job, price
 from v7xsim.hardware.simulation import Condition
-from v7xsim.models.layers import LayerInput, Shard
+from v7xsim.models.caches import Window, prompt_pieces
+from v7xsim.models.layer_input import Attended, LayerInput
+from v7xsim.models.layers import Shard
 from v7xsim.models.operators import Collective, Kernel, Operator, Spread, Work
 from v7xsim.models.passes import apply_software, special_kernels
 from v7xsim.models.shape import LayerKind, ModelShape
@@ -18,7 +20,7 @@ from v7xsim.randomness import Random
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.expert_layout import ExpertLayout
 from v7xsim.runtime.graphs import Graphs
-from v7xsim.runtime.layout import Layout
+from v7xsim.runtime.layout import Layout, even_spread
 from v7xsim.runtime.router import Router
 from v7xsim.runtime.split import Stage
 from v7xsim.units import GB
@@ -27,8 +29,9 @@ Special = tuple[SpecialKernel, ...]
 PoolBanks = tuple[tuple[int, ...], ...]
 
 
-def windows(shape: ModelShape) -> list[int | None]:
-    return list(dict.fromkeys(kind.attention.window for kind, _ in shape.layers))
+def windows(shape: ModelShape) -> list[Window | None]:
+    """Each stretch of the context that some cache is read or held over."""
+    return list(dict.fromkeys(each for cache in shape.caches("bf16") for each in (cache.window, cache.held_window)))
 
 
 def kv_pools(policy: str, layout: Layout) -> PoolBanks:
@@ -68,8 +71,8 @@ class Program:
         self.padding = self.graphs.padding
         self.expert_layout: ExpertLayout | None = None
         self.router: Router | None = None
-        if routed := [(kind.mlp, count) for kind, count in stage.layers if kind.mlp.experts]:
-            mlp, size_bytes = routed[0][0], sum(shard.expert_bytes(mlp) * count for mlp, count in routed)
+        if routed := [(kind, count) for kind, count in stage.layers if kind.mlp.experts]:
+            mlp, size_bytes = routed[0][0].mlp, sum(shard.expert_bytes(kind) * count for kind, count in routed)
             own_layers = sum(count for _, count in routed)
             self.expert_layout = ExpertLayout(hardware, layout, mlp.experts // shard.expert, size_bytes, own_layers)
             layers = sum(count for kind, count in shard.shape.layers if kind.mlp.experts)
@@ -79,10 +82,11 @@ class Program:
         return special_kernels(self.software, self.hardware.preset, self.shard.mlp_dtype, tokens)
 
     def layer(self, kind: LayerKind, step: LayerInput, special: Special) -> list[Operator]:
+        if kind.recurrence:
+            step = step._replace(state_spread=even_spread(self.pools[0]))
         operators = self.shard.layer(kind, step)
-        if self.hardware.kv.mirror:
-            size_bytes = (step.tokens + step.padding) * self.shard.kv_bytes(kind.attention)
-            operators.append(Collective("kv_mirror", "mirror", size_bytes))
+        if self.hardware.kv.mirror and (written := sum(each.held_bytes_per_token for each in self.shard.caches(kind))):
+            operators.append(Collective("kv_mirror", "mirror", step.rows * written))
         return apply_software(operators, self.software, special)
 
     def head(self, rows: float, special: Special) -> list[Operator]:
@@ -116,13 +120,16 @@ class Program:
 
     def kv_bytes_per_token(self) -> list[float]:
         """Held on one chip, for the layers of each window."""
-        return [size * (1 + self.hardware.kv.mirror) for size in self.kv_read_bytes_per_token()]
-
-    def kv_read_bytes_per_token(self) -> list[float]:
         sizes = [0.0] * len(self.windows)
         for kind, count in self.stage.layers:
-            sizes[self.windows.index(kind.attention.window)] += self.shard.kv_bytes(kind.attention) * count
-        return sizes
+            for cache in self.shard.caches(kind):
+                sizes[self.windows.index(cache.held_window)] += cache.held_bytes_per_token * count
+        return [size * (1 + self.hardware.kv.mirror) for size in sizes]
+
+    def state_bytes(self) -> float:
+        """Held on one chip for each request, however long."""
+        layers, tensor = self.stage.layers, self.shard.tensor
+        return sum(kind.recurrence.state_bytes(tensor) * count for kind, count in layers if kind.recurrence)
 
     def resident_bytes(self) -> dict[str, dict[int, float]]:
         """What each region keeps in each bank before any request arrives."""
@@ -137,6 +144,8 @@ class Program:
         )
         if self.stage.is_first and not (shape.tied_embeddings and self.stage.is_last):
             weights_bytes += shard.weight_bytes(shape.vocabulary * shape.hidden / shard.tensor, shard.head_dtype)
+        if self.stage.is_first:
+            weights_bytes += shard.weight_bytes(shape.per_layer_embeddings / shard.tensor, shard.head_dtype)
         sizes = {"weights": weights_bytes, "activations": self.hardware.hbm.workspace_gb * GB}
         resident = {
             region: dict.fromkeys(self.layout.banks[region], size / len(self.layout.banks[region]))
@@ -159,10 +168,11 @@ class Program:
         )
 
     def _input(self, kind: LayerKind, batch: BatchShape, padding: int) -> LayerInput:
-        window = kind.attention.window
-        in_pools = batch.kv_tokens[self.windows.index(window)] if batch.decodes else ()
-        chunks = tuple((new, min(past, window - 1) if window else past) for new, past in batch.chunks)
-        return LayerInput(batch.tokens, padding, batch.decodes, sum(in_pools), self._kv_spread(in_pools), chunks)
+        caches = self.shard.caches(kind) if batch.decodes else ()
+        in_pools = (batch.kv_tokens[self.windows.index(cache.window)] for cache in caches)
+        attended = tuple(Attended(sum(tokens), self._kv_spread(tokens)) for tokens in in_pools)
+        chunks = tuple(piece for chunk in batch.chunks for piece in prompt_pieces(kind.attention, *chunk))
+        return LayerInput(batch.tokens, padding, batch.decodes, attended, chunks)
 
     def _kv_spread(self, in_pools: Sequence[float]) -> Spread:
         tokens = sum(in_pools)

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from v7xsim.metrics.distribution import Floats
+from v7xsim.models.blocks import Mlp
 from v7xsim.models.operators import ExpertLoad, Spread
-from v7xsim.models.shape import Mlp
 from v7xsim.randomness import Random, stream
 from v7xsim.runtime.expert_layout import ExpertLayout
 

@@ -49,15 +49,27 @@ class _Side(NamedTuple):
 
 def tensor_degrees(shape: ModelShape, most: int) -> list[int]:
     """Those that divide the heads, and divide or evenly replicate the KV heads."""
-    attentions = [kind.attention for kind, _ in shape.layers]
+    divided, shared = _heads(shape)
     return [
         degree
         for degree in range(1, most + 1)
-        if all(
-            each.heads % degree == 0 and (each.kv_heads % degree == 0 or degree % each.kv_heads == 0)
-            for each in attentions
-        )
+        if all(count % degree == 0 for count in divided.values())
+        and all(count % degree == 0 or degree % count == 0 for count in shared.values())
     ]
+
+
+def _heads(shape: ModelShape) -> tuple[dict[str, int], dict[str, int]]:
+    """Those that a group must divide, and those that it may replicate, each under its description."""
+    divided, shared = [], []
+    for kind, _ in shape.layers:
+        if attention := kind.attention:
+            divided.append((attention.heads, "heads"))
+            divided += [(attention.compressed.output_groups, "output groups")] if attention.compressed else []
+            shared.append((attention.kv_heads, "KV heads"))
+        if recurrence := kind.recurrence:
+            divided.append((recurrence.heads, "recurrent heads"))
+            shared.append((recurrence.key_heads, "recurrent key heads"))
+    return {f"{count} {what}": count for count, what in divided}, {f"{count} {what}": count for count, what in shared}
 
 
 def replicas(scenario: Scenario, shape: ModelShape, network: Network) -> list[Replica]:
@@ -114,10 +126,10 @@ def _tensor(split: Split, shape: ModelShape, chips: int, key: str) -> int:
     degrees = tensor_degrees(shape, chips // groups)
     tensor = degrees[-1] if split.tensor == "auto" else split.tensor
     if tensor not in degrees:
-        attention = shape.layers[0][0].attention
+        divided, shared = _heads(shape)
         raise DoesNotFitError(
-            f"{key}.tensor = {tensor} does not divide the {attention.heads} heads and {attention.kv_heads} KV "
-            f"heads of {shape.name}. These would work: {', '.join(map(str, degrees))}."
+            f"{key}.tensor = {tensor} does not divide the {' and '.join(divided | shared)} of {shape.name}. "
+            f"These would work: {', '.join(map(str, degrees))}."
         )
     experts = max(kind.mlp.experts for kind, _ in shape.layers) or 1
     fitting = [degree for degree in range(1, tensor + 1) if tensor % degree == 0 and experts % degree == 0]

@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from v7xsim.metrics.step_recorder import StepRecorder
+from v7xsim.models.caches import Window
 from v7xsim.runtime.batch_shape import KvTokens
 from v7xsim.serving.request import Request
 
@@ -13,7 +14,7 @@ from v7xsim.serving.request import Request
 class Decoding:
     """The plain way, which touches each request in each step. `speedups/lockstep.py` has the quick one."""
 
-    def __init__(self, windows: Sequence[int | None], pools: int, stages: int, recorder: StepRecorder) -> None:
+    def __init__(self, windows: Sequence[Window | None], pools: int, stages: int, recorder: StepRecorder) -> None:
         self.requests: dict[Request, Any] = {}  # in the order in which they joined
         self._windows = windows
         self._pools = pools
@@ -51,7 +52,8 @@ class Decoding:
             for request in requests:
                 tokens, generated = request.computed_tokens, request.computed_tokens - request.prompt_tokens
                 if window:
-                    tokens, generated = min(tokens, window), min(generated, window)
+                    tokens = window.attended(tokens)
+                    generated = min(generated, tokens)
                 in_pools[0] += tokens - generated
                 in_pools[request.kv.pool] += generated
         return totals

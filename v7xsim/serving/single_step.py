@@ -146,10 +146,12 @@ def step_counters(
 def _warnings(deployment: Deployment, instance: Instance, shape: BatchShape) -> list[str]:
     """A step can be timed even where no run could take it, and is that of one replica."""
     program = instance.programs[0]
-    prefilled = [sum(min(new + past, window or new + past) for new, past in shape.chunks) for window in program.windows]
+    contexts = [new + past for new, past in shape.chunks]
+    prefilled = [sum(min(each, window.tokens) if window else each for each in contexts) for window in program.windows]
     decoded = [sum(in_pools) for in_pools in shape.kv_tokens] or [0] * len(prefilled)
     kv_bytes = sum(size * (a + b) for size, a, b in zip(program.kv_bytes_per_token(), prefilled, decoded, strict=True))
-    longest = max([*(new + past for new, past in shape.chunks), max(decoded) / max(shape.decodes, 1)])
+    kv_bytes += program.state_bytes() * (shape.decodes + len(contexts))
+    longest = max([*contexts, max(decoded) / max(shape.decodes, 1)])
     warnings = []
     for straggler in deployment.scenario.hardware.stragglers:
         if straggler.kind == "link-slow" or straggler.chip in instance.replica.chips:

@@ -23,7 +23,9 @@ def gain_table(
 
     def probe(tokens: int, _: int) -> Counters:
         operators = layer(tokens)
-        after = [operator.name for operator in operators].index("attention_out")
+        if "attention_out" not in (names := [operator.name for operator in operators]):
+            return new_counters()
+        after = names.index("attention_out")
         paused = [*operators[:after], _LONG_ATTENTION, *operators[after:]]
         pause_ps = total(prober.measure([_LONG_ATTENTION], steady=False), "time")
         gain_ps = total(prober.measure(operators), "time") + pause_ps - total(prober.measure(paused), "time")

@@ -61,14 +61,14 @@ class Prober:
         prober._replays_graph = False
         return prober
 
-    def measure(self, operators: list[Operator], steady: bool = True, only: str | None = None) -> Counters:
+    def measure(self, operators: list[Operator], steady: bool = True, only: tuple[str, ...] = ()) -> Counters:
         """With the host far ahead. In steady state the second of two passes is measured, as a middle layer.
 
         `only` names the operators to run; the others just keep their places.
         """
         launcher = self._launcher()
         sim, instructions = launcher.sim, launcher.lower(operators)
-        instructions = [each for each in instructions if only in (None, each.opcode)]
+        instructions = [each for each in instructions if not only or each.opcode in only]
         steady = steady and self.operators_interact
         passes = 2 if steady else 1
         before = new_counters()

@@ -42,8 +42,8 @@ class ProbedCost:
         terms, time_ps = b"", 0.0
         if decodes:
             terms, time_ps = tables.decodes[decodes]
-            for layer in tables.layers:
-                more, more_ps = layer.stream(shape.kv_tokens)
+            for stream in tables.streams:
+                more, more_ps = stream.at(shape.kv_tokens)
                 terms += more
                 time_ps += more_ps
         cost = Cost(terms, time_ps)
@@ -73,8 +73,8 @@ class ProbedCost:
         if not self._parts_add_up or decodes > self._program.graphs.most_tokens:
             return self.cost(BatchShape(decodes, kv_tokens, (), decodes)).time_ps
         time_ps = tables.decodes[decodes][1]
-        for layer in tables.layers:
-            time_ps += layer.stream(kv_tokens)[1]
+        for stream in tables.streams:
+            time_ps += stream.at(kv_tokens)[1]
         return time_ps
 
     def _attention_ps(self, cost: Cost, shape: BatchShape) -> float:

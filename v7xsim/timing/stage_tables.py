@@ -24,6 +24,7 @@ class StageTables:
         self._entries = entries
         self._special = special
         self.layers = [LayerTables(prober, entries, kind, count, special) for kind, count in program.stage.layers]
+        self.streams = [stream for layer in self.layers for stream in layer.streams]
         self.overlaps = [layer.overlap for layer in self.layers if layer.overlap]
         self._head = Table(self._probe_head, entries, 1, FIRST_SIZES)
         self.lead = cache(lambda: self._remember(prober.lead()))

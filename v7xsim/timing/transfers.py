@@ -30,7 +30,8 @@ def activations(
     planner: Planner, condition: Condition, sender: Program, receiver: Program, tokens: int
 ) -> tuple[Schedule, Counters]:
     """Each chip of a stage sends the step's activations to its counterpart."""
-    size_bytes = (tokens + sender.padding(tokens)) * sender.shard.shape.hidden * ACTIVATION_BYTES
+    shape = sender.shard.shape
+    size_bytes = (tokens + sender.padding(tokens)) * shape.residual_streams * shape.hidden * ACTIVATION_BYTES
     messages = [(*chips, size_bytes) for chips in zip(sender.stage.chips, receiver.stage.chips, strict=True)]
     schedule, counters = planner.transfer(planner.network(condition), messages), new_counters()
     count_bytes(counters, schedule)

@@ -18,8 +18,18 @@ _SPELLINGS: dict[str, tuple[str, ...]] = {
     "intermediate_size": ("n_inner", "ffn_dim", "ffn_hidden_size"),
     "max_position_embeddings": ("n_positions", "n_ctx", "max_sequence_length", "max_seq_len"),
     "num_local_experts": ("num_experts", "n_routed_experts", "moe_num_experts"),
-    "num_experts_per_tok": ("experts_per_token", "num_experts_per_token", "moe_topk", "moe_top_k"),
+    "num_experts_per_tok": ("experts_per_token", "num_experts_per_token", "moe_topk", "moe_top_k", "top_k_experts"),
     "n_shared_experts": ("num_shared_experts",),
+    "shared_expert_intermediate_size": ("moe_shared_expert_intermediate_size", "shared_intermediate_size"),
+    "decoder_sparse_step": ("interleave_moe_layer_step",),
+    "layer_types": ("layers_block_type",),
+    "indexer_types": ("index_topk_pattern",),
+    "n_groups": ("mamba_n_groups", "mamba_num_groups"),
+    "conv_kernel": ("mamba_d_conv",),
+    "chunk_size": ("mamba_chunk_size",),
+    "use_conv_bias": ("mamba_conv_bias",),
+    "mamba_ssm_dtype": ("mamba_ssm_cache_dtype",),
+    "num_nextn_predict_layers": ("mtp_num_hidden_layers", "num_mtp_modules", "num_mtp_layers"),
     "sliding_window_pattern": ("_sliding_window_pattern",),
     "torch_dtype": ("dtype",),
     "quantization_config": ("compression_config", "quantization"),
@@ -56,9 +66,10 @@ class Keys:
             raise self.error(f"{spelling} is {value!r:.40}, but must be a whole number from {least} to {most:,}.")
         return int(number)
 
-    def flag(self, key: str) -> bool:
-        value = self.get(key)
-        if value is not None and str(value).lower() not in ("true", "false", "1", "0"):
+    def flag(self, key: str, default: bool = False) -> bool:
+        if (value := self.get(key)) is None:
+            return default
+        if str(value).lower() not in ("true", "false", "1", "0"):
             raise self.error(f"{key} is {value!r:.40}, but must be true or false.")
         return str(value).lower() in ("true", "1")
 
@@ -68,6 +79,14 @@ class Keys:
     def items(self, key: str) -> list[Any]:
         value = self.get(key)
         return [value] if isinstance(value, str) else list(self._of_type(key, list, "a list") or ())
+
+    def each_layer(self, key: str, layers: int, choices: tuple[Any, ...]) -> list[Any]:
+        """A list or a text with one of the choices for each layer, or none. Any more are prediction layers'."""
+        value = self.get(key)
+        items = list(value) if isinstance(value, str) else self.items(key)
+        if items and (len(items) < layers or not all(item in choices for item in items)):
+            raise self.error(f"{key} must give each of the {layers} layers one of {', '.join(map(str, choices))}.")
+        return items[:layers]
 
     def inner(self, key: str) -> "Keys":
         return Keys(self._of_type(key, dict, "an object") or {}, f"{self.source}, {key}")

@@ -1,126 +1,172 @@
-"""The dtypes in which a checkpoint stores its matrices."""
+"""The dtypes in which a checkpoint stores its matrices and its cache, and those in which it computes."""
 
-import fnmatch
-import re
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
+from v7xsim.config.model import Model
 from v7xsim.errors import InputError
+from v7xsim.models.hf.families import Family
 from v7xsim.models.hf.keys import Keys
+from v7xsim.models.hf.modules import Selection
+from v7xsim.models.matrices import UNQUANTISED
+from v7xsim.models.shape import LayerKind
 
-MAX_PATTERNS = 1024
+MAX_GROUPS = 1024
 
-_REMEDY = "Set model.weight_dtype to the nearest of fp8, int8, int4 and int2."
-_EXCLUSION_KEYS = (
-    "modules_to_not_convert",
-    "ignore",
-    "ignored_layers",
-    "exclude_modules",
-    "llm_int8_skip_modules",
-)
-# The methods that leave the width to another key.
+_REMEDY = "Set model.weight_dtype to the nearest of fp8, int8, nvfp4, mxfp4, int4 and int2."
+_EXCLUSION_KEYS = ("modules_to_not_convert", "ignore", "ignored_layers", "exclude_modules", "llm_int8_skip_modules")
+# The methods that quantise weights alone, and leave the width to another key.
 _METHODS_WITH_BITS = ("", "gptq", "gptq_marlin", "awq", "awq_marlin", "marlin", "auto-round", "hqq")
-_DTYPE_IN_NAME = {
-    "mxfp4": "mxfp4",
-    "fp4": "nvfp4",
-    "int4": "int4",
-    "w4a": "int4",
-    "fp8": "fp8",
-    "int8": "int8",
-    "eetq": "int8",
+_HEAD_PATHS = ("lm_head", "language_model.lm_head")
+
+
+class Scheme(NamedTuple):
+    dtype: str
+    arithmetic: str = "bf16"
+
+
+# By a part of the name of a method or of ModelOpt's algorithm. The first that fits counts.
+_SCHEME_IN_NAME = {
+    "w4a8_mxfp4": Scheme("mxfp4", "fp8"),
+    "w4a8_nvfp4": Scheme("nvfp4", "fp8"),
+    "w4a8": Scheme("int4", "fp8"),
+    "w4afp8": Scheme("int4", "fp8"),
+    "mxfp4": Scheme("mxfp4"),
+    "fp4": Scheme("nvfp4", "nvfp4"),
+    "int4": Scheme("int4"),
+    "w4a16": Scheme("int4"),
+    "fp8": Scheme("fp8", "fp8"),
+    "int8": Scheme("int8", "int8"),
+    "w8a16": Scheme("int8"),
+    "eetq": Scheme("int8"),
 }
 
 
-class Dtypes(NamedTuple):
-    attention: str
-    mlp: str
-    head: str
-    arithmetic: tuple[tuple[str, str], ...] = ()
+class Quantisation:
+    """What the scenario sets need not be understood, so an unknown method is then no bar."""
+
+    def __init__(self, keys: Keys, family: Family, options: Model, sidecar: Keys | None) -> None:
+        # Engines serve a float32 checkpoint in 16 bits.
+        is_fp16 = keys.text("torch_dtype").removeprefix("torch.") in ("float16", "fp16", "half")
+        self.plain_dtype = "fp16" if is_fp16 else "bf16"
+        config = keys.inner("quantization_config")
+        if sidecar:
+            beside = sidecar.inner("quantization_config") if sidecar.get("quantization_config") else sidecar
+            config = replace(config, defaults=beside.table) if config.table else beside
+        self.kv_dtype = _kv_dtype(config) if options.kv_dtype == "auto" else options.kv_dtype
+        self._config, self._family = config, family
+        self._rules: list[tuple[Selection | None, Scheme | None]] = []  # the first that has a module decides
+        if config.table and options.weight_dtype == "auto":
+            self._rules = [
+                (None if entries is None else Selection(config, family, entries), scheme)
+                for entries, scheme in _rules(config, keys.text("expert_dtype") or config.text("expert_dtype"))
+            ]
+
+    @property
+    def arithmetic(self) -> tuple[tuple[str, str], ...]:
+        return tuple(dict(scheme for _, scheme in self._rules if scheme).items())
+
+    @property
+    def head_dtype(self) -> str:
+        """Engines leave the head alone unless they are told otherwise."""
+        for selection, scheme in self._rules:
+            if any(map(selection.has_path, _HEAD_PATHS)) if selection else self._config.flag("lm_head"):
+                return scheme.dtype if scheme else self.plain_dtype
+        return self.plain_dtype
+
+    def applied(self, kind: LayerKind, layer: int, hidden: int) -> LayerKind:
+        if not self._rules:
+            return kind
+        modules = dict.fromkeys(matrix.module for linear in kind.linears(hidden, 1) for matrix in linear.matrices)
+        schemes = ((module, self._scheme(layer, module)) for module in modules if module != UNQUANTISED)
+        return replace(kind, quantised=tuple((module, scheme.dtype) for module, scheme in schemes if scheme))
+
+    def _scheme(self, layer: int, module: str) -> Scheme | None:
+        return next(
+            (scheme for selection, scheme in self._rules if not selection or selection.has(layer, module)), None
+        )
 
 
-def stored_dtypes(keys: Keys, layer_count: int, lenient: bool) -> Dtypes:
-    """A group of matrices takes the dtype that most of its layers have."""
-    # Engines serve a float32 checkpoint in 16 bits.
-    plain = "fp16" if keys.text("torch_dtype").removeprefix("torch.") in ("float16", "fp16", "half") else "bf16"
-    config = keys.inner("quantization_config")
-    if not config.table:
-        return Dtypes(plain, plain, plain)
-    try:
-        quantised = _quantised_dtype(config)
-    except InputError:
-        if lenient:
-            return Dtypes(plain, plain, plain)
-        raise
-    is_excluded = _exclusions(config)
-
-    def dtype_of(module: str) -> str:
-        excluded = sum(is_excluded(f"model.layers.{layer}.{module}") for layer in range(layer_count))
-        return plain if 2 * excluded > layer_count else quantised
-
-    has_experts = keys.count("num_local_experts", 0, least=0) > 1
-    return Dtypes(
-        attention=dtype_of("self_attn.q_proj"),
-        mlp=dtype_of("mlp.experts.0.down_proj" if has_experts else "mlp.down_proj"),
-        head=quantised if config.flag("lm_head") else plain,
-        arithmetic=((quantised, quantised if _quantises_activations(config) else "bf16"),),
-    )
-
-
-def _quantises_activations(config: Keys) -> bool:
-    if (groups := config.inner("config_groups")).table:
-        return all(groups.inner(name).get("input_activations") for name in groups.table)
-    name = config.text("quant_method") + config.text("quant_algo")
-    return config.flag("load_in_8bit") or ("a16" not in name and any(part in name for part in ("fp8", "nvfp4", "int8")))
-
-
-def _quantised_dtype(config: Keys) -> str:
-    method = config.text("quant_method")
-    if config.flag("load_in_4bit") or config.flag("load_in_8bit"):
-        return "int4" if config.flag("load_in_4bit") else "int8"
-    for part, dtype in _DTYPE_IN_NAME.items():
-        if part in method + config.text("quant_algo"):
-            return dtype
-    groups = config.inner("config_groups")
+def _rules(config: Keys, expert_dtype: str) -> Iterator[tuple[list[str] | None, Scheme | None]]:
+    """Entries that name modules, or None for all that are left; and the scheme of those, or None for 16 bits."""
+    yield [entry for key in _EXCLUSION_KEYS for entry in config.items(key)], None
+    dynamic, groups, by_layer = (config.inner(key) for key in ("dynamic", "config_groups", "quantized_layers"))
+    if len(dynamic.table) + len(groups.table) > MAX_GROUPS:
+        raise config.error(f"at most {MAX_GROUPS} groups of modules may have schemes of their own. Merge some.")
+    for pattern in dynamic.table:  # GPTQ's exceptions
+        if pattern.startswith("-:"):
+            yield [f"re:{pattern[2:]}"], None
+        elif bits := dynamic.inner(pattern).count("bits", 0):
+            yield [f"re:{pattern.removeprefix('+:')}"], Scheme(_of_width(config, bits, "int"))
+    if expert_dtype == "fp4":
+        yield ["experts"], Scheme("mxfp4", "fp8")
     if groups.table:
-        weights = [groups.inner(name).inner("weights") for name in groups.table]
-        dtypes = {_of_width(group, group.count("num_bits"), group.text("type")) for group in weights}
-        if len(dtypes) > 1:
-            raise config.error(f"config_groups mixes {' and '.join(sorted(dtypes))}. {_REMEDY}")
-        return dtypes.pop()
+        yield from _group_rules([groups.inner(name) for name in groups.table])
+    elif by_layer.table:  # ModelOpt's mixed precision
+        modules_of = defaultdict(list)
+        for module in by_layer.table:
+            modules_of[_scheme_of(by_layer.inner(module))].append(module)
+        yield from ((modules, scheme) for scheme, modules in modules_of.items())
+    elif not _is_cache_only(config):
+        blocks = config.items("modules_in_block_to_quantize")
+        listed = [module for block in blocks for module in (block if isinstance(block, list) else [block])]
+        yield listed or None, _scheme_of(config)
+
+
+def _group_rules(groups: list[Keys]) -> Iterator[tuple[list[str] | None, Scheme]]:
+    """Those of compressed-tensors, where a name counts before a class."""
+    schemes = []
+    for group in groups:
+        weights, inputs = group.inner("weights"), group.inner("input_activations")
+        if weights.table:
+            scheme = Scheme(_described(weights), _described(inputs) if inputs.count("num_bits", 16) < 16 else "bf16")
+            schemes.append((group.items("targets") or ["Linear"], scheme))
+    yield from schemes
+    yield from ((None, scheme) for targets, scheme in schemes if "Linear" in targets)
+
+
+def _is_cache_only(config: Keys) -> bool:
+    has_cache = config.get("kv_cache_scheme") or config.get("kv_cache_quant_algo")
+    is_general = config.text("quant_method") in ("", "modelopt", "compressed-tensors")
+    return bool(has_cache) and is_general and not (config.get("quant_algo") or config.get("bits"))
+
+
+def _scheme_of(config: Keys) -> Scheme:
+    if config.flag("load_in_4bit") or config.flag("load_in_8bit"):
+        return Scheme("int4") if config.flag("load_in_4bit") else Scheme("int8", "int8")
+    method = config.text("quant_method")
+    name = config.text("quant_algo") or method
+    for part, scheme in _SCHEME_IN_NAME.items():
+        if part in name:
+            return Scheme(scheme.dtype) if "a16" in name or name.endswith("_wo") else scheme
     bits = config.count("bits", 0) or config.count("w_bit", 0) or config.count("nbits", 0)
     if method not in _METHODS_WITH_BITS or not bits:
-        raise config.error(f"the width of weights under the method {method!r:.40} is not known. {_REMEDY}")
-    return _of_width(config, bits, "int")
+        raise config.error(f"the width of weights under the method {name!r:.40} is not known. {_REMEDY}")
+    return Scheme(_of_width(config, bits, "int"))
+
+
+def _kv_dtype(config: Keys) -> str:
+    key = "kv_cache_scheme" if config.get("kv_cache_scheme") else "kv_cache_quant_algo"
+    try:
+        if isinstance(config.get(key), dict):
+            return _described(config.inner(key))
+        name = config.text(key)
+        return (
+            next(dtype for dtype in ("nvfp4", "fp8", "int8") if dtype in name) if name not in ("", "none") else "bf16"
+        )
+    except (InputError, StopIteration):
+        raise config.error(f"{key} is {config.get(key)!r:.60}, which is not known. Set model.kv_dtype.") from None
+
+
+def _described(numbers: Keys) -> str:
+    return _of_width(numbers, numbers.count("num_bits"), numbers.text("type"))
 
 
 def _of_width(config: Keys, bits: int, number_type: str) -> str:
     if bits not in (2, 4, 8):
-        raise config.error(f"{bits}-bit weights cannot be modelled. {_REMEDY}")
+        raise config.error(f"{bits}-bit numbers cannot be modelled. {_REMEDY}")
     if (bits, number_type) == (4, "float"):
         return "mxfp4" if config.count("group_size", 16) == 32 else "nvfp4"
     return "fp8" if (bits, number_type) == (8, "float") else f"int{bits}"
-
-
-def _exclusions(config: Keys) -> Callable[[str], bool]:
-    """Whether a module stays unquantised. Entries are parts of its path, globs, or `re:` and a regex."""
-    entries = {str(entry) for key in _EXCLUSION_KEYS for entry in config.items(key)}
-    wild = sorted(entry for entry in entries if entry.startswith("re:") or "*" in entry)
-    if len(wild) > MAX_PATTERNS:
-        raise config.error(f"at most {MAX_PATTERNS} patterns may exclude modules. Merge some.")
-    try:
-        patterns = [
-            re.compile(entry[3:] if entry.startswith("re:") else fnmatch.translate(f"*{entry}")) for entry in wild
-        ]
-    except (re.error, RecursionError, OverflowError) as error:
-        raise config.error(f"a pattern of excluded modules is not valid ({error}). Correct it.") from None
-
-    def is_excluded(module: str) -> bool:
-        parts = module.split(".")
-        for end in range(1, len(parts) + 1):
-            if any(".".join(parts[start:end]) in entries for start in range(end)):
-                return True
-        # A pattern may name the module or the block that holds it.
-        holders = (module, ".".join(parts[:4]), ".".join(parts[:5]))
-        return any(pattern.match(holder) for pattern in patterns for holder in holders)
-
-    return is_excluded

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from v7xsim.models.caches import Window
 from v7xsim.serving.kv.extents import Extents
 from v7xsim.serving.request import Buffer, Request
 
@@ -10,20 +11,27 @@ class KvMemory:
     """Pages lie anywhere, so counting their bytes is enough. A buffer needs one unbroken extent."""
 
     def __init__(
-        self, capacities: Sequence[float], windows: Sequence[int | None], token_bytes: Sequence[float]
+        self,
+        capacities: Sequence[float],
+        windows: Sequence[Window | None],
+        token_bytes: Sequence[float],
+        state_bytes: float = 0.0,
+        snapshot_tokens: int = 0,
     ) -> None:
-        """`token_bytes` has one token's KV in the layers of each attention window."""
+        """`token_bytes` has one token's KV in the layers of each window. A request's state does not grow."""
         self.capacities = [capacity // 1.0 for capacity in capacities]
         self.free_bytes = self.capacities.copy()
         self.used_bytes = self.peak_bytes = 0.0
         self.extents: dict[int, Extents] = {}  # of the pools that hold buffers
         self.token_bytes = token_bytes
         self.full_token_bytes = sum(size for window, size in zip(windows, token_bytes, strict=True) if not window)
-        self.windowed = [(window, size) for window, size in zip(windows, token_bytes, strict=True) if window]
+        self.windowed = [(each.tokens, size) for each, size in zip(windows, token_bytes, strict=True) if each and size]
+        self.state_bytes = state_bytes
+        self.snapshot_tokens = snapshot_tokens  # at least so many lie between two states that a prefix cache saves
 
-    def size_bytes(self, tokens: float) -> float:
-        """Layers with a sliding window keep no more than it."""
-        size_bytes = self.full_token_bytes * tokens
+    def size_bytes(self, tokens: float, with_state: bool = True) -> float:
+        """What a request of that many tokens holds. Layers with a window keep no more than it."""
+        size_bytes = self.full_token_bytes * tokens + (self.state_bytes if with_state else 0.0)
         for window, token_bytes in self.windowed:
             size_bytes += token_bytes * min(tokens, window)
         return size_bytes

@@ -15,8 +15,11 @@ class PrefixCache:
         self._memory = memory
         self._keeps_output = block_tokens > 0
         self._block_tokens = max(block_tokens, 1)
-        # Layers with a window keep only a request's latest tokens, which running requests cannot share.
-        self._shared_token_bytes, self._idle_token_bytes = memory.full_token_bytes, memory.size_bytes(1)
+        if memory.state_bytes:  # a hit can end only where the state was saved, so each block has a snapshot of it
+            self._block_tokens = memory.snapshot_tokens + -memory.snapshot_tokens % self._block_tokens
+        # Windows and states have only a request's latest tokens, which running requests cannot share.
+        self._shared_token_bytes = memory.full_token_bytes
+        self._idle_token_bytes = memory.size_bytes(1, with_state=False) + memory.state_bytes / self._block_tokens
         self._tokens: dict[int, int] = {}  # in each span; eviction can leave one short
         self.references: dict[int, int] = {}  # to each span that is held
         self._idle: OrderedDict[int, None] = OrderedDict()  # the others, from the one freed longest ago

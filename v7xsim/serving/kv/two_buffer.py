@@ -28,7 +28,8 @@ class TwoBuffer(KvPolicy):
         hbm, self._config = program.hardware.hbm, program.hardware.kv
         self._counters = counters
         self._decode_pools = list(range(1, len(program.pools))) or [0]
-        self._buffer_bytes = Memo(self._aligned_size, limit=2**15)
+        self._buffer_bytes = Memo(self._kv_bytes, limit=2**15)
+        self._state_bytes = self._aligned(memory.state_bytes)
         self._grown: Memo[int, int] = Memo(lambda tokens: ceil(tokens * self._config.growth_factor))
         self._room_for_prompt = Memo(self._room_beside)
         self.reads_bank_use = len(self._decode_pools) > 1
@@ -195,10 +196,15 @@ class TwoBuffer(KvPolicy):
         return free[0] if min(free) >= 0 else 0
 
     def _prefill_bytes(self, prompt_tokens: int) -> float:
-        return self._buffer_bytes[prompt_tokens if prompt_tokens > self._max_seq_len else self._max_seq_len]
+        """A request's state never grows, so it lies in the buffer that never moves."""
+        tokens = prompt_tokens if prompt_tokens > self._max_seq_len else self._max_seq_len
+        return self._buffer_bytes[tokens] + self._state_bytes
 
-    def _aligned_size(self, tokens: int) -> float:
-        return float(ceil(self.memory.size_bytes(tokens) / self._config.align_bytes) * self._config.align_bytes)
+    def _kv_bytes(self, tokens: int) -> float:
+        return self._aligned(self.memory.size_bytes(tokens, with_state=False))
+
+    def _aligned(self, size_bytes: float) -> float:
+        return float(ceil(size_bytes / self._config.align_bytes) * self._config.align_bytes)
 
 
 @lru_cache

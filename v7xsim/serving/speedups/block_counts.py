@@ -14,7 +14,7 @@ class BlockCounts:
 
     def __init__(self, policy: Paged) -> None:
         self._policy, self._memory, self._period = policy, policy.memory, policy.block_tokens
-        self.block_bytes = policy.memory.size_bytes(policy.block_tokens)
+        self.block_bytes = policy.memory.size_bytes(policy.block_tokens, with_state=False)
         self._due = [0] * policy.block_tokens  # the requests that begin a block, by step modulo the period
         self._requests = 0
 

@@ -9,6 +9,7 @@ from heapq import heappop, heappush
 from itertools import count
 
 from v7xsim.metrics.step_recorder import StepRecorder
+from v7xsim.models.caches import Window
 from v7xsim.runtime.batch_shape import KvTokens
 from v7xsim.serving.decoding import Decoding
 from v7xsim.serving.request import Request
@@ -29,7 +30,7 @@ _Agenda = list[tuple[int, int, _Member]]  # a heap, by step and then in the orde
 
 class Lockstep(Decoding):
     def __init__(
-        self, windows: Sequence[int | None], pools: int, recorder: StepRecorder, blocks: BlockCounts | None
+        self, windows: Sequence[Window | None], pools: int, recorder: StepRecorder, blocks: BlockCounts | None
     ) -> None:
         super().__init__(windows, pools, 1, recorder)
         self._blocks = blocks
@@ -39,7 +40,9 @@ class Lockstep(Decoding):
         self._ended_ps: float = -1
         # For each window and pool, the tokens attended to in step s are [0] + [1] × s.
         self._lines = [[[0.0, 0.0] for _ in range(pools)] for _ in windows]
-        self._lines_by_window = list(zip(windows, self._lines, strict=True))
+        self._lines_by_window = [
+            (*(each or (0, False)), lines) for each, lines in zip(windows, self._lines, strict=True)
+        ]
         self._order = count()
         self._ends: _Agenda = []
         self._due: _Agenda = []  # who needs memory, or crosses a window
@@ -175,8 +178,10 @@ class Lockstep(Decoding):
     def _set_due(self, member: _Member) -> None:
         request = member.request
         tokens = request.kv.room_tokens + 1
-        for window in self._limits:  # where it starts to leave the prompt behind, and where it has left it
-            for crossing in (window, request.prompt_tokens + window):
+        for window, restarts in self._limits:
+            # Where it next starts afresh; or where it starts to leave the prompt behind, and where it has left it.
+            restart = member.counted_tokens + -member.counted_tokens % window + 1
+            for crossing in (restart,) if restarts else (window, request.prompt_tokens + window):
                 if member.counted_tokens < crossing < tokens:
                     tokens = crossing
         if tokens < request.prompt_tokens + request.output_tokens:
@@ -185,8 +190,14 @@ class Lockstep(Decoding):
     def _count(self, member: _Member, sign: float) -> None:
         """`Decoding.kv_tokens`, as lines."""
         prompt_tokens, tokens = member.request.prompt_tokens, member.counted_tokens
-        for window, lines in self._lines_by_window:
+        for window, restarts, lines in self._lines_by_window:
             prompt, generated = lines[0], lines[member.counted_pool]
+            if restarts:
+                left_behind = (tokens - 1) // window * window
+                prompt[0] += sign * max(prompt_tokens - left_behind, 0)
+                generated[0] += sign * (member.offset - max(prompt_tokens, left_behind))
+                generated[1] += sign
+                continue
             if window and tokens - prompt_tokens >= window:
                 generated[0] += sign * window
                 continue

@@ -1,0 +1,116 @@
+"""The kernels in which queries meet a layer's caches: attention itself, and the indexer of sparse attention."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import attrgetter
+
+from v7xsim.models.blocks import Attention
+from v7xsim.models.caches import Cache
+from v7xsim.models.layer_input import Attended, LayerInput
+from v7xsim.models.operators import ACCUMULATOR_BYTES, Gemm, Kernel, Spread, Traffic, Work, activations
+
+# Vector operations for each head's score. An indexer clips it, weighs it and adds it to the other heads'.
+SCORE_FLOPS = {"attention": 5, "indexer": 3}
+
+
+@dataclass(frozen=True)
+class AttentionKernels:
+    attention: Attention
+    caches: tuple[Cache, ...]
+    tensor: int
+
+    def of(self, step: LayerInput) -> list[Kernel]:
+        """The decodes have one kernel of each name, and so have all the chunks together."""
+        decoding, prefilling = [], []
+        attended = dict(zip(self.caches, step.attended, strict=False))
+        for name, group in groupby(self.caches, attrgetter("operator")):
+            caches = list(group)
+            if step.decodes:
+                streams = (self._stream(cache, *attended.get(cache, Attended(0))) for cache in caches)
+                decoding.append(Kernel(name, "attention", (_sequences(caches, step.decodes), *streams)))
+            if step.chunks:
+                parts = tuple(self._prompt(caches, new, past) for new, past in step.chunks if new)
+                prefilling.append(Kernel(name, "attention", parts))
+        return decoding + prefilling
+
+    def prefill_flops_per_pair(self, cache: Cache) -> float:
+        return self._flops_per_pair(self._in_prefill(cache))
+
+    def _flops_per_pair(self, cache: Cache) -> float:
+        """All chips run the whole indexer, and its FLOPs are useful once."""
+        return 2 * cache.heads * (cache.key_dim + cache.value_dim) / (self.tensor if cache.operator == "indexer" else 1)
+
+    def _in_prefill(self, cache: Cache) -> Cache:
+        """Dense latent attention expands a prompt's vectors to keys and values for each head."""
+        attention = self.attention
+        if not attention.latent or attention.top_k:
+            return cache
+        return replace(cache, kv_heads=cache.heads, key_dim=attention.head_dim, value_dim=attention.value_dim)
+
+    def _stream(self, cache: Cache, tokens: float, spread: Spread) -> Work:
+        """The cached entries that the decodes read."""
+        entries = tokens / cache.tokens_per_entry
+        scores = _scores(cache, entries)
+        return Work(
+            reads=(Traffic("kv_decode", entries * cache.entry_bytes, spread), *scores),
+            writes=scores,
+            gemms=_gemms(cache, 1, entries, 0),
+            flops=entries * self._flops_per_pair(cache),
+            vector_flops=SCORE_FLOPS[cache.operator] * cache.heads * entries,
+        )
+
+    def _prompt(self, caches: Sequence[Cache], new: float, past: float) -> Work:
+        caches = [self._in_prefill(cache) for cache in caches]
+        first, pairs = caches[0], [(cache, cache.pairs(new, past)) for cache in caches]
+        gemms: list[Gemm] = []
+        for cache, count in pairs:
+            # Tiles that are wholly masked are skipped, so a query meets pairs / new keys on average.
+            # Sparse queries each have keys of their own, and so cannot share a tile.
+            together = 1 if cache.is_sparse else new
+            gemms += _gemms(cache, together, count / new, 1, copies=new / together)
+        read_bytes = sum(self._entries_read(cache, new, past) * cache.entry_bytes for cache in caches)
+        scores = _scores(*pairs[0])
+        return Work(
+            reads=(activations(new * first.heads * first.key_dim), Traffic("kv_prefill", read_bytes), *scores),
+            writes=(
+                activations(new * first.heads * first.value_dim),
+                Traffic("kv_prefill", new * sum(cache.held_bytes_per_token for cache in caches)),
+                *scores,
+            ),
+            gemms=tuple(gemms),
+            flops=sum(count * self._flops_per_pair(cache) for cache, count in pairs),
+            vector_flops=sum(SCORE_FLOPS[cache.operator] * cache.heads * count for cache, count in pairs),
+        )
+
+    def _entries_read(self, cache: Cache, new: float, past: float) -> float:
+        """Each that any of the queries meets, once. Only a layer's lone window is taken off `past` beforehand."""
+        if cache.window and (cache.is_sparse or self.attention.compressed):
+            past = min(past, (cache.window.tokens - 1) * (new if cache.is_sparse else 1))
+        return (past + new) / cache.tokens_per_entry
+
+
+def _sequences(caches: Sequence[Cache], decodes: float) -> Work:
+    """What each decode costs whatever its length."""
+    first = caches[0]
+    return Work(
+        reads=(activations(decodes * first.heads * first.key_dim),),
+        writes=(
+            activations(decodes * first.heads * first.value_dim),
+            Traffic("kv_decode", decodes * sum(cache.held_bytes_per_token for cache in caches)),
+        ),
+        gemms=tuple(gemm for cache in caches for gemm in _gemms(cache, 1, 0, decodes)),
+        head_sequences=decodes * first.kv_heads,
+    )
+
+
+def _scores(cache: Cache, pairs: float) -> tuple[Traffic, ...]:
+    """An indexer writes a score for each pair, and reads it back to pick the best."""
+    return (Traffic("activations", pairs * ACCUMULATOR_BYTES),) if cache.operator == "indexer" else ()
+
+
+def _gemms(cache: Cache, queries: float, keys: float, sequences: float, copies: float = 1) -> tuple[Gemm, ...]:
+    rows, dtype = queries * cache.heads / cache.kv_heads, cache.dtype
+    scoring = Gemm(rows, cache.key_dim, keys, copies * cache.kv_heads, dtype, "columns", sequences, dtype)
+    weighing = Gemm(rows, keys, cache.value_dim, copies * cache.kv_heads, dtype, "inner", sequences, dtype)
+    return (scoring, weighing) if cache.value_dim else (scoring,)

@@ -1,0 +1,107 @@
+"""What attention keeps of earlier tokens, and how much of that a query reads."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from v7xsim.config.model import DTYPE_BYTES
+from v7xsim.models.blocks import Attention, heads_on_chip
+
+SCALE_BYTES = 4  # beside each FP8 key of an indexer
+
+
+class Window(NamedTuple):
+    """The latest tokens; or if it `restarts`, those since the last multiple of that many."""
+
+    tokens: int
+    restarts: bool = False
+
+    def attended(self, context: int) -> int:
+        """By the last token of that many, itself included."""
+        return (context - 1) % self.tokens + 1 if self.restarts else min(context, self.tokens)
+
+
+def causal_pairs(new: float, past: float, window: int | None) -> float:
+    """The (query, key) pairs of `new` tokens that follow `past` ones."""
+    if window is None:
+        return new * (2 * past + new + 1) / 2
+    growing = min(new, max(window - past, 0))
+    return causal_pairs(growing, past, None) + (new - growing) * window
+
+
+@dataclass(frozen=True)
+class Cache:
+    """One layer's entries of one sort on one chip, and the heads that meet them when decoding."""
+
+    operator: Literal["attention", "indexer"]
+    heads: float
+    kv_heads: float
+    key_dim: int
+    value_dim: int  # 0 if the entries are only scored
+    entry_bytes: float
+    dtype: str
+    window: Window | None = None
+    is_sparse: bool = False  # all entries are kept, and each query picks as many as the window has
+    tokens_per_entry: int = 1
+    is_borrowed: bool = False
+
+    @property
+    def read_bytes_per_token(self) -> float:
+        return self.entry_bytes / self.tokens_per_entry
+
+    @property
+    def held_bytes_per_token(self) -> float:
+        return 0.0 if self.is_borrowed else self.read_bytes_per_token
+
+    @property
+    def held_window(self) -> Window | None:
+        return None if self.is_sparse else self.window
+
+    def pairs(self, new: float, past: float) -> float:
+        """Of a query and an entry. A prompt is cut where a window restarts, so none does among these tokens."""
+        window = self.window
+        return (
+            causal_pairs(new, past, window.tokens if window and not window.restarts else None) / self.tokens_per_entry
+        )
+
+
+@lru_cache(maxsize=256)
+def caches_of(attention: Attention | None, tensor: int, dtype: str) -> tuple[Cache, ...]:
+    """In the order in which they are read."""
+    if not attention:
+        return ()
+    kv_heads, key_dim, value_dim = heads_on_chip(attention.kv_heads, tensor), attention.head_dim, attention.head_dim
+    values = kv_heads * key_dim * (1 if attention.compressed else 2)
+    if latent := attention.latent:  # decoding attends to the compressed vectors themselves
+        kv_heads, key_dim, value_dim = 1, latent.kv_rank + latent.rope_dim, latent.kv_rank
+        values = key_dim
+    window = Window(attention.window, attention.chunked) if attention.window else None
+    entry_bytes, heads = values * DTYPE_BYTES[dtype], attention.heads / tensor
+    plain = Cache("attention", heads, kv_heads, key_dim, value_dim, entry_bytes, dtype, window)
+    ratio = attention.compressed.ratio if attention.compressed else 0
+    if not (ratio or attention.top_k):
+        return (replace(plain, is_borrowed=attention.borrows_kv),)
+
+    tokens_per_entry = ratio or 1
+    picked = Window(attention.top_k * tokens_per_entry) if attention.top_k else None
+    caches = [replace(plain, window=picked, is_sparse=bool(picked), tokens_per_entry=tokens_per_entry)]
+    if indexer := attention.indexer:
+        key_dtype = "fp8" if indexer.fp8_keys else dtype
+        key_bytes = indexer.head_dim * DTYPE_BYTES[key_dtype] + SCALE_BYTES * indexer.fp8_keys
+        keys = Cache("indexer", indexer.heads, 1, indexer.head_dim, 0, key_bytes, key_dtype)
+        caches.insert(0, replace(keys, tokens_per_entry=tokens_per_entry))
+    return (*caches, plain) if ratio else tuple(caches)
+
+
+def prompt_pieces(attention: Attention | None, new: int, past: int) -> tuple[tuple[int, int], ...]:
+    """A chunk of a prompt as a layer sees it: new tokens, and the earlier ones that are within their reach."""
+    if not attention:
+        return ((new, 0),)
+    window = attention.window
+    if not window or attention.compressed:
+        return ((new, past),)
+    if not attention.chunked:
+        return ((new, min(past, window - 1)),)
+    first = min(new, window - past % window)
+    whole, rest = divmod(new - first, window)
+    return ((first, past % window), *((window, 0),) * whole, *((rest, 0),) * (rest > 0))

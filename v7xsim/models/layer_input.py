@@ -1,0 +1,26 @@
+"""What a step asks of one layer."""
+
+from typing import NamedTuple
+
+from v7xsim.models.operators import ExpertLoad, Spread
+
+
+class Attended(NamedTuple):
+    """The tokens that all the decodes read from one cache, and the banks that hold them."""
+
+    tokens: float
+    spread: Spread = ()
+
+
+class LayerInput(NamedTuple):
+    tokens: float
+    padding: float = 0
+    decodes: float = 0
+    attended: tuple[Attended, ...] = ()  # in each of the layer's caches
+    chunks: tuple[tuple[float, float], ...] = ()  # prefill, as `prompt_pieces` cuts it
+    experts: ExpertLoad | None = None
+    state_spread: Spread = ()
+
+    @property
+    def rows(self) -> float:
+        return self.tokens + self.padding
