@@ -16,7 +16,7 @@ _MODULES = {
     "api.claims": ("claims",),
     "api.collective": ("collective",),
     "api.explain": ("advise", "diagnose", "plot", "zoom"),
-    "api.teaching": ("dispatch", "lesson"),
+    "api.teaching": ("dispatch", "exercise", "lesson"),
     "api.validation": ("calibrate", "validate"),
     "config.loading": ("load_scenario",),
     "config.scenario": ("Scenario",),
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from v7xsim.api.plugins import Batch, check_plugin, load_plugin, register
     from v7xsim.api.runs import Result, load_result, simulate, step
     from v7xsim.api.studies import capacity, compare, sensitivity, solve, sweep
-    from v7xsim.api.teaching import dispatch, lesson
+    from v7xsim.api.teaching import dispatch, exercise, lesson
     from v7xsim.api.validation import calibrate, validate
     from v7xsim.config.loading import load_scenario
     from v7xsim.config.scenario import Scenario
@@ -51,6 +51,7 @@ __all__ = [
     "compare",
     "diagnose",
     "dispatch",
+    "exercise",
     "lesson",
     "load_plugin",
     "load_result",

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import v7xsim
+from v7xsim.teach.exercises import TASKS
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -58,3 +59,11 @@ def test_the_exercises_tell_right_from_wrong(answers, reply, capsys):
         line.partition(".")[0] for line in capsys.readouterr().out.splitlines() if line.startswith(("Right", "Not"))
     ]
     assert replies == [reply] * len(answers)
+
+
+def test_each_repair_starts_from_the_faulty_program():
+    cells = ["".join(cell["source"]) for cell in code_cells(ROOT / "notebooks/2-dispatch.ipynb")]
+    calls = [ast.parse(source).body[-1].value for source in cells if ".mark(" in source and "v7xsim.exercise" in source]
+    assert [call.func.value.args[0].value for call in calls] == list(TASKS)
+    for name, call in zip(TASKS, calls, strict=True):
+        assert {each.arg: ast.literal_eval(each.value) for each in call.keywords} == v7xsim.exercise(name).program

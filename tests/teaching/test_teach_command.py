@@ -1,14 +1,17 @@
 import json
 import re
 import runpy
+from operator import attrgetter
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from browsing import faults, opened, printed
 from typer.testing import CliRunner
 
 import v7xsim
 from v7xsim.cli import app
+from v7xsim.teach.catalogue import plans
 from v7xsim.teach.quiz import make_quiz
 
 ROOT = Path(__file__).parents[2]
@@ -103,7 +106,7 @@ def test_an_option_whose_file_was_left_out_does_not_overwrite_the_input(words):
 
 
 def test_a_quiz_repeats_for_its_seed_and_keeps_its_answers_apart():
-    printed = teach("--quiz", "--seed", "5") + teach("--quiz", "--seed", "5", "--out", "again", "--json")
+    output = teach("--quiz", "--seed", "5") + teach("--quiz", "--seed", "5", "--out", "again", "--json")
     teach("--quiz", "--seed", "6")
     sheet, key, again, other = (
         Path(name).read_text(encoding="utf-8")
@@ -114,7 +117,7 @@ def test_a_quiz_repeats_for_its_seed_and_keeps_its_answers_apart():
     answers = re.findall(r"\*\*(.+)\*\*", key)
     assert len(answers) == 6
     assert re.findall(r"(?m)^\d\. .+", key) == re.findall(r"(?m)^\d\. .+", sheet)
-    assert not any(answer in sheet + printed for answer in answers)
+    assert not any(answer in sheet + output + Path("quiz-5.html").read_text(encoding="utf-8") for answer in answers)
 
 
 def numbers(pattern, text):
@@ -149,8 +152,55 @@ def test_a_student_can_reach_the_key_from_the_sheet_alone(seed):
     assert numbers(r"(\d+) ns.*, (\d+) ns", heat.answer) == [3 + stall, best]
 
 
-def test_a_figure_that_the_lecturer_sets_is_on_every_sheet():
-    assert "Validation takes 17 ns" in teach("--quiz", "--set", "hardware.car.validate_ns=17")
+@pytest.mark.parametrize(
+    ("setting", "fact"),
+    [
+        ("car.validate_ns=17", "Validation takes 17 ns"),
+        ("car.validate_ns=2", "Validation takes 2 ns"),  # this and the next two are the preset's own
+        ("host.latency_ns=500", "PCIe takes 500 ns"),
+        ("car.conservative_mode=true", "Above 90 °C a hook"),
+        ("car.packing_rule=strict", "the packing rule is strict"),
+    ],
+)
+def test_a_value_that_the_lecturer_sets_is_on_every_sheet(setting, fact):
+    for seed in "123":
+        sheet = json.loads(teach("--quiz", "--json", "--seed", seed, "--set", f"hardware.{setting}"))
+        assert fact in " ".join(sheet["facts"])
+
+
+@pytest.mark.parametrize("setting", ["validation=false", "timing_offset=false", "packing=4", "queue_depth=4"])
+def test_a_value_that_would_spoil_the_problems_is_refused_by_name(setting):
+    with pytest.raises(v7xsim.InputError, match=f"need hardware.car.{setting.partition('=')[0]} to be"):
+        teach("--quiz", "--set", f"hardware.car.{setting}")
+
+
+def test_the_presets_own_value_wins_in_every_lesson_that_changes_it():
+    hardware = v7xsim.load_scenario().hardware
+    for name, plan in plans(hardware).items():
+        for key in (key for key in plan.choices if key.startswith("hardware.")):
+            value = attrgetter(key.removeprefix("hardware."))(hardware)
+            assert json.loads(teach(name, "--json", f"--set={key}={json.dumps(value)}"))["settings"][key] == value
+    Path("mine.toml").write_text(OWN)
+    for lesson, first_packet in (("packing", 8), ("mine.toml", 2)):
+        events = json.loads(teach(lesson, "--json", "--set", "hardware.car.packing=8"))["events"]
+        assert sum(event["step"] == 1 for event in events) == first_packet
+
+
+def test_a_quiz_prints_with_timelines_that_only_the_key_fills_in(browser):
+    files = json.loads(teach("--quiz", "--seed", "7", "--out", "homework", "--json"))
+    answers = re.findall(r"\*\*(.+)\*\*", Path(files["answers_file"]).read_text(encoding="utf-8"))
+    with opened(browser, Path(files["problems_page"]).resolve()) as tab:
+        assert faults(tab) == []
+        assert (tab.locator("section .timeline").count(), tab.locator("section .bars div").count()) == (9, 0)
+        assert not re.search(r"\d", tab.inner_text(".bars"))
+        assert "Problem 6" in printed(tab)[-1]
+    with opened(browser, Path(files["answers_page"]).resolve()) as tab:
+        assert faults(tab) == []
+        assert tab.locator(".answer").all_inner_texts() == answers
+        assert "".join(printed(tab)).count("to scale") == 1 + 9  # the legend, and each timeline
+        # Problem 2 asks for the sum of the bars from the validation to the execution.
+        bars = tab.locator("section").nth(1).locator(".bars span:nth-child(2)").all_text_contents()
+        assert f"start after {sum(map(int, bars[1:4]))} ns" in answers[1]
 
 
 def test_the_manual_is_what_its_generator_writes():

@@ -1,5 +1,6 @@
-"""Lessons on the dispatch protocol, and descriptors of your own."""
+"""Lessons on the dispatch protocol, and descriptors of your own, and programs to repair."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from os import PathLike as OsPathLike
 from pathlib import Path
@@ -9,16 +10,18 @@ from v7xsim.api.reporting import file_of_kind
 from v7xsim.api.runs import PathLike, ScenarioLike
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
+from v7xsim.config.tables import flattened
 from v7xsim.files import staging, write_text
-from v7xsim.teach.catalogue import BATCH, DST_BANK, SRC_BANK, TEMPERATURE, own_plan, plans
+from v7xsim.teach import exercises
+from v7xsim.teach.catalogue import BATCH, DST_BANK, PACKING, SRC_BANK, TEMPERATURE, own_plan, plans
 from v7xsim.teach.pages.page import lessons_page
-from v7xsim.teach.pages.sheets import answer_key, problem_sheet
+from v7xsim.teach.pages.sheets import answer_key, problem_sheet, sheet_page
 from v7xsim.teach.pages.svg import sequence_svg
 from v7xsim.teach.pages.text import diagram
 from v7xsim.teach.play import play_with_alternatives
 from v7xsim.teach.program import parse_program, read_program
 from v7xsim.teach.quiz import Quiz, make_quiz
-from v7xsim.teach.record import Event, LessonRecord
+from v7xsim.teach.record import Event, LessonRecord, ns
 from v7xsim.teach.setup import Setup, find_plan, set_up
 
 
@@ -58,6 +61,44 @@ class Lesson(Sequence[Event]):
         return sequence_svg(self._record)
 
 
+class Mark:
+    """The simulator's verdict on a repair, and the `events` that it rests on."""
+
+    def __init__(self, record: LessonRecord, target_ns: int) -> None:
+        self.events = Lesson(record)
+        self.finished_ns = record.finished_ns
+        self.faults = list(exercises.faults(record))
+        self.passed = not self.faults and self.finished_ns is not None and self.finished_ns <= target_ns
+        hints = self.faults or [exercises.time_spent(record)] * (not self.passed)
+        verdict = f"{'Passed' if self.passed else 'Not yet'}. {record.result} The target is {ns(target_ns)} ns."
+        self._text = "\n- ".join([verdict, *hints])
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+class Exercise:
+    """A faulty `program`, to be repaired so that it runs without a fault and ends by `target_ns`."""
+
+    def __init__(self, task: exercises.Task) -> None:
+        self._task = task
+        self.program = copy.deepcopy({key: task.program[key] for key in task.repair})
+        self.target_ns = exercises.target_ns(task)
+
+    def mark(self, **changes: Any) -> Mark:
+        """Runs the program, with new values for any of its keys."""
+        return Mark(exercises.attempt(self._task, changes), self.target_ns)
+
+    def __repr__(self) -> str:
+        keys = ", ".join(f"{key}={value!r}" for key, value in self.program.items())
+        return f"{self._task.brief}\nEnd by {ns(self.target_ns)} ns, without a fault. Start from .mark({keys})"
+
+
+def exercise(name: str) -> Exercise:
+    """A program to repair: `banks`, `packing`, `offset`, `ack` or `everything`."""
+    return Exercise(exercises.find_task(name))
+
+
 def lesson(
     name: str | int = "accepted",
     scenario: ScenarioLike = None,
@@ -90,7 +131,8 @@ def dispatch(
     Each is a pair `(src, dst)`, or a dict of `src`, `dst` and `opcode`. An address is a bank of the activations
     region, a 64-bit address, or a dict of `region`, `bank` and `offset`.
     """
-    setup = own_setup(descriptors, load_scenario(scenario, overrides), {BATCH: batch, TEMPERATURE: temperature_c})
+    chosen = {BATCH: batch, TEMPERATURE: temperature_c}
+    setup = own_setup(descriptors, load_scenario(scenario, overrides), overrides or {}, chosen)
     return Lesson(play_with_alternatives(setup))
 
 
@@ -98,9 +140,14 @@ def lesson_setup(name: str, scenario: Scenario, overrides: Mapping[str, Any], ch
     return set_up(*find_plan(name, scenario), scenario, overrides, chosen)
 
 
-def own_setup(descriptors: Sequence[Any] | PathLike, scenario: Scenario, chosen: Mapping[str, Any]) -> Setup:
+def own_setup(
+    descriptors: Sequence[Any] | PathLike, scenario: Scenario, overrides: Mapping[str, Any], chosen: Mapping[str, Any]
+) -> Setup:
+    """A file's settings give way to the overridden keys, and to what was chosen."""
     is_file = isinstance(descriptors, str | OsPathLike)
     orders, settings = read_program(Path(str(descriptors))) if is_file else (parse_program(descriptors), {})
+    if PACKING in dict(flattened(overrides)):
+        settings.pop(BATCH, None)
     settings |= {key: value for key, value in chosen.items() if value is not None}
     return set_up("yours", own_plan(orders), scenario, {}, settings)
 
@@ -113,11 +160,16 @@ def course_page(first: Setup, overrides: Mapping[str, Any]) -> str:
     return lessons_page(list((setups | {first.name: first}).values()), first.name)
 
 
-def save_quiz(scenario: Scenario, folder: Path) -> tuple[Quiz, Path, Path]:
-    """Returns the quiz of the scenario's seed, with the paths of its problems and of its answer key."""
-    quiz = make_quiz(scenario)
-    problems, answers = f"quiz-{quiz.seed}.md", f"quiz-{quiz.seed}-answers.md"
+def save_quiz(scenario: Scenario, overrides: Mapping[str, Any], folder: Path) -> tuple[Quiz, dict[str, Path]]:
+    """Returns the quiz of the scenario's seed, and the paths of its problems and its key, in Markdown and as pages."""
+    quiz = make_quiz(scenario, dict(flattened(overrides)))
+    files = {
+        "problems_file": (f"quiz-{quiz.seed}.md", problem_sheet(quiz)),
+        "answers_file": (f"quiz-{quiz.seed}-answers.md", answer_key(quiz)),
+        "problems_page": (f"quiz-{quiz.seed}.html", sheet_page(quiz, is_key=False)),
+        "answers_page": (f"quiz-{quiz.seed}-answers.html", sheet_page(quiz, is_key=True)),
+    }
     with staging(folder) as draft:
-        (draft / problems).write_text(problem_sheet(quiz), encoding="utf-8")
-        (draft / answers).write_text(answer_key(quiz), encoding="utf-8")
-    return quiz, folder / problems, folder / answers
+        for name, text in files.values():
+            (draft / name).write_text(text, encoding="utf-8")
+    return quiz, {kind: folder / name for kind, (name, _) in files.items()}

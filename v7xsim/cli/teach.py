@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -61,19 +61,19 @@ def teach(
         catalogue.TEMPERATURE: temperature,
     }
     resolved = scenario_from(scenario, hardware, model, seed, settings, plugins)
+    overrides = overrides_from(settings=settings)
     if quiz:
         if pause or any(value is not None for value in (lesson, svg, html, *chosen.values())):
             raise InputError("--quiz covers all lessons and draws its own figures. It takes --seed, --out and --set.")
-        _quiz(resolved, out or Path(), as_json)
+        _quiz(resolved, overrides, out or Path(), as_json)
         return
     if out:
         raise InputError("--out goes with --quiz. Save a lesson with --svg FILE or --html FILE.")
     html = html and file_of_kind(html, ".html")
 
-    overrides = overrides_from(settings=settings)
     titles = {name: plan.title for name, plan in catalogue.plans(resolved.hardware).items()}
     if lesson and lesson not in titles and (lesson.lower().endswith(".toml") or Path(lesson).is_file()):
-        setup = teaching.own_setup(lesson, resolved, chosen)
+        setup = teaching.own_setup(lesson, resolved, overrides, chosen)
     else:
         setup = teaching.lesson_setup(lesson or "1", resolved, overrides, chosen)
     record = play_with_alternatives(setup)
@@ -93,18 +93,19 @@ def teach(
         show(contents(titles))
 
 
-def _quiz(scenario: "Scenario", folder: Path, as_json: bool) -> None:
+def _quiz(scenario: "Scenario", overrides: dict[str, Any], folder: Path, as_json: bool) -> None:
     from v7xsim.api.teaching import save_quiz
     from v7xsim.report.document import Document, Text
     from v7xsim.teach.pages.sheets import problem_sheet
 
-    quiz, problems, answers = save_quiz(scenario, folder)
+    quiz, paths = save_quiz(scenario, overrides, folder)
     data = quiz.model_dump(mode="json", exclude={"problems": {"__all__": {"answer", "working"}}})
-    emit(
-        as_json,
-        data | {"problems_file": str(problems), "answers_file": str(answers)},
-        lambda: Document(f"Saved the problems to {problems}, and the key to {answers}.\n", [Text(problem_sheet(quiz))]),
+    saved = (
+        f"Saved the problems to {paths['problems_page']} and the key to {paths['answers_page']}, to print from a "
+        "browser. The same in Markdown lies beside each.\n"
     )
+    files = {kind: str(path) for kind, path in paths.items()}
+    emit(as_json, data | files, lambda: Document(saved, [Text(problem_sheet(quiz))]))
 
 
 def _next_key() -> bool:

@@ -7,12 +7,14 @@ from typing import NamedTuple
 from v7xsim.config.hardware import Hardware
 from v7xsim.hardware.dispatch.arbiter import pair_count
 from v7xsim.hardware.hbm.address import REGION_IDS, Address
+from v7xsim.teach import takeaways
 from v7xsim.teach.program import BANKS, Order, in_turn
 from v7xsim.teach.record import Value, spans
 from v7xsim.teach.rig import HEAD_START
 
 # Settings of a lesson. Any other key is a scenario's.
 SRC_BANK, DST_BANK, BATCH, TEMPERATURE, SILENT = "src_bank", "dst_bank", "batch", "temperature_c", "silent"
+OFFSET_CYCLES = "offset_cycles"
 
 RULE = "hardware.car.packing_rule"
 PACKING = "hardware.car.packing"
@@ -41,6 +43,7 @@ WORDING = {
     DST_BANK: Wording("dst bank"),
     BATCH: Wording("batch size"),
     TEMPERATURE: Wording("temperature", "°C"),
+    OFFSET_CYCLES: Wording("offset in cycles"),
     SILENT: Wording("CAR", off_on=("healthy", "silent")),
     RULE: Wording("packing rule"),
     BUDGET: Wording("power budget", "W"),
@@ -61,7 +64,7 @@ class Plan:
     # The first choice is the one that the lesson is about, and each one's first value is the lesson's own.
     choices: dict[str, tuple[Value, ...]] = field(default_factory=dict)
     asks: tuple[str, ...] = ("verdict", "reply", "start")
-    takeaway: str = ""
+    topics: tuple[takeaways.Topic, ...] = ()  # of its takeaway
     fills_batch: bool = True  # more descriptors follow, so that a larger batch has something in it
 
 
@@ -76,6 +79,7 @@ def plans(hardware: Hardware) -> dict[str, Plan]:
     illegal = plain._replace(dst=Address(len(REGION_IDS) + 1, dst)) if foreign is None else _writing(plain, foreign)
     three = [in_turn(hardware, number) for number in range(3)]
     warm_c = (car.cool_c + car.hot_c) / 2
+    hook = f" Above {car.conservative_above_c:g} °C a hook sets a safe one of {car.conservative_offset_cycles} cycles."
     return {
         "accepted": Plan(
             "One descriptor, four phases",
@@ -85,8 +89,7 @@ def plans(hardware: Hardware) -> dict[str, Plan]:
             [plain],
             {BATCH: (1, 2, 3), TEMPERATURE: (car.cool_c, warm_c, car.hot_c)},
             ("verdict", "start"),
-            "Request, validate, dispatch, execute: always in that order. The trip over PCIe is paid once for a "
-            "whole packet, which is why the host packs descriptors and sends them ahead of time.",
+            (takeaways.crossing,),
         ),
         "bank-conflict": Plan(
             "src and dst in one bank",
@@ -95,8 +98,7 @@ def plans(hardware: Hardware) -> dict[str, Plan]:
             [same_bank],
             {DST_BANK: (src, dst, third), SRC_BANK: (src, dst, third)},
             ("verdict", "reply"),
-            "A rejection costs a round trip over PCIe. Software avoids that by looking up both banks first and "
-            "keeping them apart, which is called bank isolation.",
+            (takeaways.validation,),
         ),
         "illegal-address": Plan(
             "An illegal address",
@@ -105,8 +107,7 @@ def plans(hardware: Hardware) -> dict[str, Plan]:
             [illegal],
             {DST_BANK: (illegal.dst.bank, dst, src)},
             ("verdict", "reply"),
-            "A rejected descriptor never reaches an MXU. A conflict is bad luck, and is tried again; an illegal "
-            "address is a bug, so the host gives up.",
+            (takeaways.validation,),
         ),
         "power-budget": Plan(
             "The power budget",
@@ -116,8 +117,7 @@ def plans(hardware: Hardware) -> dict[str, Plan]:
             three,
             {BUDGET: (hardware.power.idle_w + 2 * car.descriptor_power_w, car.power_budget_w), BATCH: (3, 2, 1)},
             ("verdict", "reply"),
-            "The budget limits the size of a batch. If it is too strict, good descriptors are rejected, and "
-            "each rejection costs a round trip.",
+            (takeaways.power, takeaways.validation),
         ),
         "packing": Plan(
             "Packing: strict against reorder",
@@ -127,33 +127,27 @@ def plans(hardware: Hardware) -> dict[str, Plan]:
             [*three[:2], _writing(three[2], dst)],
             {RULE: ("strict", "reorder"), BATCH: (3, 2, 8)},
             ("verdict", "reply"),
-            "Under strict, a larger batch is more likely to sink. Under reorder, a collision costs one cycle.",
+            (takeaways.packing, takeaways.validation),
         ),
         "hot-chip": Plan(
             "A hot chip with a stale offset",
             f"A hot chip needs a longer offset: {car.cool_offset_cycles} cycles at {car.cool_c:g} °C, rising to "
             f"{car.hot_offset_cycles} at {car.hot_c:g} °C. Software should query it; a stale offset is still the "
-            f"cool one. Above {car.conservative_above_c:g} °C a hook sets a safe one of "
-            f"{car.conservative_offset_cycles} cycles.",
+            f"cool one.{hook * car.conservative_mode}",
             [plain],
             {TRACKING: (False, True), TEMPERATURE: (warm_c, car.cool_c, car.hot_c)},
             ("start",),
-            "Validation does not look at the offset, so a stale one is never rejected. It shows only as a stall, "
-            "on every descriptor.",
+            (takeaways.offset,),
         ),
         "remap": Plan(
             "An expert load before the remap ack",
             "A mixture-of-experts model reads the chosen expert's weights through an address window. D0 points "
             "that window at a new expert (a remap), and D1 loads through it. The remap takes effect only when "
             "the memory controllers acknowledge it (the ack).",
-            [
-                plain._replace(opcode="ROUTE", kind="route"),
-                Order(Address(REGION_IDS["experts"], regions.experts.banks[0]), plain.src, "LOAD_EXPERT", "load"),
-            ],
+            expert_load(hardware),
             {WAIT_FOR_ACK: (False, True)},
             ("load",),
-            "Both descriptors are valid, so the CAR cannot catch this race. Only waiting for the ack keeps the "
-            "load behind the remap.",
+            (takeaways.remap,),
         ),
         "silent-car": Plan(
             "The silent CAR and its health check",
@@ -162,18 +156,16 @@ def plans(hardware: Hardware) -> dict[str, Plan]:
             [plain],
             {HEALTH_CHECK: (True, False), SILENT: (True, False)},
             ("verdict", "health"),
-            "A status register says only what a part believes about itself, so test the path that real work "
-            f"takes. Without the test, the host waits for its watchdog, which takes {hardware.host.watchdog_s:g} s.",
+            (takeaways.health,),
         ),
         "no-validation": Plan(
             "Why validate? Switch it off",
-            "D0 writes to an illegal address, and D1 reads and writes one bank. With validation on, the CAR would "
-            "reject both.",
+            "With validation off, the CAR passes on whatever it is sent. Look at the addresses of D0 and D1: would "
+            "it have rejected them, and what will each do to the MXUs?",
             [illegal, _writing(three[1], dst)],
             {VALIDATION: (False, True)},
             ("verdict", "start"),
-            "Without validation a conflict becomes a stall, which can well be shorter than a retry. What the "
-            "check really buys is that a bad address never runs.",
+            (takeaways.validation,),
         ),
         "no-offset": Plan(
             "Why the offset? Switch it off",
@@ -182,8 +174,7 @@ def plans(hardware: Hardware) -> dict[str, Plan]:
             [plain],
             {OFFSET: (False, True), BATCH: (1, 2, 3)},
             ("start",),
-            "The offset is a short wait, paid once for a batch of independent descriptors. Without it the MXUs "
-            "fall out of step, and stall on every one.",
+            (takeaways.offset,),
         ),
         "contention": _contention(hardware),
     }
@@ -206,10 +197,15 @@ def _contention(hardware: Hardware) -> Plan:
         orders,
         {ARBITER: ("fifo", "round-robin", "control-first"), BATCH: (1, 2, 4)},
         ("turn",),
-        "A policy makes the validator no faster: it only chooses who waits. The PCIe link sends packets in the "
-        "order in which they come, under any policy.",
+        (takeaways.arbitration,),
         fills_batch=False,
     )
+
+
+def expert_load(hardware: Hardware) -> list[Order]:
+    """A remap, and a load through it."""
+    plain, weights = in_turn(hardware, 0), Address(REGION_IDS["experts"], hardware.hbm.regions.experts.banks[0])
+    return [plain._replace(opcode="ROUTE", kind="route"), Order(weights, plain.src, "LOAD_EXPERT", "load")]
 
 
 def _writing(order: Order, bank: int) -> Order:

@@ -9,11 +9,10 @@ from typing import Any
 from v7xsim.counts import counted
 from v7xsim.hardware.dispatch.arbiter import pair_count
 from v7xsim.hardware.hbm.address import Address
-from v7xsim.hardware.state import best_offset_cycles
 from v7xsim.metrics.recorder import Slice
-from v7xsim.teach.contention import wait_in_words, with_pcie_waits
 from v7xsim.teach.record import Buffer, Sent, Step, ns, spans
 from v7xsim.teach.rig import Recording
+from v7xsim.teach.waits import wait_in_words, with_waits
 from v7xsim.units import NS
 
 _COMPONENTS = {"host": "host", "CAR": "CAR", "chips": "MXU", "pair": "MXU"}
@@ -21,12 +20,8 @@ _COMPONENTS = {"host": "host", "CAR": "CAR", "chips": "MXU", "pair": "MXU"}
 
 def narrate(recording: Recording) -> list[Step]:
     """Slices of one kind, time and outcome make one step."""
-    if recording.pair_of(0) is not None:
-        # Of two that start together, the one that goes is told before the one that waits for it.
-        slices = sorted(with_pcie_waits(recording.slices, recording.hardware), key=lambda piece: piece.name == "wait")
-        recording = recording._replace(slices=slices)
     groups: dict[object, list[Slice]] = {}
-    for piece in sorted(_told(recording), key=lambda piece: piece.start_ps):
+    for piece in with_waits(list(_told(recording)), recording):
         # A packet, a verdict and a broadcast cover a batch. The MXUs take one descriptor at a time.
         alone = piece.descriptor if _component(piece) == "MXU" else None
         pair = recording.pair_of(piece.descriptor)
@@ -42,11 +37,18 @@ def narrate(recording: Recording) -> list[Step]:
 
 
 def _told(recording: Recording) -> Iterator[Slice]:
-    """Each slice with its descriptor. The MXUs' own slices are summed up in that descriptor's `execute`."""
+    """Each slice with its descriptor. The MXUs' own slices are summed up in that descriptor's `execute`.
+
+    Of the waits the components record only some, so all are left to `with_waits`.
+    """
     on_mxus = {piece.descriptor for piece in recording.slices if piece.track.endswith("/MXU")}
     given_up = {piece.descriptor for piece in recording.slices if piece.name == "give up"}
     for index, piece in enumerate(recording.slices):
-        if piece.track.endswith("/MXU") or (piece.name == "done" and piece.descriptor in given_up):
+        if (
+            piece.track.endswith("/MXU")
+            or piece.name == "wait"
+            or (piece.name == "done" and piece.descriptor in given_up)
+        ):
             continue
         if piece.descriptor is None:
             # The expert switch works inside a descriptor, whose own slice is recorded when that work ends.
@@ -101,13 +103,16 @@ class _Narrator:
         return Sent(number=number, opcode=fields["opcode"], src=src, dst=dst, pair=self._recording.pair_of(number))
 
     def _request(self, step: Step) -> str:
+        crossing = f"over PCIe, which takes {self._took}."
         if self._is_test(step):
-            return (
-                f"To learn whether the CAR is alive, the host sends it a test descriptor, {self._who}: "
-                f"{self._took} over PCIe."
-            )
-        how = " again, alone," if self._slice.detail["attempt"] else " in one packet" * (len(step.descriptors) > 1)
-        return f"The host sends {self._who}{how} over PCIe, which takes {self._took}."
+            is_worried = step.pair is None and not self._has_ended("done")
+            why = "Having had no reply" if is_worried else "To learn whether the CAR is alive"
+            return f"{why}, the host sends a test descriptor, {self._who}, {crossing}"
+        if self._slice.detail["attempt"]:
+            return f"The host sends {self._who} again, alone, {crossing}"
+        written = f"{ns(len(step.descriptors) * self._hardware.host.issue_ns)} ns"
+        them = "them in one packet" if step.descriptors[1:] else "it"
+        return f"Having written {self._who} in {written}, the host sends {them} {crossing}"
 
     def _validate(self, step: Step) -> str:
         opening, them = f"The CAR checks {self._who} in {self._took} and", "them" if step.descriptors[1:] else "it"
@@ -118,7 +123,11 @@ class _Narrator:
                 f"{opening} accepts {them}, staggering those that write the same bank, "
                 f"which takes {counted(staggered, 'cycle')} of that time."
             )
-        return f"{opening} accepts {them}: legal addresses, src and dst in different banks, and power to spare."
+        needed_w = self._recording.needed_w(len(step.descriptors))
+        return (
+            f"{opening} accepts {them}: legal addresses, src and dst in different banks, and "
+            f"{needed_w:g} W of a budget of {self._hardware.car.power_budget_w:g} W."
+        )
 
     def _objection(self, step: Step) -> str:
         car, first = self._hardware.car, step.descriptors[0]
@@ -136,7 +145,7 @@ class _Narrator:
             idle_w, each_w, count = self._hardware.power.idle_w, car.descriptor_power_w, len(siblings) + 1
             return (
                 f"{counted(count, 'descriptor')} would need {idle_w:g} W idle + {count} × {each_w:g} W = "
-                f"{idle_w + count * each_w:g} W, and the budget is {car.power_budget_w:g} W"
+                f"{self._recording.needed_w(count):g} W, and the budget is {car.power_budget_w:g} W"
             )
         banks = [detail["dst"].bank for detail in siblings]
         for bank in banks:
@@ -191,13 +200,12 @@ class _Narrator:
         return f"{ring}, and tells {whom} to start {cycles} after that ({kind})."
 
     def _offset(self, step: Step) -> str:
-        if self._slice.detail["after_predecessor"]:
-            return (
-                f"{self._who} depends on the descriptor before it, so its offset of {self._took} counts from that "
-                "one's end."
-            )
-        who = "Every MXU" if step.pair is None else f"Pair {step.pair}"
-        return f"{who} now has {step.who}, and waits {self._took} for the cycle that the offset names."
+        if not self._slice.detail["after_predecessor"]:
+            return f"{self._who} waits {self._took} at the MXUs for the cycle that the offset names."
+        why = "it needs the descriptor ahead of it, and counts from that one's end"
+        if self._recording.orders[step.number].kind == "load" and not self._hardware.moe.wait_for_ack:
+            why = "software counts it from the sending of the remap, and not from the ack"
+        return f"{self._who} waits {self._took} for its own offset: {why}."
 
     def _start(self, step: Step) -> str:
         if step.pair is not None:
@@ -217,10 +225,9 @@ class _Narrator:
             )
         why = "With no cycle in common the MXUs are out of step"
         if car.timing_offset:
-            why = (
-                f"At {temperature_c:g} °C the MXUs need an offset of {best_offset_cycles(car, temperature_c)} cycles "
-                f"and were given {self._recording.condition.offset_cycles}"
-            )
+            needed = counted(self._recording.needed_offset_cycles, "cycle")
+            given = self._recording.condition.offset_cycles
+            why = f"At {temperature_c:g} °C the MXUs need an offset of {needed} and were given {given}"
         return f"{why}, so they stall for {self._took} to drain and refill."
 
     def _garbage(self, step: Step) -> str:
@@ -233,11 +240,15 @@ class _Narrator:
         who = f"All {mxus} MXUs run {self._who} on the same cycle" if mxus > 1 else f"The MXU runs {self._who}"
         if step.pair is not None:
             who = f"Pair {step.pair} runs {step.who}"
+        elif mxus > 1 and not self._hardware.car.timing_offset:
+            who = f"Back in step, all {mxus} MXUs run {self._who}"
         return f"{who}, from bank {sent.src.bank} to bank {sent.dst.bank}, in {self._took}."
 
     def _done(self, step: Step) -> str:
         whose = "the" if step.pair is None else f"pair {step.pair}'s"
-        return f"The news that {whose} work is done takes {self._took} to reach the host."
+        news = f"The news that {whose} work is done takes {self._took} to reach the host."
+        is_early = any(piece.name == "remap" for piece in self._recording.slices) and not self._has_ended("remap")
+        return news + " It sets out while the ack is still on its way." * is_early
 
     def _remap(self, step: Step) -> str:
         software = "waits" if self._hardware.moe.wait_for_ack else "does not wait"
@@ -269,8 +280,8 @@ class _Narrator:
         return f"The answer to {self._who} comes back round the ring in {self._took}."
 
     def _timeout(self, step: Step) -> str:
-        if step.pair is not None:
-            return f"After {self._took} the test {self._who} times out: the CAR is alive, but kept it waiting too long."
+        if not self._has_ended("drop"):
+            return f"After {self._took} the test {self._who} times out: the CAR is alive, but did not let it through."
         return f"After {self._took}, a cycle more than a healthy CAR needs, the test {self._who} still has no answer."
 
     def _healthy(self, step: Step) -> str:
@@ -287,5 +298,9 @@ class _Narrator:
         expert: int = self._slice.detail["experts"][0]
         return expert
 
+    def _has_ended(self, name: str) -> bool:
+        """Whether a slice of that name is over when the one in hand begins."""
+        return any(piece.name == name and piece.end_ps <= self._slice.start_ps for piece in self._recording.slices)
+
     def _is_test(self, step: Step) -> bool:
-        return self._recording.is_test(step.descriptors[0].number)
+        return self._recording.is_test(step.number)

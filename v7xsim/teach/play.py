@@ -6,10 +6,10 @@ from v7xsim.config.hardware import Hardware
 from v7xsim.config.loading import load_scenario
 from v7xsim.counts import counted
 from v7xsim.teach import contention, rig
-from v7xsim.teach.catalogue import BATCH, DST_BANK, PACKING, SILENT, SRC_BANK, TEMPERATURE, WORDING, Plan
+from v7xsim.teach.catalogue import BATCH, DST_BANK, OFFSET_CYCLES, PACKING, SILENT, SRC_BANK, TEMPERATURE, WORDING, Plan
 from v7xsim.teach.narration import narrate
 from v7xsim.teach.program import Order, in_turn
-from v7xsim.teach.record import Alternative, Event, LessonRecord, Step, Value, ns
+from v7xsim.teach.record import Alternative, Event, LessonRecord, Step, Value, having, ns, total_ns
 from v7xsim.teach.setup import Setup
 
 
@@ -22,11 +22,12 @@ def play(setup: Setup) -> LessonRecord:
     orders = _orders(plan, hardware, settings)
     temperature_c = float(settings.get(TEMPERATURE, hardware.car.cool_c))
     silent = bool(settings[SILENT]) if SILENT in settings else None
-    recording = rig.record(hardware, orders, temperature_c, silent)
+    offset_cycles = int(settings[OFFSET_CYCLES]) if OFFSET_CYCLES in settings else None
+    recording = rig.record(hardware, orders, temperature_c, silent, offset_cycles)
     steps = narrate(recording)
     first_seen = {sent.number: sent for step in reversed(steps) for sent in step.descriptors}
     work = [number for number in range(len(orders)) if not recording.is_test(number)]
-    ran = [step for step in steps if step.phase in ("execute", "remap") and step.descriptors[0].number in work]
+    ran = [step for step in steps if step.phase in ("execute", "remap") and step.number in work]
     finished_ns = ran[-1].end_ns if ran and ran[-1].phase == "execute" else None
     return LessonRecord(
         name=setup.name,
@@ -40,7 +41,7 @@ def play(setup: Setup) -> LessonRecord:
         finished_ns=finished_ns,
         result=_result(steps, len(ran), len(work), finished_ns),
         alternatives=[],
-        takeaway=plan.takeaway,
+        takeaway=" ".join(sentence for topic in plan.topics for sentence in topic(steps, recording)),
     )
 
 
@@ -74,9 +75,9 @@ def _events(steps: list[Step]) -> Iterator[Event]:
 
 def _result(steps: list[Step], ran: int, sent: int, finished_ns: float | None) -> str:
     rejections = sum(len(step.descriptors) for step in steps if step.phase == "validate" and step.outcome != "accepted")
-    stall_ns = sum(step.duration_ns for step in steps if step.phase == "stall")
+    stall_ns = total_ns(having(steps, "stall"))
     wrong = {step.who for step in steps if step.phase == "garbage" or step.outcome == "stale"}
-    alarms_ns = [step.end_ns for step in steps if step.phase == "alarm"]
+    alarms_ns = [step.end_ns for step in having(steps, "alarm")]
     parts = [f"{ran} of {sent} ran" + (f", ending at {ns(finished_ns)} ns" if finished_ns is not None else "")]
     if rejections:
         parts.append(counted(rejections, "rejection"))
@@ -84,8 +85,14 @@ def _result(steps: list[Step], ran: int, sent: int, finished_ns: float | None) -
         parts.append(f"{ns(stall_ns)} ns of stalls")
     if wrong:
         parts.append(counted(len(wrong), "wrong result"))
-    if any(step.phase == "drop" for step in steps):
+    if having(steps, "drop"):
         parts.append(f"the host knows at {ns(alarms_ns[0])} ns" if alarms_ns else "no error is raised")
+    elif alarms_ns:
+        parts.append("a false alarm")
+    if finished_ns is not None:
+        parts += [
+            f"the ack follows at {ns(ack.time_ns)} ns" for ack in having(steps, "ack") if ack.time_ns > finished_ns
+        ]
     if steps[0].pair is not None:
-        parts += ["a false alarm"] * bool(alarms_ns) + contention.summary(steps)
+        parts += contention.summary(steps)
     return "; ".join(parts) + "."

@@ -1,5 +1,6 @@
-"""'What happens next?' The right answer is whatever the next step turns out to be."""
+"""'What happens next?' An answer is right if the run bears it out, so several may be."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,6 +27,16 @@ class _Guess(NamedTuple):
     matches: tuple[str, ...]  # a phase, or a phase and its outcome; none for a common mistake
     text: str
     rule: str  # when it would be the answer
+    unless: tuple[str, ...] = ()  # phases that would belie it
+
+    def proof(self, fate: Sequence[Step]) -> Step | None:
+        """The step that bears it out, if any does."""
+        if any(step.phase in self.unless for step in fate):
+            return None
+        return next((step for step in fate if self.is_about(step)), None)
+
+    def is_about(self, step: Step) -> bool:
+        return step.phase in self.matches or f"{step.phase} {step.outcome}" in self.matches
 
 
 _PROMPTS = {
@@ -41,27 +52,27 @@ _GUESSES = {
     "verdict": (
         _Guess(
             ("validate accepted",),
-            "Accepts",
+            "Checks and accepts",
             "It accepts only when its checks run, and the addresses, the banks and the power all pass.",
         ),
         _Guess(
             ("validate bank",),
-            "Rejects: src and dst share a bank",
-            "That happens only when the check runs and finds src and dst in one bank. Compare their bank fields.",
+            "Rejects, for src and dst in one bank",
+            "The CAR gives that reason only when it finds both addresses legal, and in one bank.",
         ),
         _Guess(
             ("validate address",),
-            "Rejects: an illegal address",
+            "Rejects, for an illegal address",
             "That happens only when the check runs and finds a bank or an offset outside its region.",
         ),
         _Guess(
             ("validate power",),
-            "Rejects: over the power budget",
+            "Rejects, for the power budget",
             "That happens only when a batch has more descriptors than the budget has room for.",
         ),
         _Guess(
             ("validate batch",),
-            "Rejects the whole batch",
+            "Rejects, for the sake of the batch",
             "Only the strict rule rejects descriptors for the sake of their neighbours.",
         ),
         _Guess(("unchecked",), "Passes it on unchecked", "That happens only with validation off."),
@@ -72,7 +83,7 @@ _GUESSES = {
             ("retry bank",), "Picks a new dst, and sends again", "A new dst helps only when src and dst shared a bank."
         ),
         _Guess(
-            ("retry",),
+            ("retry power", "retry batch"),
             "Sends again unchanged, one to a packet",
             "That helps only when the fault lay in the batch, not in the descriptor.",
         ),
@@ -84,6 +95,7 @@ _GUESSES = {
             ("execute",),
             "All run it together, on time and correctly",
             "That needs a sound descriptor, and an offset long enough for the temperature.",
+            unless=("start", "stall", "garbage"),
         ),
         _Guess(
             ("start",), "Each pair starts on its own", "Pairs start on their own only when there is no timing offset."
@@ -91,7 +103,7 @@ _GUESSES = {
         _Guess(
             ("stall",),
             "They stall before they can run it",
-            "A stall comes from an offset that is too short, or a bank conflict that was let through.",
+            "A stall comes from a missing or short offset, or a bank conflict that was let through.",
         ),
         _Guess(
             ("garbage",),
@@ -108,7 +120,9 @@ _GUESSES = {
     ),
     "health": (
         _Guess(("answer",), "It is answered", "A test is answered only if it gets through the CAR and the MXUs."),
-        _Guess(("timeout",), "It times out, which raises an error", "A test times out only if it is lost on the way."),
+        _Guess(
+            ("timeout",), "It times out, which raises an error", "A test times out only if the CAR drops or rejects it."
+        ),
         _Guess(
             (),
             "The status register changes to FAILED",
@@ -124,13 +138,12 @@ def questions(steps: Sequence[Step], topics: Sequence[str]) -> dict[int, Questio
     asked: set[tuple[str, object]] = set()
     for index, step in enumerate(steps):
         for topic in filter(_GUESSES.__contains__, topics):
-            names = {step.phase, f"{step.phase} {step.outcome}"}
-            right = next((guess for guess in _GUESSES[topic] if names.intersection(guess.matches)), None)
-            if right is None:
+            guess = next((guess for guess in _GUESSES[topic] if guess.is_about(step)), None)
+            if guess is None:
                 continue
-            subjects: set[tuple[str, object]] = {(topic, right), *((topic, sent.number) for sent in step.descriptors)}
+            subjects: set[tuple[str, object]] = {(topic, guess), *((topic, number) for number in step.numbers)}
             if not subjects & asked:
-                found[index] = _question(topic, right, step)
+                found[index] = _question(topic, _fate(steps[index:]))
             asked |= subjects
     return found
 
@@ -164,11 +177,19 @@ def _turn_question(contest: Contest) -> Question:
     return Question(prompt="These will queue for the validator. Which does the policy let go first?", options=options)
 
 
-def _question(topic: str, right: _Guess, step: Step) -> Question:
-    wrong = [guess for guess in _GUESSES[topic] if guess is not right][: MAX_OPTIONS - 1]
+def _fate(steps: Sequence[Step]) -> list[Step]:
+    """What becomes of the first step's descriptor from there on, until it is sent again."""
+    own = (step for step in steps if steps[0].number in step.numbers)
+    return list(itertools.takewhile(lambda step: step.phase != "request", own))
+
+
+def _question(topic: str, fate: Sequence[Step]) -> Question:
+    proofs = {guess: guess.proof(fate) for guess in _GUESSES[topic]}
+    offered = sorted(proofs, key=lambda guess: proofs[guess] is None)[:MAX_OPTIONS]
     options = [
-        Option(text=guess.text, is_right=guess is right, explanation=step.text if guess is right else guess.rule)
-        for guess in _GUESSES[topic]
-        if guess is right or guess in wrong
+        Option(text=guess.text, is_right=proof is not None, explanation=proof.text if proof else guess.rule)
+        for guess, proof in proofs.items()
+        if guess in offered
     ]
-    return Question(prompt=_PROMPTS[topic].format(who=step.who), options=options)
+    several = " More than one answer is right." * (sum(option.is_right for option in options) > 1)
+    return Question(prompt=_PROMPTS[topic].format(who=fate[0].who) + several, options=options)

@@ -1,11 +1,15 @@
 """Homework: a seed draws the figures and the descriptors, and the simulator supplies every answer."""
 
+from collections.abc import Collection
 from typing import Literal
+
+from pydantic import Field
 
 from v7xsim.config.hardware import Hardware
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.parameters import parameters
 from v7xsim.config.scenario import Scenario
+from v7xsim.errors import InputError
 from v7xsim.hardware.dispatch.arbiter import pair_count
 from v7xsim.hardware.hbm.address import REGION_IDS, REGION_NAMES, Address
 from v7xsim.metrics.record import Record
@@ -14,10 +18,10 @@ from v7xsim.teach import catalogue
 from v7xsim.teach.catalogue import own_plan
 from v7xsim.teach.play import play
 from v7xsim.teach.program import BANKS, Order, buffer
-from v7xsim.teach.record import Buffer, LessonRecord, Step, Value, ns, spans
+from v7xsim.teach.record import Buffer, LessonRecord, Step, Value, having, ns, spans
 from v7xsim.teach.setup import Setup, teaching_hardware
 
-# The protocol as the sheet describes it, whatever the scenario has switched off.
+# The protocol as the sheet describes it, unless the lecturer says otherwise.
 _PROTOCOL = {
     catalogue.VALIDATION: True,
     catalogue.OFFSET: True,
@@ -27,12 +31,14 @@ _PROTOCOL = {
     "hardware.car.queue_depth": None,
     catalogue.PACKING: None,
 }
+_LARGEST_BATCH = 5
 
 
 class Problem(Record):
     question: str
     answer: str
     working: list[str]
+    runs: dict[str, LessonRecord] = Field(exclude=True)  # to draw, by their captions
 
 
 class Quiz(Record):
@@ -40,13 +46,29 @@ class Quiz(Record):
     seed: int
     facts: list[str]
     problems: list[Problem]
+    example: LessonRecord = Field(exclude=True)  # shows how to draw a timeline
 
 
-def make_quiz(scenario: Scenario) -> Quiz:
+def make_quiz(scenario: Scenario, overridden: Collection[str] = ()) -> Quiz:
+    """The scenario's values for the `overridden` keys are on every sheet, even if they are the preset's own."""
     teaching_hardware(scenario)
-    setter = _Setter(scenario)
+    setter = _Setter(scenario, overridden)
     kinds = (setter.address, setter.timing, setter.retry, setter.verdicts, setter.strict, setter.heat)
-    return Quiz(seed=scenario.seed, facts=_facts(setter.hardware), problems=[kind() for kind in kinds])
+    problems = [kind() for kind in kinds]
+    return Quiz(seed=scenario.seed, facts=_facts(setter.hardware), problems=problems, example=setter.example())
+
+
+def _refuse_what_the_problems_cannot_use(hardware: Hardware) -> None:
+    car = hardware.car
+    needs = {
+        f"{catalogue.VALIDATION} to be true": car.validation,
+        f"{catalogue.OFFSET} to be true": car.timing_offset,
+        f"{catalogue.PACKING} to be at least {_LARGEST_BATCH}": car.packing >= _LARGEST_BATCH,
+        f"hardware.car.queue_depth to be at least {_LARGEST_BATCH}": car.queue_depth >= _LARGEST_BATCH,
+    }
+    for need, is_met in needs.items():
+        if not is_met:
+            raise InputError(f"The quiz's problems need {need}. Leave that key as it was.")
 
 
 def _facts(hardware: Hardware) -> list[str]:
@@ -54,6 +76,11 @@ def _facts(hardware: Hardware) -> list[str]:
     regions = "; ".join(
         f"0x{REGION_IDS[name]:02x} {name}: {spans(list(region.banks))}" for name, region in hardware.hbm.regions
     )
+    hook = "The hook for hot chips is off."
+    if car.conservative_mode:
+        hook = (
+            f"Above {car.conservative_above_c:g} °C a hook sets the offset to {car.conservative_offset_cycles} cycles."
+        )
     return [
         "An address has 64 bits. From the top: 8 of region, 3 of bank and 53 of offset.",
         f"Regions and their banks: {regions}. Where a problem names only a bank, the region is activations.",
@@ -68,15 +95,16 @@ def _facts(hardware: Hardware) -> list[str]:
         f"{car.miss_stall_cycles} cycles.",
         f"A chip draws {hardware.power.idle_w:g} W at rest, and {car.descriptor_power_w:g} W is set aside for each "
         "descriptor admitted from a batch.",
-        f"Unless a problem says otherwise, the chips are at {car.cool_c:g} °C, software queries the offset, "
-        f"the budget is {car.power_budget_w:g} W and the packing rule is reorder. The hook for hot chips is off.",
+        f"Unless a problem says otherwise, the chips are at {car.cool_c:g} °C, software "
+        f"{'queries' if car.track_temperature else 'does not query'} the offset, the budget is "
+        f"{car.power_budget_w:g} W and the packing rule is {car.packing_rule}. {hook}",
     ]
 
 
 class _Setter:
     """A method for each problem."""
 
-    def __init__(self, scenario: Scenario) -> None:
+    def __init__(self, scenario: Scenario, overridden: Collection[str]) -> None:
         self._random = stream(scenario.seed, "quiz")
         figures = {
             "hardware.host.latency_ns": self._between(4, 20) * 50,
@@ -84,10 +112,14 @@ class _Setter:
             "hardware.car.hop_ns": self._between(1, 3),
             "hardware.car.miss_stall_cycles": self._between(5, 16),
         }
-        # A figure that the lecturer has set is the same on every sheet.
-        fixed = {parameter.key for parameter in parameters(scenario.hardware) if parameter.origin == "user"}
-        self._scenario = load_scenario(scenario, _PROTOCOL | {key: figures[key] for key in figures.keys() - fixed})
+        changed = {parameter.key for parameter in parameters(scenario.hardware) if parameter.origin == "user"}
+        own = _PROTOCOL | {key: value for key, value in figures.items() if key not in changed}
+        self._scenario = load_scenario(scenario, {key: value for key, value in own.items() if key not in overridden})
         self.hardware = self._scenario.hardware
+        _refuse_what_the_problems_cannot_use(self.hardware)
+
+    def example(self) -> LessonRecord:
+        return self._run([self._sound()])
 
     def address(self) -> Problem:
         region = self._between(1, len(REGION_IDS))
@@ -101,6 +133,7 @@ class _Setter:
             answer=f"Region 0x{region:02x} ({src.region_name}), bank {bank}, offset 0x{src.offset:x}; "
             f"{_verdicts(run)[0]}.",
             working=_working(run.steps[1:2]),
+            runs={"": run},
         )
 
     def timing(self) -> Problem:
@@ -113,22 +146,24 @@ class _Setter:
             answer=f"They start after {ns(execution.time_ns - arrived_ns)} ns and finish after "
             f"{ns(execution.end_ns - arrived_ns)} ns.",
             working=_working(run.steps[:-1]),
+            runs={"": run},
         )
 
     def retry(self) -> Problem:
         order = self._sound()
-        run = self._run([order._replace(dst=order.src)])
+        run, careful = self._run([order._replace(dst=order.src)]), self._run([order])
         phases = ", ".join(step.phase for step in run.steps if step.phase not in ("offset", "done"))
-        late_ns = _first(run, "execute").time_ns - _first(self._run([order]), "execute").time_ns
+        late_ns = _first(run, "execute").time_ns - _first(careful, "execute").time_ns
         return Problem(
             question=f"A descriptor reads and writes bank {order.src.bank}. List the phases that it goes through. "
             "How much later do the MXUs start than if the host had kept the banks apart?",
             answer=f"{phases.capitalize()}; {late_ns:,.0f} ns later.",
             working=_working(run.steps[:-1]),
+            runs={"In one bank": run, "With the banks apart": careful},
         )
 
     def verdicts(self) -> Problem:
-        orders = [self._sound() for _ in range(5)]
+        orders = [self._sound() for _ in range(_LARGEST_BATCH)]
         for index in self._random.choice(len(orders), 2, replace=False):
             orders[index] = orders[index]._replace(dst=buffer(self._between(0, BANKS // 2)))
         budget_w = self.hardware.power.idle_w + (self._between(2, 4) + 0.5) * self.hardware.car.descriptor_power_w
@@ -138,6 +173,7 @@ class _Setter:
             "verdict on each.",
             answer="; ".join(f"D{number} {verdict}" for number, verdict in sorted(_verdicts(run).items())) + ".",
             working=_working(_first_validation(run)),
+            runs={"": run},
         )
 
     def strict(self) -> Problem:
@@ -149,6 +185,7 @@ class _Setter:
             "rule, and how many under reorder?",
             answer=f"{accepted['strict']} under strict, {accepted['reorder']} under reorder.",
             working=[f"{rule}: {step.text}" for rule, run in runs.items() for step in _first_validation(run)],
+            runs={f"Under {rule}": run for rule, run in runs.items()},
         )
 
     def heat(self) -> Problem:
@@ -172,6 +209,7 @@ class _Setter:
                 for step in run.steps
                 if step.phase in ("offset", "stall")
             ],
+            runs={"With the stale offset": stale, "With the queried offset": queried},
         )
 
     def _between(self, least: int, most: int) -> int:
@@ -186,11 +224,11 @@ class _Setter:
 
 
 def _first(run: LessonRecord, phase: str) -> Step:
-    return next(step for step in run.steps if step.phase == phase)
+    return having(run.steps, phase)[0]
 
 
 def _first_validation(run: LessonRecord) -> list[Step]:
-    return [step for step in run.steps if step.phase == "validate" and step.time_ns == _first(run, "validate").time_ns]
+    return [step for step in having(run.steps, "validate") if step.time_ns == _first(run, "validate").time_ns]
 
 
 def _verdicts(run: LessonRecord) -> dict[int, str]:

@@ -1,5 +1,6 @@
 """The record of a lesson: what happened to a few descriptors, in order."""
 
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from pydantic import Field
@@ -68,8 +69,16 @@ class Step(Record):
         return round(self.end_ns - self.time_ns, 3)
 
     @property
+    def numbers(self) -> list[int]:
+        return [sent.number for sent in self.descriptors]
+
+    @property
+    def number(self) -> int:
+        return self.descriptors[0].number
+
+    @property
     def who(self) -> str:
-        return spans([item.number for item in self.descriptors], "D")
+        return spans(self.numbers, "D")
 
     @property
     def pair(self) -> int | None:
@@ -102,6 +111,24 @@ class LessonRecord(Record):
     setup: str = Field(exclude=True)  # the settings in words
 
 
+def having(steps: Iterable[Step], phase: str, outcome: str | None = None) -> list[Step]:
+    return [step for step in steps if step.phase == phase and outcome in (None, step.outcome)]
+
+
+def total_ns(steps: Iterable[Step]) -> float:
+    return sum(step.duration_ns for step in steps)
+
+
+def named(steps: Iterable[Step]) -> str:
+    """All their descriptors."""
+    return spans(list({number for step in steps for number in step.numbers}), "D")
+
+
+def joined(names: Sequence[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def ns(time_ns: float) -> str:
     """To a tenth of a nanosecond, unless that would hide it."""
     return f"{time_ns:.2g}" if time_ns < 1 else f"{time_ns:,.1f}".removesuffix(".0")
@@ -109,9 +136,11 @@ def ns(time_ns: float) -> str:
 
 def spans(numbers: list[int], prefix: str = "") -> str:
     """Such as D0–D2, D5."""
+    return ", ".join(f"{prefix}{first}" + f"–{prefix}{last}" * (last > first) for first, last in stretches(numbers))
+
+
+def stretches(numbers: list[int]) -> list[tuple[int, int]]:
+    """The first and the last of each run of consecutive numbers."""
     firsts = [number for number in numbers if number - 1 not in numbers]
     lasts = [number for number in numbers if number + 1 not in numbers]
-    return ", ".join(
-        f"{prefix}{first}" + f"–{prefix}{last}" * (last > first)
-        for first, last in zip(sorted(firsts), sorted(lasts), strict=True)
-    )
+    return list(zip(sorted(firsts), sorted(lasts), strict=True))

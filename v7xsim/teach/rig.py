@@ -12,7 +12,7 @@ from v7xsim.hardware.dispatch.host import Instruction
 from v7xsim.hardware.fabric.plugin_topology import chosen_plugin
 from v7xsim.hardware.group import ChipGroup
 from v7xsim.hardware.simulation import Condition, Process, Simulation
-from v7xsim.hardware.state import NodeState
+from v7xsim.hardware.state import NodeState, best_offset_cycles
 from v7xsim.metrics.recorder import Recorder, Slice
 from v7xsim.runtime.bringup import bring_up
 from v7xsim.teach.program import Order
@@ -35,12 +35,31 @@ class Recording(NamedTuple):
     def pair_of(self, number: int | None) -> int | None:
         return self.orders[number].pair if number is not None and number < len(self.orders) else None
 
+    def needed_w(self, descriptors: int) -> float:
+        return self.hardware.power.idle_w + descriptors * self.hardware.car.descriptor_power_w
 
-def record(hardware: Hardware, orders: Sequence[Order], temperature_c: float, silent: bool | None = None) -> Recording:
-    """Nothing is drawn at random. When `silent` is given, either way, the host doubts the CAR and may test it."""
+    @property
+    def needed_offset_cycles(self) -> int:
+        return best_offset_cycles(self.hardware.car, self.temperature_c)
+
+
+def record(
+    hardware: Hardware,
+    orders: Sequence[Order],
+    temperature_c: float,
+    silent: bool | None = None,
+    offset_cycles: int | None = None,
+) -> Recording:
+    """Nothing is drawn at random. When `silent` is given, either way, the host doubts the CAR and may test it.
+
+    `offset_cycles` takes the place of the offset that the node's own software would choose.
+    """
     chosen_plugin(hardware.topology)  # no lesson crosses a link, so a mistyped kind would go unseen
     bring_up(hardware, has_experts=False)
     recorder, condition = Recorder(), NodeState(hardware, temperature_c).condition()
+    if offset_cycles is not None:
+        is_short = offset_cycles < best_offset_cycles(hardware.car, temperature_c)
+        condition = condition._replace(offset_cycles=offset_cycles, offset_missed=is_short, conservative=False)
     if orders[0].pair is not None:
         return Recording(hardware, temperature_c, condition, orders, _record_pairs(hardware, condition, orders))
     sim = Simulation(simpy.Environment(), hardware, condition, recorder=recorder)
@@ -58,7 +77,6 @@ def _record_pairs(hardware: Hardware, condition: Condition, orders: Sequence[Ord
     """Each pair is a group on the one arbiter. Its host counts from 0, so it gets a recorder of its own."""
     env = simpy.Environment()
     arbiter = Arbiter(env, hardware)
-    arbiter.groups |= {0, 2}  # waits are recorded only on a shared CAR, and a node of one pair has them too
     recorded = []
     for pair in sorted({order.pair or 0 for order in orders}):
         recorder = Recorder()

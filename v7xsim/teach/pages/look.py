@@ -26,14 +26,21 @@ class Look(NamedTuple):
         return {"plain": "", "good": "✓ ", "bad": "✗ ", "held": ""}[self.tone]
 
     @property
+    def colour(self) -> str:
+        """On a page: that of its phase, unless it is a wait or a fault."""
+        return self.tone if self.tone in ("bad", "held") else self.stage
+
+    @property
     def marked(self) -> str:
         return self.sign + self.label
 
 
 _LOOKS = {
     "request": Look(HOST, CAR, "request", "request"),
+    "wait queue": Look(HOST, HOST, "request", "wait", "held"),
     "wait PCIe": Look(HOST, HOST, "request", "wait", "held"),
     "wait validator": Look(CAR, CAR, "validate", "wait", "held"),
+    "wait predecessor": Look(MXUS, MXUS, "execute", "wait", "held"),
     "validate accepted": Look(CAR, CAR, "validate", "validate", "good"),
     "validate": Look(CAR, CAR, "validate", "validate", "bad"),
     "unchecked": Look(CAR, CAR, "validate", "no check"),
@@ -66,6 +73,8 @@ _NOTES = {
     "validate batch": "whole batch",
     "stall missed offset": "missed start",
     "stall bank conflict": "bank conflict",
+    "wait queue": "for the queue",
+    "wait predecessor": "for its turn",
     "wait PCIe": "for PCIe",
     "wait validator": "for validator",
     "load stale": "old mapping",

@@ -2,18 +2,18 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any
 
 from v7xsim.config.hardware import Hardware
 from v7xsim.hardware.dispatch.arbiter import pair_count
 from v7xsim.hardware.dispatch.host import TEST_OPCODE
 from v7xsim.report.html import templates
 from v7xsim.teach.catalogue import WORDING
-from v7xsim.teach.pages.look import CAR, LANES, Stage, look, note, region, title, who
-from v7xsim.teach.pages.timeline import bars
+from v7xsim.teach.pages.look import CAR, LANES, look, note, region, title, who
+from v7xsim.teach.pages.timeline import timeline
 from v7xsim.teach.play import play
 from v7xsim.teach.program import BANKS
-from v7xsim.teach.questions import questions
+from v7xsim.teach.questions import MAX_OPTIONS, questions
 from v7xsim.teach.record import PHASES, Sent, Step, ns
 from v7xsim.teach.setup import Setup
 from v7xsim.version import __version__
@@ -27,7 +27,7 @@ _REGION_LABELS = {
     "kv_prefill": "KV",
     "kv_decode": "KV",
 }
-_MXU_STATES = {"offset": "wait", "start": "go", "stall": "stall", "execute": "run", "garbage": "run"}
+_MXU_STATES = {"offset": "wait", "wait": "hold", "start": "go", "stall": "stall", "execute": "run", "garbage": "run"}
 
 
 def lessons_page(setups: Sequence[Setup], first: str) -> str:
@@ -42,7 +42,7 @@ def lessons_page(setups: Sequence[Setup], first: str) -> str:
             chips=hardware.topology.chips,
             pairs=pair_count(hardware),
             drawn=min(pair_count(hardware), _PAIRS_DRAWN),
-            lanes=get_args(Stage),
+            options=MAX_OPTIONS,
             banks=BANKS,
             regions=_region_labels(hardware),
             version=__version__,
@@ -71,13 +71,16 @@ def _lesson(setup: Setup) -> dict[str, Any]:
         "name": setup.name,
         "title": setup.plan.title,
         "intro": setup.plan.intro,
-        "takeaway": setup.plan.takeaway,
         "choices": [
-            {"label": WORDING[key].label, "options": [WORDING[key].of(value) for value in values]}
+            {
+                "key": key.rpartition(".")[2],
+                "values": [str(value).lower().removesuffix(".0") for value in values],
+                "label": WORDING[key].label,
+                "options": [WORDING[key].of(value) for value in values],
+            }
             for key, values in options.items()
         ],
         "picks": picks(setup),
-        "byPair": setup.plan.orders[0].pair is not None,
         "runs": {",".join(map(str, picks(variant))): _run(variant) for variant in setup.variants()},
     }
 
@@ -85,18 +88,10 @@ def _lesson(setup: Setup) -> dict[str, Any]:
 def _run(setup: Setup) -> dict[str, Any]:
     lesson = play(setup)
     asked = questions(lesson.steps, setup.plan.asks)
-    laid_out = bars(lesson)
-    width_rem, end_ns = max(bar.end_rem for bar in laid_out), max(step.end_ns for step in lesson.steps)
+    laid_out = timeline(lesson)
     frames = [
-        _frame(step)
-        | {
-            "question": asked[index].model_dump() if index in asked else None,
-            "bar": bar.text,
-            "row": bar.row,
-            "stretched": _span(bar.start_rem, bar.end_rem, width_rem),
-            "toScale": _span(step.time_ns, step.end_ns, end_ns or 1),
-        }
-        for index, (step, bar) in enumerate(zip(lesson.steps, laid_out, strict=True))
+        _frame(step) | {"question": asked[index].model_dump() if index in asked else None}
+        for index, step in enumerate(lesson.steps)
     ]
     return {
         "descriptors": [
@@ -104,8 +99,9 @@ def _run(setup: Setup) -> dict[str, Any]:
         ],
         "frames": frames,
         "result": lesson.result,
-        "widthRem": round(width_rem, 1),
-        "end": ns(end_ns),
+        "takeaway": lesson.takeaway,
+        "timeline": vars(templates("v7xsim.teach.pages").get_template("timeline.html").module)["draw"](laid_out),
+        "endNs": laid_out.end_ns,
     }
 
 
@@ -114,11 +110,10 @@ def _frame(step: Step) -> dict[str, Any]:
     return {
         "from": ns(step.time_ns),
         "to": ns(step.end_ns),
-        "duration": ns(step.duration_ns),
-        "phase": step.phase,
+        "isInstant": not step.duration_ns,
         "stage": style.stage,
         "route": f"{LANES[style.source]}-{LANES[style.target]}",
-        "tone": style.tone,
+        "colour": style.colour,
         "label": style.marked,
         "state": _state(step),
         "who": who(step),
@@ -147,8 +142,3 @@ def _descriptor(sent: Sent) -> dict[str, Any]:
         for name, buffer in (("src", sent.src), ("dst", sent.dst))
     }
     return {"name": title(sent), "opcode": sent.opcode, **fields}
-
-
-def _span(start: float, end: float, whole: float) -> list[float]:
-    """Left edge and width, in per cent."""
-    return [round(100 * start / whole, 2), round(100 * (end - start) / whole, 2)]

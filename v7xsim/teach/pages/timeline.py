@@ -1,58 +1,103 @@
-"""Lays a lesson out on a stretched time axis, on which 2 ns can be read beside 500 ns."""
+"""A run as a row of bars for each descriptor, on a stretched axis on which 2 ns can be read beside 500 ns."""
 
 import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from v7xsim.teach.pages.look import Stage, look, who
-from v7xsim.teach.record import LessonRecord, Step, ns
+from v7xsim.teach.pages.look import look, note, title
+from v7xsim.teach.record import LessonRecord, Step, ns, stretches
 
-_LEAST_GAP_REM = 1.0
-_REM_PER_DECADE = 2.8
-_REM_PER_CHARACTER = 0.54
+# The axis is measured in characters of the bars' words.
+_LEAST_GAP = 0.5
+_GAP_PER_DECADE = 4.0
+_MARGIN = 3
+
+# A time, and whether what happens in that instant is over: an instant takes room too.
+_Moment = tuple[float, bool]
+
+
+class Span(NamedTuple):
+    """In per cent of the whole."""
+
+    left: float
+    width: float
 
 
 class Bar(NamedTuple):
-    text: str
-    start_rem: float
-    end_rem: float
-    row: int  # bars that overlap in a lane, as packets in flight do, each take a row of it
+    step: int  # counted from 1
+    colour: str
+    name: str
+    brief: str  # all that is written where there is little room
+    unit: str
+    tip: str
+    row: int
+    rows: int
+    stretched: Span
+    to_scale: Span
 
 
-def bars(lesson: LessonRecord) -> list[Bar]:
-    steps = lesson.steps
-    texts = [_text(step, names_descriptors=len(lesson.descriptors) > 1) for step in steps]
-    needs_rem = [(len(text) + 1.5) * _REM_PER_CHARACTER for text in texts]
-    axis = _axis(steps, needs_rem)
-    row_ends: dict[tuple[Stage, int], float] = {}
-    laid_out = []
-    for step, text, need_rem in zip(steps, texts, needs_rem, strict=True):
-        lane, start = look(step).stage, axis[step.time_ns]
-        row = next(row for row in itertools.count() if row_ends.get((lane, row), start) <= start)
-        row_ends[lane, row] = end = axis[step.end_ns] if step.duration_ns else start + need_rem
-        laid_out.append(Bar(text, start, end, row))
-    return laid_out
+class Timeline(NamedTuple):
+    rows: list[str]
+    bars: list[Bar]
+    end_ns: float
+    end: str
 
 
-def _text(step: Step, names_descriptors: bool) -> str:
+def timeline(lesson: LessonRecord) -> Timeline:
+    steps, rows = lesson.steps, [title(sent) for sent in lesson.descriptors]
+    axis, end_ns = _axis(steps), max(step.end_ns for step in steps)
+    bars = [
+        Bar(
+            number,
+            look(step).colour,
+            *_words(step),
+            tip=step.text,
+            row=first,
+            rows=last - first + 1,
+            stretched=_span([axis[moment] for moment in _moments(step)], max(axis.values())),
+            to_scale=_span([step.time_ns, step.end_ns], end_ns or 1),
+        )
+        for number, step in enumerate(steps, 1)
+        for first, last in stretches([len(rows)] if step.pairs else step.numbers)
+    ]
+    return Timeline(rows + ["starts"] * any(step.pairs for step in steps), bars, end_ns, ns(end_ns))
+
+
+def _is_instant(step: Step) -> bool:
+    """A pair that starts on its own is marked where it starts."""
+    return bool(step.pairs) or not step.duration_ns
+
+
+def _moments(step: Step) -> tuple[_Moment, _Moment]:
+    if _is_instant(step):
+        return (step.time_ns, False), (step.time_ns, True)
+    return (step.time_ns, True), (step.end_ns, False)
+
+
+def _words(step: Step) -> tuple[str, str, str]:
+    """A bar's name, brief and unit."""
     style = look(step)
-    words = [who(step)] * names_descriptors + [style.label] * (style.label != style.stage)
-    words += [f"{ns(step.duration_ns)} ns"] * bool(step.duration_ns or not words)
-    return style.sign + " ".join(words)
+    if step.pairs:
+        name, _, numbers = note(step).partition(" ")
+        return name, numbers, ""
+    if _is_instant(step):
+        return style.label, style.sign.strip(), ""
+    return note(step) if step.phase == "wait" else style.marked, ns(step.duration_ns), " ns"
 
 
-def _axis(steps: Sequence[Step], needs_rem: Sequence[float]) -> dict[float, float]:
+def _axis(steps: Sequence[Step]) -> dict[_Moment, float]:
     """Where each moment lies. A gap grows with the logarithm of its length, and until the bars' words fit."""
-    moments = sorted({time_ns for step in steps for time_ns in (step.time_ns, step.end_ns)})
+    needs = [(*_moments(step), len("".join(_words(step))) + _MARGIN) for step in steps]
+    moments = sorted({moment for start, end, _ in needs for moment in (start, end)})
     axis = {moments[0]: 0.0}
     for earlier, later in itertools.pairwise(moments):
-        fitting = [
-            axis[step.time_ns] + need_rem
-            for step, need_rem in zip(steps, needs_rem, strict=True)
-            if step.time_ns < step.end_ns == later
-        ]
-        axis[later] = max(
-            [axis[earlier] + _LEAST_GAP_REM + _REM_PER_DECADE * math.log10(1 + later - earlier), *fitting]
-        )
+        gap_ns = later[0] - earlier[0]
+        least = axis[earlier] + _LEAST_GAP * bool(gap_ns) + _GAP_PER_DECADE * math.log10(1 + gap_ns)
+        axis[later] = max([least, *(axis[start] + need for start, end, need in needs if end == later)])
     return axis
+
+
+def _span(ends: Sequence[float], whole: float) -> Span:
+    start, end = ends
+    return Span(round(100 * start / whole, 2), round(100 * (end - start) / whole, 2))
