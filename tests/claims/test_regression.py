@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -13,7 +14,7 @@ from v7xsim.hardware.dispatch.descriptor import Verdict
 from v7xsim.hardware.expert_switch import ExpertSwitch
 from v7xsim.hardware.hbm.bank import Refresh
 from v7xsim.hardware.pipeline.stages import Chunk
-from v7xsim.models.layers import Shard
+from v7xsim.models.caches import caches_of
 
 QUICK = ("decode-p99", "car-latency", "--brief")
 ENOUGH_FOR_A_POOL = (
@@ -49,8 +50,10 @@ def drop_refresh(patch):
 
 
 def count_kv_twice(patch):
-    kv_bytes = Shard.kv_bytes
-    patch.setattr(Shard, "kv_bytes", lambda self, attention: 2 * kv_bytes(self, attention))
+    def doubled(*arguments):
+        return tuple(replace(cache, entry_bytes=2 * cache.entry_bytes) for cache in caches_of(*arguments))
+
+    patch.setattr("v7xsim.models.layers.caches_of", doubled)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,7 @@
 """Newer families. The counts of parameters are those of the language models that transformers 5.27 builds."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from small_models import CONFIGS, load, saved
-from support import seeded
 
 from v7xsim import InputError, load_scenario
 from v7xsim.explain.inspection import describe_model
@@ -125,21 +122,3 @@ def test_a_group_divides_recurrent_heads_and_output_groups(tmp_path):
 def test_a_config_that_makes_no_model_is_refused(tmp_path, name, changes, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, CONFIGS[name] | changes)
-
-
-TABLES = [*CONFIGS.values(), GEMMA_4, NEMOTRON]
-KEYS = st.sampled_from(sorted({key for table in TABLES for key in table} | {"layer_types", "per_layer_config"}))
-SCALARS = st.none() | st.booleans() | st.integers(-1, 9) | st.sampled_from(["", "M*", "moe", 0.5])
-VALUES = SCALARS | st.lists(SCALARS, max_size=4) | st.dictionaries(KEYS, SCALARS, max_size=2)
-
-
-@seeded(400)
-@given(table=st.sampled_from(TABLES), changes=st.dictionaries(KEYS, VALUES, min_size=1, max_size=2))
-def test_a_mangled_config_gives_a_sound_shape_or_a_clean_error(tmp_path_factory, table, changes):
-    try:
-        shape = load(tmp_path_factory.getbasetemp(), table | changes)
-    except InputError as error:
-        assert "config.json" in str(error)
-        return
-    assert 0 < shape.active_parameters <= shape.parameters
-    assert shape.kv_bytes_per_token > 0

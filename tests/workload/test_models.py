@@ -1,10 +1,9 @@
 """Model shapes. Parameter counts are those that the models' makers publish."""
 
-import json
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from small_models import CONFIGS, load
 
 from v7xsim.config import presets
 from v7xsim.config.model import Model
@@ -22,11 +21,6 @@ def config(model_type, hidden, layers, heads, kv_heads, width, vocabulary, **mor
         "intermediate_size": width,
         "vocab_size": vocabulary,
     } | more
-
-
-def load(folder, table, **keys):
-    (folder / "config.json").write_text(json.dumps(table))
-    return load_model(Model(config=str(folder), **keys))
 
 
 def windows(shape):
@@ -231,16 +225,16 @@ def test_a_file_that_is_no_config(tmp_path, text, message):
         load_model(Model(config=str(path)))
 
 
-KEYS = st.sampled_from(
-    sorted({*DEEPSEEK_V3, *GPT_OSS, *GEMMA_3, *QWEN, "quant_method", "config_groups", "ignore", "architectures"})
-)
+TABLES = [TINY, DEEPSEEK_V3, GEMMA_3, GPT_OSS, QWEN, *CONFIGS.values()]
+MORE_KEYS = {"quant_method", "config_groups", "ignore", "architectures", "per_layer_config"}
+KEYS = st.sampled_from(sorted(MORE_KEYS.union(*TABLES)))
 SCALARS = st.none() | st.booleans() | st.integers(-1, 70) | st.floats() | st.sampled_from(["", "8", "fp8", "re:("])
 VALUES = SCALARS | st.lists(SCALARS, max_size=2) | st.dictionaries(KEYS, SCALARS, max_size=2)
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
+@settings(derandomize=True, deadline=None, max_examples=600)
 @given(
-    table=st.sampled_from([TINY, DEEPSEEK_V3, GEMMA_3, GPT_OSS, QWEN]),
+    table=st.sampled_from(TABLES),
     changes=st.dictionaries(KEYS, VALUES, min_size=1, max_size=3),
 )
 def test_a_mangled_config_gives_a_sound_shape_or_a_clean_error(tmp_path_factory, table, changes):

@@ -81,7 +81,7 @@ def describe_model(scenario: Scenario) -> dict[str, Any]:
             "head": shard.head_dtype,
             "kv": shard.kv_dtype,
         },
-        "arithmetic": {dtype: shard.arithmetic(dtype) for dtype in sorted(shard.weight_dtypes)},
+        "arithmetic": sorted(set(map(shard.arithmetic, shard.weight_dtypes))),
         "tensor_degrees": tensor_degrees(shape, scenario.hardware.chips),
         "layers": _describe_layers(shape),
     }

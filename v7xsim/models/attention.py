@@ -69,6 +69,8 @@ class AttentionKernels:
             # Sparse queries each have keys of their own, and so cannot share a tile.
             together = 1 if cache.is_sparse else new
             gemms += _gemms(cache, together, count / new, 1, copies=new / together)
+        if first.operator == "indexer":  # with no softmax between two products, it is a plain GEMM
+            gemms = [gemm._replace(keys_along=None) for gemm in gemms]
         read_bytes = sum(self._entries_read(cache, new, past) * cache.entry_bytes for cache in caches)
         scores = _scores(*pairs[0])
         return Work(
