@@ -123,6 +123,28 @@ def test_a_choice_switches_to_that_run(tab, name, label, option, choice):
     assert_shows(tab.evaluate(WALK), v7xsim.lesson(name, overrides=OVERRIDES, **choice))
 
 
+@pytest.mark.parametrize(
+    ("place", "words"),
+    [
+        # The ack takes 26.5 + 23.5 / ln(10,000) ns, and the load comes 3 ns after the remap is sent.
+        ("remap?step=99", "D1 loads 26.1 ns before the ack."),
+        ("hot-chip?temperature_c=95&step=99", "14 ns of waiting, and no stall."),
+        ("power-budget?batch=2&step=99", "needs 140 W to be admitted whole. Nothing is rejected"),
+        ("accepted?batch=2&step=5", "D1 waits 7 ns for D0 to finish"),
+    ],
+)
+def test_takeaways_and_waits_are_those_of_the_variant(tab, page, place, words):
+    tab.goto(f"{page.as_uri()}#{place}")
+    tab.locator("#story", has_text=words).wait_for(timeout=5000)
+
+
+def test_the_page_opens_at_a_value_that_is_set_to_the_presets_own(browser, tmp_path):
+    arguments = ["teach", "packing", "--html", str(tmp_path / "page.html"), f"--set={RULE}=reorder"]
+    assert CliRunner().invoke(app, arguments).exit_code == 0
+    with opened(browser, tmp_path / "page.html") as tab:
+        assert tab.locator('#choices [aria-pressed="true"]').all_inner_texts() == ["reorder", "3"]
+
+
 def test_keys_step_both_ways_and_answer_questions(tab):
     open_lesson(tab, "accepted")
     press(tab, "n", "ArrowRight", "1")

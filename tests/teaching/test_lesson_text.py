@@ -147,7 +147,7 @@ STEP_CLAIMS = {
         figure(celsius) == r.celsius and int(given) < int(needed) == r.needed_cycles and r.offset_is(given)
     ),
     r"it needs the descriptor ahead of it, and counts from that one's end": lambda r: any(
-        each.end_ns == r.now.time_ns for each in r.of("check")
+        each.end_ns == r.now.time_ns for each in r.of("check") + r.of("ack")
     ),
     r"counts it from the sending of the remap": lambda r: r.of("remap")[0].time_ns == r.now.time_ns,
     r"Pair N starts WHO as soon as it can, N ns ahead of the last pair": lambda r, pair, who, n: (
@@ -249,19 +249,38 @@ RUN_CLAIMS = {
     ),
 }
 
+# An introduction states rules, whose words of order are not about the run.
+INTRO_CLAIMS = {
+    r"region has banks 0–2": lambda r: all(each.dst.bank <= 2 for each in r.of("validate", "accepted")),
+    r"draws N W at rest, and the CAR sets aside N W": lambda r, idle, each: (figure(idle), figure(each)) == (100, 20),
+    r"3 cycles at 75 °C, rising to 7 at 95 °C": lambda r: (
+        not (r.car.track_temperature and r.of("offset") and r.celsius <= 90) or r.offset_is(r.needed_cycles)
+    ),
+    r"Above N °C a hook sets a safe one of N cycles": lambda r, celsius, n: (
+        not r.of("offset") or r.offset_is(n) == (r.celsius > figure(celsius))
+    ),
+    r"D0 points that window .* D1 loads": lambda r: (r.who("remap"), r.who("load")) == ([0], [1]),
+    r"the addresses of WHO": lambda r, who: numbers(who) == r.who("request"),
+    r"sends pair 0 WHO": lambda r, who: numbers(who) == sorted({e.descriptor for e in r.events if e.pair == 0}),
+    r"From N ns on, it sends pair 1 a health test, D4, and then D5": lambda r, n: (
+        near(n, next(each.time_ns for each in r.events if each.pair == 1))
+        and (r.who("answer"), [each.descriptor for each in r.of("request") if each.pair == 1]) == ([4], [4, 5])
+    ),
+}
+
 
 @cache
 def compiled(claim):
     return re.compile(re.sub(r"\b(N|WHO)\b", lambda part: PARTS[part[0]], claim))
 
 
-def doubts(text, claims, run):
+def doubts(text, claims, run, unchecked=UNCHECKED):
     """The claims in the text that are false, and the words in it that no claim covers."""
     found = []
     for claim, holds in claims.items():
         found += [match[0] for match in compiled(claim).finditer(text) if not holds(run, *match.groups())]
         text = compiled(claim).sub("…", text)
-    return found + [text] * bool(UNCHECKED.search(text))
+    return found + [text] * bool(unchecked.search(text))
 
 
 @cache
@@ -279,6 +298,7 @@ def test_the_text_of_every_variant_is_borne_out(name, node):
             assert doubts(run.now.text, STEP_CLAIMS, run) == [], (run.record.setup, run.now.text)
         for text in (run.record.result, run.record.takeaway):
             assert doubts(text, RUN_CLAIMS, run) == [], (run.record.setup, text)
+        assert doubts(run.record.intro, INTRO_CLAIMS, run, re.compile(r"\d")) == []
 
 
 @pytest.mark.parametrize(
@@ -301,6 +321,18 @@ def test_no_descriptor_is_ever_idle_without_a_reason(name, node):
             writing_ns = sum(each.step == event.step for each in run.of("wait", "queue")) * run.host.issue_ns
             busy_until_ns[event.descriptor] = max(busy_until_ns.get(event.descriptor, 0), event.end_ns + writing_ns)
         assert all(re.search(r" waits? [\d,.]+ ns for \w+", event.text) for event in run.of("wait"))
+
+
+def test_the_options_of_a_contest_give_the_times_of_the_waits():
+    for run in variants("contention", "default"):
+        for question in questions(run.record.steps, ["turn"]).values():
+            turns_ns = {}
+            for option in question.options:
+                (wait, *_) = run.of("wait", "validator", option.text.partition(" (")[0])
+                told = re.findall(r"([\d.]+) ns", option.text + option.explanation)
+                assert all(near(*each) for each in zip(told, (wait.time_ns, wait.end_ns, length(wait)), strict=True))
+                turns_ns[wait.end_ns] = option.is_right
+            assert [turn_ns for turn_ns, is_right in turns_ns.items() if is_right] == [min(turns_ns)]
 
 
 def right_answers(name, **settings):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from v7xsim.config.hardware import Hardware
+from v7xsim.counts import counted
 from v7xsim.hardware.dispatch.arbiter import pair_count
 from v7xsim.hardware.hbm.address import REGION_IDS, Address
 from v7xsim.teach import takeaways
@@ -79,7 +80,8 @@ def plans(hardware: Hardware) -> dict[str, Plan]:
     illegal = plain._replace(dst=Address(len(REGION_IDS) + 1, dst)) if foreign is None else _writing(plain, foreign)
     three = [in_turn(hardware, number) for number in range(3)]
     warm_c = (car.cool_c + car.hot_c) / 2
-    hook = f" Above {car.conservative_above_c:g} °C a hook sets a safe one of {car.conservative_offset_cycles} cycles."
+    safe = counted(car.conservative_offset_cycles, "cycle")
+    hook = f" Above {car.conservative_above_c:g} °C a hook sets a safe one of {safe}."
     return {
         "accepted": Plan(
             "One descriptor, four phases",
@@ -131,9 +133,9 @@ def plans(hardware: Hardware) -> dict[str, Plan]:
         ),
         "hot-chip": Plan(
             "A hot chip with a stale offset",
-            f"A hot chip needs a longer offset: {car.cool_offset_cycles} cycles at {car.cool_c:g} °C, rising to "
-            f"{car.hot_offset_cycles} at {car.hot_c:g} °C. Software should query it; a stale offset is still the "
-            f"cool one.{hook * car.conservative_mode}",
+            f"A hot chip needs a longer offset: {counted(car.cool_offset_cycles, 'cycle')} at {car.cool_c:g} °C, "
+            f"rising to {car.hot_offset_cycles} at {car.hot_c:g} °C. Software should query it; a stale offset "
+            f"is still the cool one.{hook * car.conservative_mode}",
             [plain],
             {TRACKING: (False, True), TEMPERATURE: (warm_c, car.cool_c, car.hot_c)},
             ("start",),

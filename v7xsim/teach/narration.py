@@ -203,7 +203,7 @@ class _Narrator:
         if not self._slice.detail["after_predecessor"]:
             return f"{self._who} waits {self._took} at the MXUs for the cycle that the offset names."
         why = "it needs the descriptor ahead of it, and counts from that one's end"
-        if self._recording.orders[step.number].kind == "load" and not self._hardware.moe.wait_for_ack:
+        if any(piece.name == "remap" and piece.start_ps == self._slice.start_ps for piece in self._recording.slices):
             why = "software counts it from the sending of the remap, and not from the ack"
         return f"{self._who} waits {self._took} for its own offset: {why}."
 

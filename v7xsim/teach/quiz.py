@@ -9,6 +9,7 @@ from v7xsim.config.hardware import Hardware
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.parameters import parameters
 from v7xsim.config.scenario import Scenario
+from v7xsim.counts import counted
 from v7xsim.errors import InputError
 from v7xsim.hardware.dispatch.arbiter import pair_count
 from v7xsim.hardware.hbm.address import REGION_IDS, REGION_NAMES, Address
@@ -76,23 +77,23 @@ def _facts(hardware: Hardware) -> list[str]:
     regions = "; ".join(
         f"0x{REGION_IDS[name]:02x} {name}: {spans(list(region.banks))}" for name, region in hardware.hbm.regions
     )
-    hook = "The hook for hot chips is off."
-    if car.conservative_mode:
-        hook = (
-            f"Above {car.conservative_above_c:g} °C a hook sets the offset to {car.conservative_offset_cycles} cycles."
-        )
+    safe = counted(car.conservative_offset_cycles, "cycle")
+    hook = f"Above {car.conservative_above_c:g} °C a hook sets the offset to {safe}."
+    if not car.conservative_mode:
+        hook = "The hook for hot chips is off."
     return [
         "An address has 64 bits. From the top: 8 of region, 3 of bank and 53 of offset.",
         f"Regions and their banks: {regions}. Where a problem names only a bank, the region is activations.",
         f"PCIe takes {hardware.host.latency_ns:g} ns each way. Leave out the time that a packet's bytes take, and give "
         "times to within 2 ns if they include a packet from the host.",
         f"Validation takes {car.validate_ns:g} ns. It checks the addresses, then the banks, then the power.",
-        f"The ring has {pair_count(hardware)} hops of {car.hop_ns:g} ns. The offset counts from the end of the last.",
+        f"The ring has {counted(pair_count(hardware), 'hop')} of {car.hop_ns:g} ns. The offset counts from the end "
+        "of the last.",
         f"An MXU cycle is {1000 / hardware.mxu.clock_mhz:g} ns, and an instruction takes "
-        f"{hardware.mxu.instruction_cycles} cycles.",
-        f"The best offset is {car.cool_offset_cycles} cycles up to {car.cool_c:g} °C and {car.hot_offset_cycles} from "
-        f"{car.hot_c:g} °C, linear between and rounded to a whole cycle. One that is too short costs a stall of "
-        f"{car.miss_stall_cycles} cycles.",
+        f"{counted(hardware.mxu.instruction_cycles, 'cycle')}.",
+        f"The best offset is {counted(car.cool_offset_cycles, 'cycle')} up to {car.cool_c:g} °C and "
+        f"{car.hot_offset_cycles} from {car.hot_c:g} °C, linear between and rounded to a whole cycle. One that is too "
+        f"short costs a stall of {counted(car.miss_stall_cycles, 'cycle')}.",
         f"A chip draws {hardware.power.idle_w:g} W at rest, and {car.descriptor_power_w:g} W is set aside for each "
         "descriptor admitted from a batch.",
         f"Unless a problem says otherwise, the chips are at {car.cool_c:g} °C, software "

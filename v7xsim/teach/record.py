@@ -110,6 +110,10 @@ class LessonRecord(Record):
     steps: list[Step] = Field(exclude=True)
     setup: str = Field(exclude=True)  # the settings in words
 
+    @property
+    def end_ns(self) -> float:
+        return max(step.end_ns for step in self.steps)
+
 
 def having(steps: Iterable[Step], phase: str, outcome: str | None = None) -> list[Step]:
     return [step for step in steps if step.phase == phase and outcome in (None, step.outcome)]

@@ -54,7 +54,7 @@ def power(steps: Sequence[Step], recording: Recording) -> Iterator[str]:
     size = max(len(step.descriptors) for step in having(steps, "request"))
     yield (
         f"The budget of {recording.hardware.car.power_budget_w:g} W counts one batch at a time, and the largest "
-        f"here, of {size}, needs {recording.needed_w(size):g} W."
+        f"here, of {size}, needs {recording.needed_w(size):g} W to be admitted whole."
     )
 
 

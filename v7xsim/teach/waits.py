@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from v7xsim.config.hardware import Hardware
 from v7xsim.metrics.recorder import Slice
-from v7xsim.teach.record import Step, having, joined, ns
+from v7xsim.teach.record import Step, having, joined, named, ns
 from v7xsim.teach.rig import Recording
 from v7xsim.units import NS
 
@@ -124,4 +124,6 @@ def _overlap_ns(wait: Step, start_ns: float, end_ns: float) -> float:
 
 
 def _behind(ahead: Sequence[Step]) -> str:
-    return f", behind {joined([step.named for step in ahead])}" if ahead else ""
+    if not ahead:
+        return ""
+    return ", behind " + (named(ahead) if ahead[0].pair is None else joined([step.named for step in ahead]))

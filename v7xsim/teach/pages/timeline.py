@@ -11,7 +11,8 @@ from v7xsim.teach.record import LessonRecord, Step, ns, stretches
 # The axis is measured in characters of the bars' words.
 _LEAST_GAP = 0.5
 _GAP_PER_DECADE = 4.0
-_MARGIN = 3
+_MARGIN = 2
+_MOST_TALL_ROWS = 4  # more are too low for two lines of words
 
 # A time, and whether what happens in that instant is over: an instant takes room too.
 _Moment = tuple[float, bool]
@@ -39,14 +40,17 @@ class Bar(NamedTuple):
 
 class Timeline(NamedTuple):
     rows: list[str]
+    is_tall: bool
     bars: list[Bar]
     end_ns: float
     end: str
 
 
 def timeline(lesson: LessonRecord) -> Timeline:
-    steps, rows = lesson.steps, [title(sent) for sent in lesson.descriptors]
-    axis, end_ns = _axis(steps), max(step.end_ns for step in steps)
+    steps, numbers = lesson.steps, [sent.number for sent in lesson.descriptors]
+    rows = [title(sent) for sent in lesson.descriptors] + ["starts"] * any(step.pairs for step in steps)
+    is_tall = len(rows) <= _MOST_TALL_ROWS
+    axis, end_ns = _axis(steps, is_tall), lesson.end_ns
     bars = [
         Bar(
             number,
@@ -59,9 +63,9 @@ def timeline(lesson: LessonRecord) -> Timeline:
             to_scale=_span([step.time_ns, step.end_ns], end_ns or 1),
         )
         for number, step in enumerate(steps, 1)
-        for first, last in stretches([len(rows)] if step.pairs else step.numbers)
+        for first, last in stretches([len(numbers)] if step.pairs else list(map(numbers.index, step.numbers)))
     ]
-    return Timeline(rows + ["starts"] * any(step.pairs for step in steps), bars, end_ns, ns(end_ns))
+    return Timeline(rows, is_tall, bars, end_ns, ns(end_ns))
 
 
 def _is_instant(step: Step) -> bool:
@@ -82,13 +86,19 @@ def _words(step: Step) -> tuple[str, str, str]:
         name, _, numbers = note(step).partition(" ")
         return name, numbers, ""
     if _is_instant(step):
-        return style.label, style.sign.strip(), ""
+        return (style.label, style.sign.strip(), "") if style.sign else ("", style.label, "")
     return note(step) if step.phase == "wait" else style.marked, ns(step.duration_ns), " ns"
 
 
-def _axis(steps: Sequence[Step]) -> dict[_Moment, float]:
+def _characters(step: Step, is_tall: bool) -> int:
+    """In a tall row the name stands above the rest."""
+    name, brief, unit = _words(step)
+    return max(len(name), len(brief + unit)) if is_tall else len(f"{name} {brief}{unit}")
+
+
+def _axis(steps: Sequence[Step], is_tall: bool) -> dict[_Moment, float]:
     """Where each moment lies. A gap grows with the logarithm of its length, and until the bars' words fit."""
-    needs = [(*_moments(step), len("".join(_words(step))) + _MARGIN) for step in steps]
+    needs = [(*_moments(step), _characters(step, is_tall) + _MARGIN) for step in steps]
     moments = sorted({moment for start, end, _ in needs for moment in (start, end)})
     axis = {moments[0]: 0.0}
     for earlier, later in itertools.pairwise(moments):
