@@ -136,3 +136,14 @@ def test_every_decode_group_gets_work(prefill, targets):
     result, steps, _ = watch(closed(6, 1, 10), DISAGGREGATED, sides)
     assert {step.instance.replica.chips[0] for step in steps if step.shape.decodes} == targets
     assert (result.fabric.cross_pair_bytes == 0) is (prefill == 3)
+
+
+def test_each_side_has_its_own_limits():
+    sides = {
+        "scheduler.policy": "disaggregated",
+        "parallel.prefill": {"tensor": 1, "max_batch_tokens": 48},
+        "parallel.decode": {"tensor": 1, "data": 2, "max_batch_size": 2},
+    }
+    steps = watch(sides, closed(12, prompt=64, output=200)).steps
+    assert max(step.shape.tokens for step in steps if step.group == 0) == 48
+    assert [max(step.shape.decodes for step in steps if step.group == group) for group in (1, 2)] == [2, 2]

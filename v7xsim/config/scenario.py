@@ -7,37 +7,22 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from v7xsim.config.engine import STORED_AS, Engine, disagreement
-from v7xsim.config.fabric import MAX_CHIPS, Endpoint
+from v7xsim.config.fabric import Endpoint
 from v7xsim.config.hardware import Hardware
 from v7xsim.config.memory import BankNumber
 from v7xsim.config.model import DTYPE_BYTES as DTYPE_BYTES
 from v7xsim.config.model import Dtype, Model
+from v7xsim.config.parallel import BatchSize, Parallel
 from v7xsim.config.section import LARGEST, SMALLEST, Section
 from v7xsim.config.workload import MAX_TOKENS, Tokens, Workload
 
-Degree = Annotated[int, Field(ge=1, le=MAX_CHIPS)]
 Positive = Annotated[float, Field(ge=SMALLEST, le=LARGEST)]
-
-
-class Split(Section):
-    tensor: Degree | Literal["auto"] = "auto"
-    pipeline: Degree = 1
-    data: Degree = 1
-    expert: Degree = 1
-
-
-class Parallel(Split):
-    routing: str = "least-loaded"
-    prefill: Split | None = None
-    decode: Split | None = None
-    interleave: bool | Literal["auto"] = "auto"
-    kv_transfer: Literal["auto", "copy", "pointer"] = "auto"
 
 
 class Scheduler(Section):
     policy: str = "chunked"
     max_batch_tokens: Tokens = 512
-    max_batch_size: int = Field(256, ge=1, le=1_000_000)
+    max_batch_size: BatchSize = 256
     order: Literal["arrival", "priority"] = "arrival"
     prefix_cache: bool = False
     buckets: tuple[Tokens, ...] = ()
@@ -146,6 +131,12 @@ class Scenario(Section):
     targets: Targets = Targets.model_construct()
     instruments: Instruments = Instruments.model_construct()
     faults: tuple[Fault, ...] = ()
+
+    def scheduler_of(self, role: str) -> Scheduler:
+        """With the limits that this side of a disaggregated deployment has of its own."""
+        side = {"prefill": self.parallel.prefill, "decode": self.parallel.decode}.get(role)
+        limits = side.model_dump(include={"max_batch_tokens", "max_batch_size"}, exclude_none=True) if side else {}
+        return self.scheduler.model_copy(update=limits)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Both spellings of a key follow a change to either."""

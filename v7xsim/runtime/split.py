@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from v7xsim.config.scenario import Scenario, Split
+from v7xsim.config.parallel import Split
+from v7xsim.config.scenario import Scenario
 from v7xsim.errors import DoesNotFitError
 from v7xsim.hardware.fabric.network import Network
 from v7xsim.hardware.fabric.placement import place_groups

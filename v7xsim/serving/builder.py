@@ -104,7 +104,7 @@ class _Builder:
         )
 
     def _engine(self, group: int, instance: Instance) -> Engine:
-        env, metrics, config = self.env, self.metrics, self.scenario.scheduler
+        env, metrics, config = self.env, self.metrics, self.scenario.scheduler_of(instance.replica.role)
         recorder = StepRecorder(metrics, instance.replica.tensor)
         self.monitor.recorders.append(recorder)
         prefix_cache = config.prefix_cache and instance.replica.role != "decode"
@@ -189,7 +189,7 @@ class _Builder:
         """Of a step in which every request of a full batch resizes."""
         workload, replicas = self.scenario.workload, len(self.deployment.instances)
         at_once = min(workload.concurrency or MAX_REQUESTS, workload.requests or MAX_REQUESTS)
-        batch = min(self.scenario.scheduler.max_batch_size, -(-at_once // replicas))
+        batch = min(self.scenario.scheduler_of("decode").max_batch_size, -(-at_once // replicas))
         swaps_ps = batch * self.scenario.hardware.car.validate_ns * NS
         return swaps_ps / cost.least_ps(batch)
 

@@ -20,7 +20,8 @@ def sustainable_rate_per_s(scenario: Scenario) -> float:
     """Requests a second with a full queue, measured between the ramp up and the ramp down."""
     healthy = load_scenario(scenario, {"fidelity": "fast", "faults": [], "scheduler.queue_timeout_s": None})
     groups = replicas(healthy, load_model(healthy.model), Network(healthy.hardware))
-    clients = 2 * sum(group.role != "prefill" for group in groups) * min(scenario.scheduler.max_batch_size, 1024)
+    seats = min(scenario.scheduler_of("decode").max_batch_size, 1024)
+    clients = 2 * sum(group.role != "prefill" for group in groups) * seats
     clients = min(clients, MAX_IN_FLIGHT)
     sample = length_sample(scenario.workload, scenario.seed, max(3 * clients, 512))
     closed = load_scenario(healthy, {"workload": {"kind": "closed", "concurrency": clients, "requests": len(sample)}})
