@@ -3,7 +3,7 @@
 import random
 
 from hypothesis import strategies as st
-from support import between, closed, hashed, hw, kv_room, poisson, tiny
+from support import between, closed, hashed, hw, kv_room, model_file, poisson, tiny
 
 SPLITS = [
     {},
@@ -38,6 +38,12 @@ OPTIONS = [
     hw(stragglers=[{"kind": "bank-slow", "chip": 1}]),
     hw(topology__kind="mesh"),
 ]
+SPECULATIONS = [
+    {},
+    {},
+    {"speculation.draft_tokens": 2},
+    {"speculation.drafter": model_file("windowed"), "speculation.acceptance_length": 3},
+]
 FAULT_KINDS = [
     "car-silent",
     "link-down",
@@ -68,7 +74,7 @@ def shared_prefixes(count, longest, seed):
 
 
 @st.composite
-def scenarios(draw, fidelities=("fast", "event"), longest=16):
+def scenarios(draw, fidelities=("fast", "event"), longest=16, speculations=({},)):
     fidelity, seed = draw(st.sampled_from(fidelities)), draw(st.integers(0, 99))
     count, longest = (20, longest) if fidelity == "fast" else (5, 8)
     lengths = between(1, min(longest, 16)), between(1, longest)
@@ -81,5 +87,6 @@ def scenarios(draw, fidelities=("fast", "event"), longest=16):
         draw(st.sampled_from(SPLITS)),
         draw(st.sampled_from([{}, kv_room(longest // 2), kv_room(longest + 4)])),
         *draw(st.lists(st.sampled_from(OPTIONS), max_size=4)),
+        draw(st.sampled_from(speculations)),
     ]
     return tiny(*changes, model=draw(st.sampled_from(["dense", "half-windowed"])))

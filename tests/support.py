@@ -43,10 +43,12 @@ _DENSE = {
     "num_key_value_heads": KV_HEADS,
     "vocab_size": VOCABULARY,
     "max_position_embeddings": 65_536,
+    "num_nextn_predict_layers": 1,
     "tie_word_embeddings": False,
 }
 _CHANGES = {
     "dense": {},
+    "small": {"num_hidden_layers": 1, "intermediate_size": WIDTH // 4},
     "deep": {"num_hidden_layers": 4},
     "moe": {"model_type": "mixtral", "num_local_experts": EXPERTS, "num_experts_per_tok": ACTIVE_EXPERTS},
     "windowed": {"model_type": "mistral", "sliding_window": WINDOW},

@@ -7,7 +7,7 @@ from multiprocessing import get_context
 
 from hypothesis import given
 from pytest import approx
-from random_runs import scenarios
+from random_runs import SPECULATIONS, scenarios
 from support import between, closed, hw, play, poisson, ready, run, run_events, seeded, tiny, watch
 
 from v7xsim import simulate
@@ -26,7 +26,9 @@ def check_every_request_ends_once(result, rows):
     completed = [row for row in rows if row.status == "completed"]
     assert all(0 <= row.queue_ms < row.ttft_ms <= row.e2e_ms for row in completed)
     if not requests.failed:
-        assert result.itl_ms.count == sum(row.output_tokens - 1 for row in completed)
+        gaps, accepted = sum(row.output_tokens - 1 for row in completed), result.counters["drafts_accepted"]
+        assert gaps - accepted <= result.itl_ms.count <= gaps
+        assert sum(result.samples.series["output_tokens"]) == approx(result.tokens.output)
         gaps_ms = (result.itl_ms.mean or 0) * result.itl_ms.count
         assert gaps_ms == approx(sum(row.e2e_ms - row.ttft_ms for row in completed))
 
@@ -78,7 +80,7 @@ def check_kv_is_accounted_for(played):
 
 
 @seeded(60)
-@given(scenarios())
+@given(scenarios(speculations=SPECULATIONS))
 def test_the_invariants_of_a_run(scenario):
     rows, steps = [], []
 

@@ -20,6 +20,7 @@ from v7xsim.config.hardware_files import (
     select_algorithm,
 )
 from v7xsim.config.scenario import Scenario
+from v7xsim.config.speculation import is_drafter_file
 from v7xsim.config.tables import Table, assign, flattened
 from v7xsim.config.topology_files import read_topology_file
 from v7xsim.config.validation import validate
@@ -30,6 +31,7 @@ from v7xsim.files import read_toml
 DEFAULT_MODEL = "llama3-70b"
 
 _PATH_KEYS = ("model.config", "workload.path", "workload.prompt_tokens.path", "workload.output_tokens.path")
+_DRAFTER_KEY = "speculation.drafter"
 _REMAP_KEY = "hardware.hbm.remap_table"
 # Setting one key of a group drops the others, which would contradict it.
 _RIVALS = (
@@ -37,6 +39,7 @@ _RIVALS = (
     ("workload.requests", "workload.duration_s"),
     ("workload.rate_per_s", "workload.load", "workload.rate_scale"),
     ("workload.path", "workload.sha256"),
+    ("speculation.acceptance_length", "speculation.acceptance_rate"),
 )
 
 
@@ -81,7 +84,7 @@ def input_files(scenario: Scenario) -> dict[str, Path]:
 
 def files_among(values: Mapping[str, Any]) -> dict[str, Path]:
     """Those of a scenario's values, by dotted key, that name a file."""
-    keys = [*_PATH_KEYS, *[_REMAP_KEY] * (values.get(_REMAP_KEY) not in ("none", "generated"))]
+    keys = [*_path_keys(values), *[_REMAP_KEY] * (values.get(_REMAP_KEY) not in ("none", "generated"))]
     return {key: Path(values[key]) for key in keys if isinstance(values.get(key), str)}
 
 
@@ -124,9 +127,13 @@ def _read(source: str | os.PathLike[str]) -> tuple[Table, set[str]]:
     return table, chosen
 
 
+def _path_keys(values: Mapping[str, Any]) -> list[str]:
+    return [*_PATH_KEYS, *[_DRAFTER_KEY] * is_drafter_file(values.get(_DRAFTER_KEY, ""))]
+
+
 def _anchor_paths(table: Table, folder: Path) -> None:
     values = dict(flattened(table))
-    for key in _PATH_KEYS:
+    for key in _path_keys(values):
         if isinstance(values.get(key), str | os.PathLike):
             assign(table, key, str((folder / os.path.expanduser(values[key])).resolve()))
     if isinstance(table.get("hardware"), dict):

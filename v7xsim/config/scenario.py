@@ -14,6 +14,7 @@ from v7xsim.config.model import DTYPE_BYTES as DTYPE_BYTES
 from v7xsim.config.model import Dtype, Model
 from v7xsim.config.parallel import BatchSize, Parallel
 from v7xsim.config.section import LARGEST, SMALLEST, Section
+from v7xsim.config.speculation import Speculation
 from v7xsim.config.workload import MAX_TOKENS, Tokens, Workload
 
 Positive = Annotated[float, Field(ge=SMALLEST, le=LARGEST)]
@@ -127,6 +128,7 @@ class Scenario(Section):
     workload: Workload = Workload.model_construct()
     engine: Engine = Engine.model_construct()
     scheduler: Scheduler = Scheduler.model_construct()
+    speculation: Speculation | None = None
     software: Software = Software.model_construct()
     targets: Targets = Targets.model_construct()
     instruments: Instruments = Instruments.model_construct()

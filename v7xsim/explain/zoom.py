@@ -79,7 +79,7 @@ def _p99_step(scenario: Scenario, on_progress: OnProgress) -> ObservedStep:
 
     def see(step: ObservedStep) -> None:
         if step.number >= workload.warmup_steps and step.start_ps >= workload.warmup_s * S:
-            steps.add(step, size=step.time_ps, weight=max(step.shape.logit_rows, 1))
+            steps.add(step, size=step.time_ps, weight=max(step.shape.yielding, 1))
 
     simulate(scenario, Hooks(on_step=see, on_progress=on_progress))
     if not steps:

@@ -132,6 +132,13 @@ class Memory(Record):
     kv_fragmentation: float | None = None  # at worst, the share of a pool's free bytes outside its largest hole
 
 
+class Drafts(Record):
+    """Means for one decode in one step."""
+
+    draft_tokens: float  # fewer than the scenario's if the budget or the memory was short
+    acceptance_length: float  # the tokens gained, the model's own included
+
+
 class Power(Record):
     energy_j: float
     mean_w: float | None  # of all chips used
@@ -235,6 +242,7 @@ class RunRecord(Record):
     operators: list[Operator]
     fabric: Fabric
     memory: Memory
+    speculation: Drafts | None = None
     power: Power
     cost: Bill | None = None
     reliability: Reliability

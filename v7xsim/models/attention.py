@@ -19,6 +19,7 @@ class AttentionKernels:
     attention: Attention
     caches: tuple[Cache, ...]
     tensor: int
+    queries: int = 1  # of each decode, which read its cache once for all
 
     def of(self, step: LayerInput) -> list[Kernel]:
         """The decodes have one kernel of each name, and so have all the chunks together."""
@@ -28,7 +29,7 @@ class AttentionKernels:
             caches = list(group)
             if step.decodes:
                 streams = (self._stream(cache, *attended.get(cache, Attended(0))) for cache in caches)
-                decoding.append(Kernel(name, "attention", (_sequences(caches, step.decodes), *streams)))
+                decoding.append(Kernel(name, "attention", (_sequences(caches, step.decodes, self.queries), *streams)))
             if step.chunks:
                 parts = tuple(self._prompt(caches, new, past) for new, past in step.chunks if new)
                 prefilling.append(Kernel(name, "attention", parts))
@@ -51,13 +52,14 @@ class AttentionKernels:
     def _stream(self, cache: Cache, tokens: float, spread: Spread) -> Work:
         """The cached entries that the decodes read."""
         entries = tokens / cache.tokens_per_entry
-        scores = _scores(cache, entries)
+        pairs = entries * self.queries
+        scores = _scores(cache, pairs)
         return Work(
             reads=(Traffic("kv_decode", entries * cache.entry_bytes, spread), *scores),
             writes=scores,
-            gemms=_gemms(cache, 1, entries, 0),
-            flops=entries * self._flops_per_pair(cache),
-            vector_flops=SCORE_FLOPS[cache.operator] * cache.heads * entries,
+            gemms=_decode_gemms(cache, self.queries, entries, 0),
+            flops=pairs * self._flops_per_pair(cache),
+            vector_flops=SCORE_FLOPS[cache.operator] * cache.heads * pairs,
         )
 
     def _prompt(self, caches: Sequence[Cache], new: float, past: float) -> Work:
@@ -92,16 +94,16 @@ class AttentionKernels:
         return (past + new) / cache.tokens_per_entry
 
 
-def _sequences(caches: Sequence[Cache], decodes: float) -> Work:
+def _sequences(caches: Sequence[Cache], decodes: float, queries: int) -> Work:
     """What each decode costs whatever its length."""
-    first = caches[0]
+    first, tokens = caches[0], decodes * queries
     return Work(
-        reads=(activations(decodes * first.heads * first.key_dim),),
+        reads=(activations(tokens * first.heads * first.key_dim),),
         writes=(
-            activations(decodes * first.heads * first.value_dim),
-            Traffic("kv_decode", decodes * sum(cache.held_bytes_per_token for cache in caches)),
+            activations(tokens * first.heads * first.value_dim),
+            Traffic("kv_decode", tokens * sum(cache.held_bytes_per_token for cache in caches)),
         ),
-        gemms=tuple(gemm for cache in caches for gemm in _gemms(cache, 1, 0, decodes)),
+        gemms=tuple(gemm for cache in caches for gemm in _decode_gemms(cache, queries, 0, decodes)),
         head_sequences=decodes * first.kv_heads,
     )
 
@@ -109,6 +111,11 @@ def _sequences(caches: Sequence[Cache], decodes: float) -> Work:
 def _scores(cache: Cache, pairs: float) -> tuple[Traffic, ...]:
     """An indexer writes a score for each pair, and reads it back to pick the best."""
     return (Traffic("activations", pairs * ACCUMULATOR_BYTES),) if cache.operator == "indexer" else ()
+
+
+def _decode_gemms(cache: Cache, queries: int, keys: float, sequences: float) -> tuple[Gemm, ...]:
+    together = 1 if cache.is_sparse else queries
+    return _gemms(cache, together, keys, sequences, copies=queries // together)
 
 
 def _gemms(cache: Cache, queries: float, keys: float, sequences: float, copies: float = 1) -> tuple[Gemm, ...]:

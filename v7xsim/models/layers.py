@@ -40,9 +40,10 @@ class Shard:
     options: Model
     tensor: int
     expert: int = 1
+    queries: int = 1  # of each decode: its token and its drafts, to which its kernels are padded
 
     def layer(self, kind: LayerKind, step: LayerInput) -> list[Operator]:
-        operators: list[Operator] = []
+        operators = self._prediction_input(step) if kind.predicts else []
         if kind.attention:
             operators += self._block(step, self._attention(kind, kind.attention, step))
         if kind.recurrence:
@@ -102,7 +103,7 @@ class Shard:
         return ceil(state_bytes / max(cache.entry_bytes for kind in kinds for cache in self.caches(kind)))
 
     def attention_kernels(self, attention: Attention) -> AttentionKernels:
-        return AttentionKernels(attention, caches_of(attention, self.tensor, self.kv_dtype), self.tensor)
+        return AttentionKernels(attention, caches_of(attention, self.tensor, self.kv_dtype), self.tensor, self.queries)
 
     def expert_bytes(self, kind: LayerKind) -> float:
         """One expert of one layer, on one of the chips that hold it."""
@@ -167,6 +168,12 @@ class Shard:
         values = rows * self.shape.hidden  # the residual goes in and out beside them
         return elementwise("norm", 2 * values, 2 * values, NORM_FLOPS * values)
 
+    def _prediction_input(self, step: LayerInput) -> list[Operator]:
+        """Every chip runs the whole projection."""
+        hidden = self.shape.hidden
+        joined = self.linear("prediction_input", step, 2 * hidden, hidden, self.head_dtype, useful=1 / self.tensor)
+        return [self._norm(step.rows), joined]
+
     def _residual_mix(self, step: LayerInput) -> list[Operator]:
         """Several residual streams take in the last block's result, mix, and give this block its input."""
         streams, values = self.shape.residual_streams, step.rows * self.shape.hidden
@@ -197,7 +204,7 @@ class Shard:
         return [
             *self._gemms(kind, [inward], step),
             elementwise("convolution", values, values, (2 * recurrence.convolution + ACTIVATION_FLOPS) * values),
-            *recurrence_kernels(recurrence, self.tensor, step),
+            *recurrence_kernels(recurrence, self.tensor, step, self.queries),
             _gate(step.rows * outward.inner),
             *self._gemms(kind, [outward], step),
         ]

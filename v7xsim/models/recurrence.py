@@ -9,13 +9,17 @@ UPDATE_FLOPS = {"mamba": 5, "delta": 7}
 DECAY_FLOPS = 3  # for each pair of tokens in a block of the scan
 
 
-def recurrence_kernels(recurrence: Recurrence, tensor: int, step: LayerInput) -> list[Kernel]:
-    """A decode updates its state in the vector unit. A prompt is scanned block by block, in the arrays."""
+def recurrence_kernels(recurrence: Recurrence, tensor: int, step: LayerInput, queries: int = 1) -> list[Kernel]:
+    """A decode updates its state in the vector unit. A prompt is scanned block by block, in the arrays.
 
-    def traffic(tokens: float, requests: float) -> Work:
+    A decode saves the state after each of its `queries`, since any draft may be the last to be accepted.
+    """
+
+    def traffic(tokens: float, requests: float, saves: int = 1) -> Work:
         state = Traffic("kv_decode", requests * recurrence.state_bytes(tensor), step.state_spread)
         outputs = tokens * recurrence.heads / tensor * recurrence.value_dim
-        return Work((activations(tokens * recurrence.channels(tensor)), state), (activations(outputs), state))
+        saved = state._replace(size_bytes=state.size_bytes * saves)
+        return Work((activations(tokens * recurrence.channels(tensor)), state), (activations(outputs), saved))
 
     def scan(tokens: float) -> Work:
         gemms, blocks = _block_gemms(recurrence, tensor), tokens / recurrence.scan_tokens
@@ -29,8 +33,8 @@ def recurrence_kernels(recurrence: Recurrence, tensor: int, step: LayerInput) ->
 
     kernels = []
     if step.decodes:
-        flops = step.decodes * recurrence.state_values(tensor) * UPDATE_FLOPS[recurrence.rule]
-        update = traffic(step.decodes, step.decodes)._replace(vector_flops=flops)
+        flops = step.decodes * queries * recurrence.state_values(tensor) * UPDATE_FLOPS[recurrence.rule]
+        update = traffic(step.decodes * queries, step.decodes, queries)._replace(vector_flops=flops)
         kernels.append(Kernel("recurrence", "attention", (update,)))
     if step.chunks:
         kernels.append(Kernel("recurrence", "attention", tuple(scan(new) for new, _ in step.chunks if new)))

@@ -19,6 +19,7 @@ class LayerKind:
     recurrence: Recurrence | None = None
     embedding_width: int = 0  # of an embedding of its own, which a small gated MLP lets in
     quantised: tuple[tuple[str, str], ...] = ()  # (module, dtype), for those that the checkpoint quantises
+    predicts: bool = False  # it drafts, from a token's embedding joined to the last hidden state
 
     @property
     def blocks(self) -> int:

@@ -132,6 +132,9 @@ def _figures(run: RunRecord) -> Iterator[tuple[str, str]]:
         yield "Links", f"{percent(exposed)} of step time{where}"
     if collective := main_collective(fabric):
         yield "Collectives", ", ".join(collective)
+    if drafts := run.speculation:
+        gained = f"{drafts.acceptance_length:.2f} tokens a step from {drafts.draft_tokens:.3g} drafts"
+        yield "Speculation", f"{gained}; ITL is the gap between steps"
     if run.memory.prefix_hit_rate is not None:
         yield "Prefix cache", f"{percent(run.memory.prefix_hit_rate)} of prompt tokens hit"
     yield (

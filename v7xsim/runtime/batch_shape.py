@@ -1,7 +1,7 @@
 """A batch in totals: all that the time of its step depends on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 # Tokens that the decodes attend to: for each attention window of the model, in each KV pool.
 KvTokens = Sequence[Sequence[float]]
@@ -14,12 +14,21 @@ class BatchShape:
     decodes: int = 0
     kv_tokens: KvTokens = ()
     chunks: Chunks = ()
-    logit_rows: int = 0  # sequences that yield a token
+    logit_rows: int = 0  # sequences that yield a token, and drafts
     routing: float = 0.0  # standard deviations from the usual expert routing
+    drafts: int = 0  # that the decodes verify beside their own tokens
 
     @property
     def tokens(self) -> int:
-        return self.decodes + sum(new for new, _ in self.chunks)
+        return self.decodes + self.drafts + sum(new for new, _ in self.chunks)
+
+    @property
+    def yielding(self) -> int:
+        """The sequences that yield any token."""
+        return max(self.logit_rows - self.drafts, self.decodes)
+
+    def decodes_alone(self) -> "BatchShape":
+        return replace(self, chunks=(), logit_rows=self.decodes + self.drafts)
 
     def rounded(self, bits: int, also_tokens: bool = False) -> "BatchShape":
         """With its contexts cut to their leading bits, so that like shapes become equal."""
@@ -31,7 +40,6 @@ class BatchShape:
         kv_tokens = tuple(tuple(map(cut, in_pools)) for in_pools in self.kv_tokens)
         if also_tokens:
             chunks = tuple((cut(new), cut(past)) for new, past in self.chunks)
-            return BatchShape(cut(self.decodes), kv_tokens, chunks, cut(self.logit_rows))
-        return BatchShape(
-            self.decodes, kv_tokens, tuple((new, cut(past)) for new, past in self.chunks), self.logit_rows
-        )
+            return BatchShape(cut(self.decodes), kv_tokens, chunks, cut(self.logit_rows), 0.0, cut(self.drafts))
+        chunks = tuple((new, cut(past)) for new, past in self.chunks)
+        return replace(self, kv_tokens=kv_tokens, chunks=chunks, routing=0.0)

@@ -1,7 +1,7 @@
 """A model loaded onto a node: every check that can be made before a request arrives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from v7xsim.config.hardware import Hardware, Straggler
 from v7xsim.config.scenario import Fault, Scenario
@@ -12,14 +12,15 @@ from v7xsim.hardware.fabric.network import Network
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.hbm.controller import bank_policy
 from v7xsim.hardware.state import NodeState
+from v7xsim.models.drafters import load_drafter
 from v7xsim.models.layers import Shard
 from v7xsim.models.loading import load_model
 from v7xsim.models.passes import OPERATOR_NAMES
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.bringup import bring_up
 from v7xsim.runtime.layout import Layout
-from v7xsim.runtime.program import Program
-from v7xsim.runtime.split import Replica, replicas
+from v7xsim.runtime.program import Drafter, Program, windows
+from v7xsim.runtime.split import Replica, Stage, replicas, tensor_degrees
 from v7xsim.units import GB
 
 
@@ -45,7 +46,8 @@ class Instance:
         kv_tokens = tuple(
             (batch * (tokens - 1), *[batch / others] * others) if others else (batch * tokens,) for tokens in contexts
         )
-        return BatchShape(batch, kv_tokens, logit_rows=batch)
+        drafts = batch * (self.programs[0].shard.queries - 1)
+        return BatchShape(batch, kv_tokens, logit_rows=batch + drafts, drafts=drafts)
 
 
 class Deployment:
@@ -53,6 +55,7 @@ class Deployment:
         self.scenario = scenario
         hardware = scenario.hardware
         self.shape = load_model(scenario.model)
+        self.speculation = scenario.speculation if scenario.speculation and scenario.speculation.is_on else None
         if hardware.kv.mirror and self.shape.state_bytes_per_request:
             raise DoesNotFitError(
                 f"hardware.kv.mirror is not modelled for {self.shape.name}, whose linear-attention or Mamba layers "
@@ -82,24 +85,42 @@ class Deployment:
         return core.peak_flops_per_s * max(core.speedup(shard.arithmetic(dtype)) for dtype in shard.weight_dtypes)
 
     def _load(self, replica: Replica) -> Instance:
-        scenario = self.scenario
-        shard = Shard(self.shape, scenario.model, replica.tensor, replica.expert)
-        programs = tuple(
-            Program(
-                scenario.hardware,
-                scenario.software,
-                scenario.engine,
-                shard,
-                stage,
-                self.layout,
-                expert_skew=scenario.model.expert_skew,
-                shares_banks=replica.role != "both",
-            )
-            for stage in replica.stages
-        )
+        queries = 1 + (self.speculation.draft_tokens if self.speculation else 0)
+        shard = Shard(self.shape, self.scenario.model, replica.tensor, replica.expert, queries=queries)
+        programs = tuple(self._program(replica, shard, stage) for stage in replica.stages)
+        if self.speculation:
+            drafter = programs[-1].drafter = self._drafter(self.speculation.drafter, replica, shard)
+            for program in (*programs, drafter.first, drafter.later):  # a step's shape serves them all
+                program.windows = windows(self.shape, drafter.first.shard.shape)
         free = [self._free_bytes(program) for program in programs]
         capacities = tuple(_capacity(free, banks) for banks in programs[0].pools)
         return Instance(replica, programs, capacities)
+
+    def _program(self, replica: Replica, shard: Shard, stage: Stage) -> Program:
+        scenario = self.scenario
+        return Program(
+            scenario.hardware,
+            scenario.software,
+            scenario.engine,
+            shard,
+            stage,
+            self.layout,
+            expert_skew=scenario.model.expert_skew,
+            shares_banks=replica.role != "both",
+        )
+
+    def _drafter(self, name: str, replica: Replica, served: Shard) -> Drafter:
+        """It is split as the served model is. Prediction layers share that model's embedding and head."""
+        (shape, options), tokens = load_drafter(name, self.shape, self.scenario.model), served.queries - 1
+        if served.tensor not in (degrees := tensor_degrees(shape, served.tensor)):
+            raise DoesNotFitError(
+                f"speculation.drafter: a tensor group of {served.tensor} does not divide the heads of {shape.name}. "
+                f"These would work as parallel.tensor: {', '.join(map(str, degrees))}."
+            )
+        stage = replace(replica.stages[-1], layers=shape.layers, is_first=name != "mtp")
+        shard = replace(served, shape=shape, options=options, expert=served.expert if name == "mtp" else 1)
+        first, later = (self._program(replica, each, stage) for each in (shard, replace(shard, queries=1)))
+        return Drafter(first, later, tokens, min(shape.prediction_layers, tokens) if name == "mtp" else 1)
 
     def _free_bytes(self, program: Program) -> dict[int, float]:
         free, hbm = program.free_bytes(), self.scenario.hardware.hbm
@@ -111,6 +132,8 @@ class Deployment:
             remedies.insert(0, 'hardware.hbm.placement = "striped"')
         if (share := self.scenario.engine.memory_share) < 1:
             remedies.insert(0, f"an engine.memory_share above {share:g}")
+        if program.drafter:
+            remedies.append("a smaller speculation.drafter")
         needed_gb = hbm.bank_capacity_gb * share - free[fullest] / GB
         raise DoesNotFitError(
             f"The weights of {self.shape.name} do not fit: bank {fullest} needs {needed_gb:.1f} GB on each of "

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from v7xsim.config.engine import Engine
 from v7xsim.config.hardware import Hardware
@@ -18,6 +19,7 @@ from v7xsim.models.passes import apply_software, special_kernels
 from v7xsim.models.shape import LayerKind, ModelShape
 from v7xsim.randomness import Random
 from v7xsim.runtime.batch_shape import BatchShape
+from v7xsim.runtime.drafting import first_pass, later_pass
 from v7xsim.runtime.expert_layout import ExpertLayout
 from v7xsim.runtime.graphs import Graphs
 from v7xsim.runtime.layout import Layout, even_spread
@@ -29,9 +31,10 @@ Special = tuple[SpecialKernel, ...]
 PoolBanks = tuple[tuple[int, ...], ...]
 
 
-def windows(shape: ModelShape) -> list[Window | None]:
+def windows(*shapes: ModelShape) -> list[Window | None]:
     """Each stretch of the context that some cache is read or held over."""
-    return list(dict.fromkeys(each for cache in shape.caches("bf16") for each in (cache.window, cache.held_window)))
+    caches = [cache for shape in shapes for cache in shape.caches("bf16")]
+    return list(dict.fromkeys(each for cache in caches for each in (cache.window, cache.held_window)))
 
 
 def kv_pools(policy: str, layout: Layout) -> PoolBanks:
@@ -40,6 +43,15 @@ def kv_pools(policy: str, layout: Layout) -> PoolBanks:
     if policy != "two-buffer" or set(prefill) & set(decode):
         return (tuple(dict.fromkeys(prefill + decode)),)
     return (prefill, decode) if "kv_decode" in layout.interleaved else (prefill, *((bank,) for bank in decode))
+
+
+class Drafter(NamedTuple):
+    """The programs that draft, on the chips of a replica's last stage."""
+
+    first: "Program"
+    later: "Program"  # whose decodes have one query each
+    tokens: int
+    copies: int  # that are held: prediction layers take turns, each with weights and KV of its own
 
 
 class Program:
@@ -65,6 +77,7 @@ class Program:
         self.layout = layout
         self.pools = kv_pools(hardware.kv.policy, layout)
         self.windows = windows(shard.shape)
+        self.drafter: Drafter | None = None
         self.prices = Prices(hardware.hbm)
         self.job = lru_cache(maxsize=512)(self._job)
         self.graphs = Graphs(engine, software.graph_capture)
@@ -98,6 +111,23 @@ class Program:
         self, batch: BatchShape, condition: Condition | None = None, random: Random | None = None
     ) -> list[tuple[list[Operator], int]]:
         """A step as (operators, times). With `random` each MoE layer is routed anew; else all are typical."""
+        blocks = self._own_layers(batch, condition, random)
+        for program, shape, passes in self.draft_passes(batch):
+            blocks += [block for _ in range(passes) for block in program.layers(shape, condition, random)]
+        return blocks
+
+    def draft_passes(self, batch: BatchShape) -> list[tuple["Program", BatchShape, int]]:
+        """What follows the model's own pass, and how many times."""
+        if not (drafter := self.drafter):
+            return []
+        passes = [(drafter.first, first_pass(batch), 1)]
+        if batch.yielding and drafter.tokens > 1:
+            passes.append((drafter.later, later_pass(batch, self.windows, len(self.pools)), drafter.tokens - 1))
+        return passes
+
+    def _own_layers(
+        self, batch: BatchShape, condition: Condition | None = None, random: Random | None = None
+    ) -> list[tuple[list[Operator], int]]:
         padding = self.padding(batch.tokens)
         special = self.special(batch.tokens + padding)
         blocks: list[tuple[list[Operator], int]] = []
@@ -124,19 +154,33 @@ class Program:
         for kind, count in self.stage.layers:
             for cache in self.shard.caches(kind):
                 sizes[self.windows.index(cache.held_window)] += cache.held_bytes_per_token * count
-        return [size * (1 + self.hardware.kv.mirror) for size in sizes]
+        sizes = [size * (1 + self.hardware.kv.mirror) for size in sizes]
+        if drafter := self.drafter:
+            return [a + b * drafter.copies for a, b in zip(sizes, drafter.first.kv_bytes_per_token(), strict=True)]
+        return sizes
 
     def state_bytes(self) -> float:
         """Held on one chip for each request, however long."""
         layers, tensor = self.stage.layers, self.shard.tensor
-        return sum(kind.recurrence.state_bytes(tensor) * count for kind, count in layers if kind.recurrence)
+        size_bytes = sum(kind.recurrence.state_bytes(tensor) * count for kind, count in layers if kind.recurrence)
+        return size_bytes + (self.drafter.first.state_bytes() if self.drafter else 0.0)
 
     def resident_bytes(self) -> dict[str, dict[int, float]]:
         """What each region keeps in each bank before any request arrives."""
+        resident = self._own_resident_bytes()
+        if drafter := self.drafter:
+            drafts = drafter.first._own_resident_bytes()
+            for region in ("weights", "experts"):
+                for bank, size_bytes in drafts[region].items():
+                    resident[region][bank] = resident[region].get(bank, 0.0) + size_bytes * drafter.copies
+        return resident
+
+    def _own_resident_bytes(self) -> dict[str, dict[int, float]]:
         shard, shape = self.shard, self.shard.shape
+        has_own_head = not self.stage.layers[0][0].predicts
         weights_bytes = sum(
             traffic.size_bytes * times
-            for operators, times in self.layers(BatchShape(chunks=((1, 0),), logit_rows=1))
+            for operators, times in self._own_layers(BatchShape(chunks=((1, 0),), logit_rows=int(has_own_head)))
             for operator in operators
             if isinstance(operator, Kernel)
             for traffic in operator.parts[0].reads
@@ -151,7 +195,7 @@ class Program:
             region: dict.fromkeys(self.layout.banks[region], size / len(self.layout.banks[region]))
             for region, size in sizes.items()
         }
-        return resident | {"experts": self.expert_layout.bytes_by_bank() if self.expert_layout else {}}
+        return resident | {"experts": dict(self.expert_layout.bytes_by_bank()) if self.expert_layout else {}}
 
     def free_bytes(self) -> dict[int, float]:
         free: dict[int, float] = defaultdict(lambda: self.hardware.hbm.bank_capacity_gb * GB * self._memory_share)

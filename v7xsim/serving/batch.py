@@ -12,7 +12,19 @@ from v7xsim.serving.request import Request
 class Batch:
     """A scheduling policy fills it through `add` and `add_decodes`, which also see to admission and KV memory."""
 
-    __slots__ = ("_queues", "_sizes", "budget", "chunks", "copies", "decodes", "shape", "start_ps", "would_repeat")
+    __slots__ = (
+        "_drafts",
+        "_queues",
+        "_sizes",
+        "budget",
+        "chunks",
+        "copies",
+        "decodes",
+        "gained_tokens",
+        "shape",
+        "start_ps",
+        "would_repeat",
+    )
 
     shape: BatchShape
     copies: Copies | None
@@ -25,6 +37,8 @@ class Batch:
         self.decodes: Collection[Request] = ()
         self.chunks: list[tuple[Request, bool]] = []  # of prompts, and whether each is the last
         self._sizes: tuple[tuple[int, int], ...] = ()
+        self._drafts = 0
+        self.gained_tokens = 0  # of output, once the step has ended
 
     def add(self, request: Request, tokens: int | None = None) -> int:
         """Schedules up to that many of the tokens that it lacks: by default, the budget. Returns how many.
@@ -34,7 +48,7 @@ class Batch:
         queues, tokens = self._queues, self.budget if tokens is None else tokens
         if tokens <= 0 or not (request in queues.running or (request in queues.waiting and queues.admit(request))):
             return 0
-        past = request.computed_tokens
+        past, offered = request.computed_tokens, tokens
         if tokens >= (lacking := request.prompt_tokens + request.emitted_tokens - past):
             tokens = lacking
         elif tokens % 1:
@@ -46,6 +60,9 @@ class Batch:
         if past >= request.prefill_tokens:
             request.in_flight += 1
             self.decodes = _with(self.decodes, request)
+            if queues.decoding.draft_tokens:  # it lacks those too
+                queues.make_room(request, queues.decoding.room_needed(request))
+                tokens += self._add_drafts([request], int(offered) - 1)
             return tokens
         if queues.kv.prefix:
             queues.kv.prefix.share(request)  # its blocks can be hit from now on, even by this batch
@@ -58,13 +75,15 @@ class Batch:
         return tokens
 
     def add_decodes(self) -> None:
-        """A token for every decoding request that can take one, whatever the budget."""
-        queues = self._queues
-        for request in queues.decoding.short_of_room():
-            queues.make_room(request, request.computed_tokens + 1)
-        requests = queues.decoding.schedule_next()
+        """A token for every decoding request that can take one, whatever the budget, and drafts while that lasts."""
+        queues, decoding = self._queues, self._queues.decoding
+        for request in decoding.short_of_room():
+            queues.make_room(request, decoding.room_needed(request))
+        requests = decoding.schedule_next()
         self.budget -= len(requests)
         self.decodes = [*self.decodes, *requests] if self.decodes else requests
+        if decoding.draft_tokens:
+            self._add_drafts(requests, self.budget)
 
     def close(self) -> None:
         queues, decodes = self._queues, len(self.decodes)
@@ -72,8 +91,16 @@ class Batch:
         for _, is_last in self.chunks:
             logit_rows += is_last
         kv_tokens = queues.decoding.kv_tokens(self.decodes) if decodes else ()
-        self.shape = BatchShape(decodes, kv_tokens, self._sizes, logit_rows)
+        self.shape = BatchShape(decodes, kv_tokens, self._sizes, logit_rows + self._drafts, 0.0, self._drafts)
+        self.gained_tokens += logit_rows
         self.copies = queues.kv.take_copies()
+
+    def _add_drafts(self, requests: Collection[Request], budget: int) -> int:
+        drafts, gained_tokens = self._queues.decoding.schedule_drafts(requests, budget)
+        self.budget -= drafts
+        self._drafts += drafts
+        self.gained_tokens += gained_tokens
+        return drafts
 
     def _take_out_chunk(self, request: Request) -> int:
         """A request has one chunk in a batch. Returns the tokens of the one that it had."""

@@ -32,6 +32,7 @@ from v7xsim.serving.routers import make_router
 from v7xsim.serving.run import Hooks, Run
 from v7xsim.serving.scheduler import Scheduler
 from v7xsim.serving.schedulers import make_policy
+from v7xsim.serving.speculating import Speculating
 from v7xsim.serving.speedups import Speedups
 from v7xsim.serving.speedups.block_counts import MOST_BLOCK_TOKENS, BlockCounts
 from v7xsim.serving.speedups.fast_forward import FastForward
@@ -124,6 +125,8 @@ class _Builder:
 
     def _decodes(self, instance: Instance, kv: KvManager, recorder: StepRecorder, is_steady: bool) -> Decoding:
         windows, pools, stages = instance.programs[0].windows, len(instance.pool_capacities), len(instance.programs)
+        if speculation := self.deployment.speculation:
+            return Speculating(windows, pools, stages, recorder, speculation, self.scenario.seed, self.metrics.counters)
         if not (self.speedups.lockstep and is_steady and stages == 1):
             return Decoding(windows, pools, stages, recorder)
         policy, blocks = kv.policy, None

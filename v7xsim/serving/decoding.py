@@ -14,6 +14,8 @@ from v7xsim.serving.request import Request
 class Decoding:
     """The plain way, which touches each request in each step. `speedups/lockstep.py` has the quick one."""
 
+    draft_tokens = 0  # that each verifies beside its token; see `speculating.py`
+
     def __init__(self, windows: Sequence[Window | None], pools: int, stages: int, recorder: StepRecorder) -> None:
         self.requests: dict[Request, Any] = {}  # in the order in which they joined
         self._windows = windows
@@ -33,6 +35,10 @@ class Decoding:
     def emitted_tokens(self, request: Request) -> int:
         return request.emitted_tokens
 
+    def room_needed(self, request: Request) -> int:
+        """The tokens for which it needs KV memory in its next step."""
+        return request.computed_tokens + 1
+
     def short_of_room(self) -> list[Request]:
         """Those of the next step whose token needs more KV memory."""
         return [request for request in self._next() if request.computed_tokens >= request.kv.room_tokens]
@@ -44,6 +50,10 @@ class Decoding:
             request.computed_tokens += 1
             request.in_flight += 1
         return requests
+
+    def schedule_drafts(self, requests: Collection[Request], budget: int) -> tuple[int, int]:
+        """For requests whose token is scheduled. Returns the drafts, and the tokens that these will gain."""
+        return 0, 0
 
     def kv_tokens(self, requests: Collection[Request]) -> KvTokens:
         """What they attend to. A prompt is in pool 0, and a window leaves its oldest tokens behind."""

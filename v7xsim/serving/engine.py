@@ -88,7 +88,7 @@ class Engine:
         shape, cost, repeats, slope_ps = step.shape, step.cost, step.repeats, step.slope_ps
         if self.on_step:
             self.on_step(batch, step)
-        self._recorder.step(batch.start_ps, now_ps, shape.decodes, shape.logit_rows, cost, repeats, slope_ps)
+        self._recorder.step(batch.start_ps, now_ps, shape.decodes, batch.gained_tokens, cost, repeats, slope_ps)
         if shape.decodes and self._kv_policy.reads_bank_use:
             self._kv_policy.note_decode_step(step.last_kv_tokens, cost.time_ps + slope_ps * (repeats - 1) / 2)
 

@@ -88,7 +88,7 @@ class Handover:
     def _move(self, source: Engine, target: Engine, request: Request, stand_in: Request) -> Process:
         counters, topology = self._metrics.counters, self._topology
         if self._is_copied(source, target):
-            size_bytes = target.queues.kv.memory.size_bytes(request.prefill_tokens)
+            size_bytes = target.queues.kv.memory.moved_bytes(request.prefill_tokens)
             yield from self._transfer("hand_over", _messages(source, target, size_bytes), [source, target], [])
             counters["kv_transfers"] += 1
             if topology.kind == "mesh":
@@ -108,7 +108,7 @@ class Handover:
         bytes_from: dict[Engine, float] = defaultdict(float)
         for request in batch.decodes:
             if request in self._remote:
-                bytes_from[self._remote[request][0]] += target.queues.kv.memory.size_bytes(request.prompt_tokens)
+                bytes_from[self._remote[request][0]] += target.queues.kv.memory.moved_bytes(request.prompt_tokens)
         if bytes_from:
             messages = [each for source, size in bytes_from.items() for each in _messages(source, target, size)]
             yield from self._transfer("remote_read", messages, list(bytes_from), contentions)

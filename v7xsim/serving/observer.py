@@ -57,7 +57,7 @@ class ObservedStep(NamedTuple):
             time_ms=self.time_ps / MS,
             decodes=shape.decodes,
             prefills=len(shape.chunks),
-            prefill_tokens=shape.tokens - shape.decodes,
+            prefill_tokens=sum(new for new, _ in shape.chunks),
             kv_gb=self.kv_bytes / GB,
             causes_ms=dict(zip(CAUSES, (self.causes_ps / MS).tolist(), strict=True)),
         )

@@ -14,6 +14,7 @@ from v7xsim.units import GB, S
 from v7xsim.version import __version__
 
 CREDIBLE_HBM = 0.9  # the write-up's rule for believing an MFU
+FEW_DRAFTS = 0.9  # of those asked for
 SAMPLES_FOR_P99 = 100  # with fewer, the P99 is little more than the slowest sample
 
 
@@ -108,6 +109,7 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
         operators=operator_rows(by_phase),
         fabric=_fabric(run, counters, measured_s),
         memory=_memory(run),
+        speculation=_speculation(counters),
         power=record.Power(
             energy_j=statistics.energy_j,
             mean_w=rate(statistics.energy_j),
@@ -208,8 +210,22 @@ def _memory(run: Run) -> record.Memory:
     )
 
 
+def _speculation(counters: Counters) -> record.Drafts | None:
+    if not (decodes := counters["speculative_decodes"]):
+        return None
+    return record.Drafts(
+        draft_tokens=counters["drafts"] / decodes, acceptance_length=1 + counters["drafts_accepted"] / decodes
+    )
+
+
 def _warnings(run: Run, latencies: dict[str, Latency]) -> list[str]:
     warnings = [*run.deployment.warnings, *run.load.warnings, *run.warnings]
+    asked, got = run.deployment.speculation, _speculation(run.metrics.counters)
+    if asked and got and got.draft_tokens < FEW_DRAFTS * asked.draft_tokens:
+        warnings.append(
+            f"A decode verified only {got.draft_tokens:.2f} of its {asked.draft_tokens} drafts on average. "
+            "Each takes a token of scheduler.max_batch_tokens, and room for its KV."
+        )
     if not run.warmup.is_over:
         warnings.append("The run ended within its warm-up, so nothing was measured.")
     few = {

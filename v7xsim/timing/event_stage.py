@@ -35,7 +35,7 @@ class EventStage(Stage):
         (cost.add_prefill if shape.chunks else cost.add)(term(self._entries.add(sim.counters), 1), time_ps)
         if shape.chunks and shape.decodes:
             # Only to tell the two phases apart in the results: what the decodes alone would have cost.
-            decodes = self.step_cost.cost(BatchShape(shape.decodes, shape.kv_tokens, logit_rows=shape.decodes))
+            decodes = self.step_cost.cost(shape.decodes_alone())
             cost.include(decodes)
             cost.add_prefill(*negated((decodes.terms, decodes.time_ps)))
         if copied:

@@ -4,7 +4,7 @@ from functools import cache, cached_property
 
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.simulation import Condition
-from v7xsim.metrics.cost import Cost, term
+from v7xsim.metrics.cost import Cost, negated, term
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.entries import Entries
 from v7xsim.runtime.batch_shape import BatchShape, KvTokens
@@ -20,20 +20,34 @@ _USUAL_CHUNKS = 2  # steps with more seldom recur
 
 class ProbedCost:
     def __init__(
-        self, program: Program, planner: Planner, condition: Condition, entries: Entries, prefetches: bool = True
+        self,
+        program: Program,
+        planner: Planner,
+        condition: Condition,
+        entries: Entries,
+        prefetches: bool = True,
+        is_whole_step: bool = True,
     ) -> None:
+        """Only a whole step has drafting passes, and waits for the host."""
         self.prober = Prober(program, planner, condition, overlaps=False, prefetches=prefetches)
         self._without_prefetch = None
         if self.prober.prefetches:
-            self._without_prefetch = ProbedCost(program, planner, condition, entries, prefetches=False)
+            self._without_prefetch = ProbedCost(program, planner, condition, entries, False, is_whole_step=False)
         self._program = program
         self._entries = entries
         self._tables_with = cache(lambda special: StageTables(self.prober, entries, special))
         self._only_tables = None if program.software.kernels else self._tables_with(())
         self._waiting_for_host = entries.unit(("time", "launch", "dispatch"))
-        self._host_lag = HostLag(self.prober.with_overlap()) if self._host_may_lag() else None
-        self._eager_lag = HostLag(self.prober.without_graph()) if program.graphs.hold_only_some else None
-        self._parts_add_up = not (self._host_lag or self._without_prefetch or program.hardware.collectives.overlap)
+        self._drafting = {
+            each: ProbedCost(each, planner, condition, entries, is_whole_step=False)
+            for each, _, _ in program.draft_passes(self._smallest_step())
+            if is_whole_step
+        }
+        self._host_lag = HostLag(self.prober.with_overlap()) if is_whole_step and self._host_may_lag() else None
+        may_be_eager = is_whole_step and program.graphs.hold_only_some
+        self._eager_lag = HostLag(self.prober.without_graph()) if may_be_eager else None
+        overlaps = program.hardware.collectives.overlap
+        self._parts_add_up = not (self._host_lag or self._without_prefetch or overlaps or self._drafting)
 
     def cost(self, shape: BatchShape, parts_only: bool = False) -> Cost:
         """`parts_only` leaves out the effects that do not add up: prefetch limits, overlap and the host's lag."""
@@ -47,8 +61,10 @@ class ProbedCost:
                 terms += more
                 time_ps += more_ps
         cost = Cost(terms, time_ps)
+        if shape.drafts:
+            cost.add(*tables.with_drafts[decodes, shape.drafts, decodes + shape.drafts if chunks else logit_rows])
         if chunks:
-            sizes = decodes, chunks, logit_rows
+            sizes = decodes + shape.drafts, chunks, logit_rows
             terms, time_ps = tables.usual_prefill[sizes] if len(chunks) <= _USUAL_CHUNKS else tables.prefill(sizes)
             cost.add_prefill(terms, time_ps)
         if shape.routing:
@@ -62,6 +78,8 @@ class ProbedCost:
             self._limit_prefetch(cost, shape, self._without_prefetch)
         if tables.overlaps:
             self._hide_collectives(cost, shape, tables)
+        if self._drafting:
+            self._add_drafting(cost, shape, tables)
         host_lag = self._eager_lag if is_eager else self._host_lag
         if host_lag and (lag_ps := host_lag.lag_ps(shape, cost.time_ps - tables.lead()[1])) > 0:
             (cost.add if decodes else cost.add_prefill)(term(self._waiting_for_host, lag_ps), lag_ps)
@@ -76,6 +94,19 @@ class ProbedCost:
         for stream in tables.streams:
             time_ps += stream.at(kv_tokens)[1]
         return time_ps
+
+    def _add_drafting(self, cost: Cost, shape: BatchShape, tables: StageTables) -> None:
+        """Its descriptors follow the model's own, so their way to the chips is hidden."""
+        for program, pass_shape, passes in self._program.draft_passes(shape):
+            one = self._drafting[program].cost(pass_shape)
+            if shape.decodes:
+                one.add(*negated(tables.lead()))
+            else:
+                one, whole = Cost(), one
+                one.add_prefill(whole.whole(), whole.time_ps)
+                one.add_prefill(*negated(tables.lead()))
+            for _ in range(passes):
+                cost.include(one)
 
     def _attention_ps(self, cost: Cost, shape: BatchShape) -> float:
         tables = self._tables_for(shape.tokens)
@@ -104,7 +135,9 @@ class ProbedCost:
 
     def least_ps(self, tokens: int) -> float:
         """A step of that many tokens takes no less than this."""
-        return self._tables_for(tokens).tokens[tokens][1]
+        passes = self._program.draft_passes(self._smallest_step()) if self._drafting else []
+        drafting_ps = sum(self._drafting[program].least_ps(tokens) * times for program, _, times in passes)
+        return self._tables_for(tokens).tokens[tokens][1] + drafting_ps
 
     @cached_property
     def car_share(self) -> float:

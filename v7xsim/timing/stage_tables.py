@@ -34,6 +34,7 @@ class StageTables:
         self.decodes = self._by_size(self._decode_parts)
         self._beside_decodes = self._by_size(self._parts_beside_decodes)
         self.usual_prefill = Memo(self.prefill)
+        self.with_drafts = Memo(self._drafts)
 
     def _by_size(self, parts_of: Callable[[int], Iterable[Part]]) -> Memo[int, Part]:
         """For each size that comes up, its parts as one entry."""
@@ -61,6 +62,13 @@ class StageTables:
                 time_ps += more_ps
                 after_attention = True
         return b"".join(terms), time_ps
+
+    def _drafts(self, step: tuple[int, int, int]) -> Part:
+        """What drafts add to the decodes, attention aside. The step is its decodes, drafts and logit rows."""
+        decodes, drafts, rows = step
+        tokens = decodes + drafts
+        parts = self.tokens[tokens], self.head[rows], negated(self.tokens[decodes]), negated(self.head[decodes])
+        return b"".join(terms for terms, _ in parts), sum(time_ps for _, time_ps in parts)
 
     def _token_parts(self, tokens: int) -> Iterator[Part]:
         """The token-sized work of all layers, padding included."""

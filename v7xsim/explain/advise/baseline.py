@@ -1,7 +1,7 @@
 """The run that advice starts from, and the shapes of its steps."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
@@ -97,5 +97,5 @@ def _distinct_shapes(phase: str, ranked: StepQuantiles) -> list[ObservedStep]:
 def _only(phase: str, step: ObservedStep) -> ObservedStep:
     shape = step.shape
     if phase == "decode":
-        return step._replace(shape=replace(shape, chunks=(), logit_rows=shape.decodes))
-    return step._replace(shape=BatchShape(chunks=shape.chunks, logit_rows=shape.logit_rows - shape.decodes))
+        return step._replace(shape=shape.decodes_alone())
+    return step._replace(shape=BatchShape(chunks=shape.chunks, logit_rows=shape.yielding - shape.decodes))

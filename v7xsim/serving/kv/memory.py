@@ -17,8 +17,12 @@ class KvMemory:
         token_bytes: Sequence[float],
         state_bytes: float = 0.0,
         snapshot_tokens: int = 0,
+        states: int = 1,
     ) -> None:
-        """`token_bytes` has one token's KV in the layers of each window. A request's state does not grow."""
+        """`token_bytes` has one token's KV in the layers of each window. A request's state does not grow.
+
+        It holds `states` of them: one more for each draft, to go back to.
+        """
         self.capacities = [capacity // 1.0 for capacity in capacities]
         self.free_bytes = self.capacities.copy()
         self.used_bytes = self.peak_bytes = 0.0
@@ -26,15 +30,19 @@ class KvMemory:
         self.token_bytes = token_bytes
         self.full_token_bytes = sum(size for window, size in zip(windows, token_bytes, strict=True) if not window)
         self.windowed = [(each.tokens, size) for each, size in zip(windows, token_bytes, strict=True) if each and size]
-        self.state_bytes = state_bytes
+        self.state_bytes, self._held_state_bytes = state_bytes, state_bytes * states
         self.snapshot_tokens = snapshot_tokens  # at least so many lie between two states that a prefix cache saves
 
     def size_bytes(self, tokens: float, with_state: bool = True) -> float:
         """What a request of that many tokens holds. Layers with a window keep no more than it."""
-        size_bytes = self.full_token_bytes * tokens + (self.state_bytes if with_state else 0.0)
+        size_bytes = self.full_token_bytes * tokens + (self._held_state_bytes if with_state else 0.0)
         for window, token_bytes in self.windowed:
             size_bytes += token_bytes * min(tokens, window)
         return size_bytes
+
+    def moved_bytes(self, tokens: float) -> float:
+        """What a copy of such a request carries."""
+        return self.size_bytes(tokens, with_state=False) + self.state_bytes
 
     def hold(self, request: Request, size_bytes: float) -> bool:
         """Grows what a request holds to this size, if there is room. Its shared prefix counts towards it."""

@@ -29,7 +29,7 @@ class TwoBuffer(KvPolicy):
         self._counters = counters
         self._decode_pools = list(range(1, len(program.pools))) or [0]
         self._buffer_bytes = Memo(self._kv_bytes, limit=2**15)
-        self._state_bytes = self._aligned(memory.state_bytes)
+        self._state_bytes = self._aligned(memory.size_bytes(0))
         self._grown: Memo[int, int] = Memo(lambda tokens: ceil(tokens * self._config.growth_factor))
         self._room_for_prompt = Memo(self._room_beside)
         self.reads_bank_use = len(self._decode_pools) > 1
@@ -85,6 +85,8 @@ class TwoBuffer(KvPolicy):
         kv, most_tokens = request.kv, request.output_tokens - 1  # the last token is never fed back
         if tokens > request.prompt_tokens + kv.buffer_tokens - self._lead_tokens and kv.buffer_tokens < most_tokens:
             buffer_tokens = self._grown[kv.buffer_tokens]
+            while tokens > request.prompt_tokens + buffer_tokens - self._lead_tokens and buffer_tokens < most_tokens:
+                buffer_tokens = self._grown[buffer_tokens]  # drafts can outrun one growth
             size_bytes = self._buffer_bytes[buffer_tokens]
             if size_bytes > kv.decode_buffer[2] and not self._resize(request, size_bytes):
                 self._admission_is_paused = True

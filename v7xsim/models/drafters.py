@@ -1,0 +1,41 @@
+"""The model that drafts tokens: the served model's own prediction layers, or a small one beside it."""
+
+from dataclasses import replace
+
+from v7xsim.config.model import Model
+from v7xsim.config.speculation import is_drafter_file
+from v7xsim.errors import InputError
+from v7xsim.models.loading import load_model
+from v7xsim.models.shape import ModelShape
+
+
+def load_drafter(drafter: str, served: ModelShape, options: Model) -> tuple[ModelShape, Model]:
+    """The shape that one drafting pass runs, and its options. A draft model keeps its checkpoint's weights."""
+    if drafter == "mtp":
+        return _prediction_layer(served), options
+    source = {"config" if is_drafter_file(drafter) else "preset": drafter}
+    own = Model.model_validate(source | {"kv_dtype": options.kv_dtype, "max_context": served.max_context})
+    try:
+        shape = load_model(own)
+    except InputError as error:
+        cause = str(error).removeprefix("model.preset: ").replace("model.config", "speculation.drafter")
+        raise InputError(f"speculation.drafter: {cause}") from None
+    if any(kind.mlp.experts for kind, _ in shape.layers):
+        raise InputError(f"speculation.drafter: {shape.name} has experts, and only dense draft models are modelled.")
+    return shape, own
+
+
+def _prediction_layer(served: ModelShape) -> ModelShape:
+    """One more layer like the model's fullest: with its experts, and its widest attention."""
+    if not served.prediction_layers:
+        raise InputError(
+            f'speculation.drafter is "mtp", but {served.name} has no prediction layers (num_nextn_predict_layers). '
+            "Name a draft model: a preset, or the path of a config.json."
+        )
+    kinds = [kind for kind, _ in sorted(served.layers, key=lambda each: -each[1])]
+    mlp = max((kind.mlp for kind in kinds), key=lambda mlp: (mlp.experts, mlp.width))
+    kind = max(
+        (kind for kind in kinds if kind.attention and not kind.attention.borrows_kv),
+        key=lambda kind: (not (kind.attention and kind.attention.window), kind.mlp == mlp),
+    )
+    return replace(served, layers=((replace(kind, mlp=mlp, predicts=True), 1),))
