@@ -11,7 +11,7 @@ from v7xsim.version import __version__
 # Names load on first use, so that `v7xsim --help` imports none of them.
 _MODULES = {
     "api.runs": ("Result", "load_result", "simulate", "step"),
-    "api.studies": ("capacity", "compare", "sensitivity", "solve", "sweep"),
+    "api.studies": ("capacity", "compare", "search", "sensitivity", "solve", "sweep"),
     "api.plugins": ("Batch", "check_plugin", "load_plugin", "register"),
     "api.claims": ("claims",),
     "api.collective": ("collective",),
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from v7xsim.api.explain import advise, diagnose, plot, zoom
     from v7xsim.api.plugins import Batch, check_plugin, load_plugin, register
     from v7xsim.api.runs import Result, load_result, simulate, step
-    from v7xsim.api.studies import capacity, compare, sensitivity, solve, sweep
+    from v7xsim.api.studies import capacity, compare, search, sensitivity, solve, sweep
     from v7xsim.api.teaching import dispatch, exercise, lesson
     from v7xsim.api.validation import calibrate, validate
     from v7xsim.config.loading import load_scenario
@@ -58,6 +58,7 @@ __all__ = [
     "load_scenario",
     "plot",
     "register",
+    "search",
     "sensitivity",
     "simulate",
     "solve",

@@ -15,7 +15,7 @@ from v7xsim.config.presets import SCENARIO_DIR
 from v7xsim.whatif.axes import read_axes
 from v7xsim.whatif.metrics import estimate
 from v7xsim.whatif.runner import Runner
-from v7xsim.whatif.sweep import pareto_front
+from v7xsim.whatif.ties import Standings, pareto_front
 
 BANDWIDTH = "hardware.hbm.bank_bandwidth_gb_s"
 
@@ -64,12 +64,32 @@ def test_the_interval_is_students():
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
-@given(st.lists(st.none() | st.tuples(st.integers(0, 4), st.integers(0, 4)), max_size=10))
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), max_size=10))
 def test_the_pareto_front_is_what_nothing_beats(pairs):
     def is_beaten(pair):
-        return any(other and other != pair and other[0] <= pair[0] and other[1] >= pair[1] for other in pairs)
+        return any(other != pair and other[0] <= pair[0] and other[1] >= pair[1] for other in pairs)
 
-    assert pareto_front(pairs) == {index for index, pair in enumerate(pairs) if pair and not is_beaten(pair)}
+    front = front_of([[pair[0]] for pair in pairs], [[pair[1]] for pair in pairs])
+    assert front == [index for index, pair in enumerate(pairs) if not is_beaten(pair)]
+
+
+def front_of(latencies, throughputs):
+    times, rates = (list(map(estimate, samples)) for samples in (latencies, throughputs))
+    return pareto_front(Standings("itl_ms.p99", -1, times), Standings("mfu", 1, rates), len(times))
+
+
+def test_a_lead_within_noise_earns_no_place_on_the_front():
+    slow_and_quick = [[20, 20, 20], [10, 10, 10]]
+    assert front_of(slow_and_quick, [[110, 95, 104], [100, 100, 100]]) == [1]
+    assert front_of(slow_and_quick, [[103, 53, 203], [100, 51.5, 197]]) == [0, 1]  # 3% ahead on every seed
+    assert front_of([[20], [10]], [[100.5], [100]]) == [1]
+
+
+def test_designs_that_keep_up_with_one_load_tie_in_throughput():
+    sweep = v7xsim.sweep(tiny(poisson(20, 120)), {"scheduler.max_batch_size": [1, 8]}, jobs=1)
+    one, eight = (point.result for point in sweep.points)
+    assert one.throughput.output_tokens_per_s < eight.throughput.output_tokens_per_s
+    assert one.itl_ms.p99 < 0.98 * eight.itl_ms.p99 and [point.pareto for point in sweep.points] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -136,7 +156,7 @@ def test_the_command_saves_a_table_plots_and_a_page(command, tmp_path):
         assert (tmp_path / f"{name}.pdf").read_bytes().startswith(b"%PDF")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert re.search(r'</h1>\s*<p class="answer">The lowest ITL P99', page)
-    assert "<b>" not in page and page.count('src="data:') == page.count("src=") == 3
+    assert "<b>" not in page and page.count('src="data:') == page.count("src=") == 4
 
 
 def test_graphs_that_read_alike_each_keep_their_point():

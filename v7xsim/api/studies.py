@@ -5,7 +5,16 @@ from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario
-from v7xsim.api.study_results import Capacity, Comparison, Sensitivity, Solution, Study, Sweep, check_plot_format
+from v7xsim.api.study_results import (
+    Capacity,
+    Comparison,
+    Search,
+    Sensitivity,
+    Solution,
+    Study,
+    Sweep,
+    check_plot_format,
+)
 from v7xsim.files import staging
 from v7xsim.metrics.record import Record
 from v7xsim.whatif.axes import Grid
@@ -14,6 +23,8 @@ from v7xsim.whatif.compare import DEFAULT_SPLIT_METRIC, run_comparison
 from v7xsim.whatif.designs import DesignLike, resolve_designs
 from v7xsim.whatif.metrics import P99
 from v7xsim.whatif.runner import Runner
+from v7xsim.whatif.search.aim import Aim
+from v7xsim.whatif.search.study import Request, run_search
 from v7xsim.whatif.sensitivity import run_sensitivity
 from v7xsim.whatif.solve import find_solution
 from v7xsim.whatif.sweep import run_sweep
@@ -117,6 +128,32 @@ def sensitivity(
         return run_sensitivity(runner, as_scenario(scenario), metric, vary, samples, seeds)
 
     return _study(Sensitivity, run, **options)
+
+
+def search(
+    scenario: ScenarioLike = None,
+    vary: Grid | None = None,
+    *,
+    maximise: str | None = None,
+    minimise: str | None = None,
+    slo: str | Iterable[str] = (),
+    deployment: bool = False,
+    ports: int | None = None,
+    link_gb_s: float | None = None,
+    runs: int | None = None,
+    seeds: int | None = None,
+    samples: int | None = None,
+    **options: Unpack[Options],
+) -> Search:
+    """Finds the design with the best value of a metric that meets targets and budgets, such as "cost.watts<5000".
+
+    The designs are those of `vary`, as in `sweep`, and with `ports` those of graphs that have so many on a chip and
+    `link_gb_s` between them. With neither, or with `deployment`, they are the ways to split and schedule the model.
+    `runs` is the budget, `seeds` counts the fresh ones, and `samples` the random settings of the assumed parameters.
+    Its `best` is None if nothing meets the targets. Options: jobs, cluster, out, plot_format, on_progress.
+    """
+    aim, request = Aim.of(maximise, minimise, slo), Request(vary, deployment, ports, link_gb_s, runs, seeds, samples)
+    return _study(Search, lambda runner: run_search(runner, as_scenario(scenario), aim, request), **options)
 
 
 def _study(

@@ -14,8 +14,9 @@ from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.report.document import Document, Plot, Text
 from v7xsim.whatif.capacity import RATE, CapacityRecord
 from v7xsim.whatif.compare import ComparisonRecord
-from v7xsim.whatif.pages import compare, search, sensitivity, sweep
+from v7xsim.whatif.pages import attempts, compare, search, sensitivity, sweep
 from v7xsim.whatif.pages.wording import Row
+from v7xsim.whatif.search.record import SearchRecord
 from v7xsim.whatif.sensitivity import SensitivityRecord
 from v7xsim.whatif.solve import SolutionRecord
 from v7xsim.whatif.sweep import SweepRecord
@@ -59,8 +60,12 @@ class Study(Reported):
             write_csv(draft / f"{self.command}.csv", [rows[0], *(map(_cell, row.values()) for row in rows)])
             for plot in (first, *rest):
                 (draft / f"{plot.name}.{plot_format}").write_bytes(plot.picture(plot_format, dpi=150))
-            if run := getattr(self, "result", None):
-                (draft / f"{self.command}.toml").write_text(scenario_toml(run.scenario), encoding="utf-8")
+            for stem, run in self._saved_runs().items():
+                (draft / f"{stem}.toml").write_text(scenario_toml(run.scenario), encoding="utf-8")
+
+    def _saved_runs(self) -> dict[str, RunRecord]:
+        """Those whose scenarios are saved, by the stem of the file."""
+        return {self.command: run} if (run := getattr(self, "result", None)) else {}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {' '.join(_answers(self._document()))}>"
@@ -110,30 +115,30 @@ class Capacity(Study, CapacityRecord):
     command = "capacity"
 
     def rows(self) -> list[Row]:
-        return search.attempt_rows(RATE, self.attempts)
+        return attempts.attempt_rows(RATE, self.attempts)
 
     def _document(self) -> Document:
-        return search.capacity_document(self)
+        return attempts.capacity_document(self)
 
     def _plots(self) -> list[Plot]:
-        from v7xsim.whatif.pages.plots import search_plots
+        from v7xsim.whatif.pages.plots import attempt_plots
 
-        return search_plots("requests/s", self.goals, self.attempts, self.rate_per_s)
+        return attempt_plots("requests/s", self.goals, self.attempts, self.rate_per_s)
 
 
 class Solution(Study, SolutionRecord):
     command = "solve"
 
     def rows(self) -> list[Row]:
-        return search.attempt_rows(self.key, self.attempts)
+        return attempts.attempt_rows(self.key, self.attempts)
 
     def _document(self) -> Document:
-        return search.solution_document(self)
+        return attempts.solution_document(self)
 
     def _plots(self) -> list[Plot]:
-        from v7xsim.whatif.pages.plots import search_plots
+        from v7xsim.whatif.pages.plots import attempt_plots
 
-        return search_plots(self.key, self.goals, self.attempts, self.value)
+        return attempt_plots(self.key, self.goals, self.attempts, self.value)
 
 
 class Sensitivity(Study, SensitivityRecord):
@@ -151,6 +156,33 @@ class Sensitivity(Study, SensitivityRecord):
         return sensitivity_plots(self)
 
 
+class Search(Study, SearchRecord):
+    command = "search"
+
+    def rows(self) -> list[Row]:
+        return search.search_rows(self)
+
+    def save(self, folder: PathLike, plot_format: str = "png") -> None:
+        super().save(folder, plot_format)
+        # That of an earlier search would pass for this one's answer.
+        for stem in {"best", "nearest"} - self._saved_runs().keys():
+            Path(folder, f"{stem}.toml").unlink(missing_ok=True)
+
+    def _document(self) -> Document:
+        return search.search_document(self)
+
+    def _plots(self) -> list[Plot]:
+        from v7xsim.whatif.pages.search_plots import search_plots
+
+        return search_plots(self)
+
+    def _saved_runs(self) -> dict[str, RunRecord]:
+        from v7xsim.whatif.pages.search_plots import graph_stem
+
+        designs = {"best": self.best, "nearest": self.nearest} | {graph_stem(it.name): it.best for it in self.graphs}
+        return {stem: design.result for stem, design in designs.items() if design and design.result}
+
+
 def check_plot_format(plot_format: str) -> None:
     if plot_format not in PLOT_FORMATS:
         raise InputError(f"Unknown plot format {plot_format!r}. Choose from: {', '.join(PLOT_FORMATS)}.")
@@ -162,8 +194,9 @@ def _with_results(value: Any) -> Any:
         return Result.of(value)
     if isinstance(value, list):
         return list(map(_with_results, value))
-    if isinstance(value, Record) and (run := getattr(value, "result", None)):
-        return value.model_copy(update={"result": Result.of(run)})
+    if isinstance(value, Record):
+        holders = {name: _with_results(inner) for name, inner in value if name in ("result", "best") and inner}
+        return value.model_copy(update=holders) if holders else value
     return value
 
 

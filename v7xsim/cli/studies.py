@@ -1,4 +1,4 @@
-"""`compare`, `sweep`, `capacity`, `solve` and `sensitivity`."""
+"""`compare`, `sweep`, `capacity`, `solve`, `sensitivity` and `search`."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -150,7 +150,7 @@ def capacity(
 ) -> None:
     """Find the highest request rate that meets latency targets."""
     from v7xsim.api import studies
-    from v7xsim.whatif.pages.search import capacity_document
+    from v7xsim.whatif.pages.attempts import capacity_document
 
     with shared.running() as running:
         found = studies.capacity(shared.scenario(scenario), slo, seeds=seeds, **running)
@@ -169,7 +169,7 @@ def solve(
 ) -> None:
     """Find the value of a parameter at which a goal is just met."""
     from v7xsim.api import studies
-    from v7xsim.whatif.pages.search import solution_document
+    from v7xsim.whatif.pages.attempts import solution_document
 
     with shared.running() as running:
         found = studies.solve(shared.scenario(scenario), vary, goal, seeds=seeds, **running)
@@ -198,3 +198,52 @@ def sensitivity(
             shared.scenario(scenario), metric, vary=vary, samples=samples, seeds=seeds, **running
         )
     emit(shared.as_json, found, lambda: sensitivity_document(found), found.warnings)
+
+
+@_study_command
+def search(
+    shared: Shared,
+    scenario: options.ScenarioArgument = None,
+    maximise: Annotated[
+        str | None, typer.Option("--maximise", "--maximize", metavar="METRIC", help="Such as tokens_per_s_per_chip.")
+    ] = None,
+    minimise: Annotated[
+        str | None, typer.Option("--minimise", "--minimize", metavar="METRIC", help="Such as cost.usd_per_hour.")
+    ] = None,
+    slo: Annotated[
+        list[str] | None, typer.Option(metavar="GOAL", help='A target or a budget, such as "cost.watts<5000".')
+    ] = None,
+    vary: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=V1,V2", help="An axis, as in sweep. Without any, the deployment.")
+    ] = None,
+    deployment: Annotated[bool, typer.Option("--deployment", help="Searches it beside --vary or --ports.")] = False,
+    ports: Annotated[int | None, typer.Option(metavar="N", help="Searches graphs with up to N ports a chip.")] = None,
+    link_gb_s: Annotated[
+        float | None, typer.Option(metavar="GB/S", help="Of those ports together; by default the scenario's.")
+    ] = None,
+    runs: Annotated[int | None, typer.Option(metavar="N", help="The budget; by default from 48 to 150.")] = None,
+    seeds: Annotated[int | None, typer.Option(metavar="N", help="Fresh seeds for the finalists; by default 3.")] = None,
+    samples: Annotated[int | None, typer.Option(metavar="N", help="Random settings of the assumed parameters.")] = None,
+) -> None:
+    """Find the best design under targets and budgets."""
+    from v7xsim.api import studies
+    from v7xsim.whatif.pages.search import search_document
+
+    with shared.running() as running:
+        found = studies.search(
+            shared.scenario(scenario),
+            vary,
+            maximise=maximise,
+            minimise=minimise,
+            slo=slo or (),
+            deployment=deployment,
+            ports=ports,
+            link_gb_s=link_gb_s,
+            runs=runs,
+            seeds=seeds,
+            samples=samples,
+            **running,
+        )
+    emit(shared.as_json, found, lambda: search_document(found), found.warnings)
+    if found.best is None:
+        raise typer.Exit(1)

@@ -10,9 +10,9 @@ from v7xsim.errors import InputError
 from v7xsim.metrics.goals import Goal, break_even
 from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.serving.saturation import sustainable_rate_per_s
+from v7xsim.whatif.attempts import DIGITS, Attempt, attempt_of, missed_goals, read_goals
 from v7xsim.whatif.metrics import Estimate, direction, estimate
 from v7xsim.whatif.runner import Runner, Trial
-from v7xsim.whatif.search import DIGITS, Attempt, attempt_of, missed_goals, read_goals
 from v7xsim.whatif.variants import over_seeds
 
 RATE = "workload.rate_per_s"

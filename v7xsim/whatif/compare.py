@@ -16,6 +16,7 @@ from v7xsim.whatif.designs import NamedScenario, differences, distinct_names, sp
 from v7xsim.whatif.fairness import unfair_links, with_equal_links
 from v7xsim.whatif.metrics import (
     MFU,
+    NEGLIGIBLE,
     P99,
     PER_CHIP,
     Estimate,
@@ -30,7 +31,6 @@ from v7xsim.whatif.variants import at_a_fixed_rate, over_seeds, variant
 
 DEFAULT_METRICS = (P99, "itl_ms.p50", "ttft_ms.p99", "e2e_ms.mean", PER_CHIP, MFU, "hbm_utilization")
 DEFAULT_SPLIT_METRIC = "e2e_ms.mean"  # it suffers both from slow steps and from a queue
-NEGLIGIBLE = 0.001  # the precision of a long run's percentiles
 
 Verdict = Literal["better", "worse", "higher", "lower", "noise", "negligible", "same", "unknown"]
 

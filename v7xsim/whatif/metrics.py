@@ -14,6 +14,7 @@ from v7xsim.metrics.goals import RATIOS, read_metric
 from v7xsim.metrics.record import Record, RunRecord
 
 CONFIDENCE = 0.95
+NEGLIGIBLE = 0.001  # the precision of a long run's percentiles
 P99, MFU, PER_CHIP, PER_USER = "itl_ms.p99", "mfu", "tokens_per_s_per_chip", "tokens_per_s_per_user"
 
 _KEYS_OF_TABLE: dict[str, Iterable[str]] = {

@@ -88,6 +88,11 @@ class Runner:
         elif failure is KeyboardInterrupt and self._simulated:
             log.warning("Finished runs are saved: the same command resumes.")
 
+    @property
+    def runs(self) -> int:
+        """Distinct ones so far, whether simulated or reused."""
+        return len(self._asked)
+
     def run(self, variants: Sequence[Variant]) -> list[Outcome]:
         """In the order asked. Equal scenarios run once."""
         check_size(len(variants))

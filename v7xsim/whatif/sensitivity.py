@@ -106,7 +106,7 @@ def run_sensitivity(
     explorer = _Explorer(runner, scenario, metrics)
     explorer.seen.append(({}, present))
     effects = _one_at_a_time(explorer, ranges, present, metric)
-    drawn = explorer.run(_latin_hypercube(list(map(_where_it_runs, ranges, effects)), samples, scenario.seed))
+    drawn = explorer.run(latin_hypercube(list(map(_where_it_runs, ranges, effects)), samples, scenario.seed))
     _climb_to_corners(explorer, effects, present)
     cautions = {
         f"The node was overloaded in {explorer.overloaded:,} of the runs.": explorer.overloaded,
@@ -128,10 +128,14 @@ def _ranges(scenario: Scenario, vary: list[str]) -> list[Range]:
     if vary:
         named = (read_range(scenario, text, may_guess=False) for text in vary)
         return list({stored_key(span.key): span for span in named}.values())
-    assumed = [each for each in parameters(scenario.hardware) if each.range]
-    if not assumed:
+    if not (assumed := assumed_ranges(scenario)):
         raise InputError("This hardware has no assumed parameter with a range. Name some: --vary KEY=LOW..HIGH.")
-    return [Range(each.key, *each.range, each.value, isinstance(each.value, int)) for each in assumed if each.range]
+    return assumed
+
+
+def assumed_ranges(scenario: Scenario) -> list[Range]:
+    known = parameters(scenario.hardware)
+    return [Range(each.key, *each.range, each.value, isinstance(each.value, int)) for each in known if each.range]
 
 
 def _one_at_a_time(
@@ -160,7 +164,7 @@ def _where_it_runs(span: Range, effect: Effect) -> Range:
     return replace(span, low=min(low, high), high=max(low, high))
 
 
-def _latin_hypercube(ranges: list[Range], samples: int, seed: int) -> list[Setting]:
+def latin_hypercube(ranges: list[Range], samples: int, seed: int) -> list[Setting]:
     random = stream(seed, "sensitivity")
     shares = [(random.permutation(samples) + random.random(samples)) / max(samples, 1) for _ in ranges]
     return [

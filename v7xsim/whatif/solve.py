@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 from v7xsim.config.scenario import Scenario
 from v7xsim.metrics.goals import Goal, break_even
 from v7xsim.metrics.record import Record, RunRecord
+from v7xsim.whatif.attempts import DIGITS, Attempt, attempt_of, missed_goals, read_goals
 from v7xsim.whatif.axes import Range, read_range
 from v7xsim.whatif.metrics import Estimate, estimate, figure
 from v7xsim.whatif.runner import Outcome, Runner, Trial
-from v7xsim.whatif.search import DIGITS, Attempt, attempt_of, missed_goals, read_goals
 from v7xsim.whatif.variants import at_a_fixed_rate, over_seeds
 
 SCAN_STEPS = 6

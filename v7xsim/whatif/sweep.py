@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from v7xsim.whatif.axes import Axis, Grid, read_axes
 from v7xsim.whatif.metrics import MFU, P99, PER_CHIP, PER_USER, Estimate, checked_metrics, estimates, is_latency
 from v7xsim.whatif.naming import plain, told_apart
 from v7xsim.whatif.runner import Outcome, Runner, check_size, warnings_of
+from v7xsim.whatif.ties import Standings, pareto_front
 from v7xsim.whatif.variants import Variant, over_seeds, variant
 
 DEFAULT_METRICS = (P99, "ttft_ms.p99", PER_CHIP, MFU)
@@ -70,7 +71,7 @@ def run_sweep(runner: Runner, scenario: Scenario, grid: Grid, seeds: int, metric
         _point(dict(zip(keys, values, strict=True)), outcomes[index * seeds : (index + 1) * seeds], measured)
         for index, values in enumerate(names)
     ]
-    front = pareto_front([_trade_off(point, latency) for point in points])
+    front = _front(points, latency)
     return SweepRecord(
         axes=[list(axis.keys) for axis in axes],
         seeds=seeds,
@@ -79,16 +80,6 @@ def run_sweep(runner: Runner, scenario: Scenario, grid: Grid, seeds: int, metric
         points=[point.model_copy(update={"pareto": index in front}) for index, point in enumerate(points)],
         warnings=[*_idle_axes(axes, points), *warnings_of(point.result for point in points)],
     )
-
-
-def pareto_front(trade_offs: Sequence[tuple[float, float] | None]) -> set[int]:
-    """The places of the (latency, throughput) pairs that no other beats on one without losing on the other."""
-    front, most = set(), -math.inf
-    for latency, throughput in sorted({pair for pair in trade_offs if pair}, key=lambda pair: (pair[0], -pair[1])):
-        if throughput > most:
-            front.add((latency, throughput))
-            most = throughput
-    return {index for index, pair in enumerate(trade_offs) if pair in front}
 
 
 def _refuse_values_that_never_work(lengths: list[int], variants: list[Variant]) -> None:
@@ -124,8 +115,13 @@ def _point(values: dict[str, Any], outcomes: list[Outcome], metrics: list[str]) 
     return Point(values=values, result=runs[0], metrics=estimates(runs, metrics), overloaded=overloaded)
 
 
-def _trade_off(point: Point, latency: str) -> tuple[float, float] | None:
-    if point.error:
-        return None
-    time_ms, throughput = point.metrics[latency].mean, point.metrics[PER_CHIP].mean
-    return None if time_ms is None or throughput is None else (time_ms, throughput)
+def _front(points: list[Point], latency: str) -> set[int]:
+    placed = {
+        index: point.result
+        for index, point in enumerate(points)
+        if point.result and None not in (point.metrics[latency].mean, point.metrics[PER_CHIP].mean)
+    }
+    times = Standings(latency, -1, [points[index].metrics[latency] for index in placed])
+    throughputs = Standings(PER_CHIP, 1, [points[index].metrics[PER_CHIP] for index in placed], list(placed.values()))
+    places = list(placed)
+    return {places[at] for at in pareto_front(times, throughputs, len(places))}

@@ -12,10 +12,10 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from v7xsim.metrics.goals import Goal
 from v7xsim.report.canvas import COLOURS, canvas, label, say_empty
 from v7xsim.report.document import Plot, number
+from v7xsim.whatif.attempts import Attempt
 from v7xsim.whatif.compare import ComparisonRecord
 from v7xsim.whatif.pages.sensitivity import notable_effects
 from v7xsim.whatif.pages.wording import is_share, metric_name, value_text
-from v7xsim.whatif.search import Attempt
 from v7xsim.whatif.sensitivity import SensitivityRecord
 
 BLUE, ORANGE, GREEN, RED, *_, GREY = COLOURS
@@ -30,7 +30,7 @@ def comparison_plots(comparison: ComparisonRecord) -> list[Plot]:
     ]
 
 
-def search_plots(key: str, goals: Sequence[str], attempts: Sequence[Attempt], answer: float | None) -> list[Plot]:
+def attempt_plots(key: str, goals: Sequence[str], attempts: Sequence[Attempt], answer: float | None) -> list[Plot]:
     draw = partial(_search, key, [Goal.parse(goal) for goal in goals], attempts, answer)
     return [Plot("search", "Every value that was tried, against the goal.", draw)]
 

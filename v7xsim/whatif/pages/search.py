@@ -1,102 +1,156 @@
-"""What `capacity` and `solve` found, as reports and as tidy rows."""
+"""A search as a report, and as tidy rows."""
 
 from collections.abc import Iterator, Sequence
 
-from v7xsim.metrics.record import RunRecord
-from v7xsim.report.document import Block, Document, Heading, Table, Text, number, percent
-from v7xsim.whatif.capacity import CapacityRecord
-from v7xsim.whatif.metrics import Estimate
-from v7xsim.whatif.pages.wording import Row, amount, metric_name, setup_of, short_keys, value_text
-from v7xsim.whatif.search import Attempt
-from v7xsim.whatif.solve import SolutionRecord
+from v7xsim.counts import counted
+from v7xsim.metrics.goals import Goal
+from v7xsim.report.document import Block, Document, Heading, Table, Text, number
+from v7xsim.whatif.metrics import is_latency
+from v7xsim.whatif.pages.wording import Row, amount, estimate_columns, metric_name, setup_of, with_margin
+from v7xsim.whatif.search.record import Finalist, Robustness, SearchRecord, Tried
+from v7xsim.whatif.search.topologies import RING_TREE
+from v7xsim.whatif.ties import ONE_SEED_TIE
+
+_MOST_ON_FRONT = 12
+_ENDINGS = {
+    "exhausted": "Every design that could win was tried.",
+    "converged": "It stopped when no untried design promised a gain.",
+    "budget": "It stopped at its budget, so a better design may remain: raise --runs.",
+}
 
 
-def capacity_document(found: CapacityRecord) -> Document:
-    goals, run = " and ".join(found.goals), found.result
-    blocks: list[Block]
-    if found.rate_per_s is None:
-        lowest = number(found.attempts[0].value)
-        blocks = [Text(f"No rate meets {goals}. Even at {lowest} requests/s, {found.limit}.", "answer")]
-    else:
-        blocks = [
-            Text(
-                f"{value_text(found.rate_per_s)} requests/s meets {goals} without overload. "
-                f"At 10% more, {found.limit}.",
-                "answer",
-            ),
-            Text(
-                f"That gives {number(run.throughput.output_tokens_per_s)} tokens/s and an MFU of {percent(run.mfu)}. "
-                f"With a full queue and no targets, the node sustains {number(found.sustainable_per_s)} requests/s."
-            ),
-        ]
-    blocks += [*_certainty(found.over_seeds), *_evidence("requests/s", found.attempts, found.rate_per_s, run)]
-    return Document(f"Capacity of {run.scenario.hardware.preset} for {run.model}", blocks)
+def search_document(found: SearchRecord) -> Document:
+    leader = found.best or found.nearest
+    assert leader
+    blocks: list[Block] = [*(_answer(found, leader) if found.best else _no_answer(found, leader))]
+    if found.robustness:
+        blocks.append(Text(_robustness(found, found.robustness)))
+    if len(found.front) > 1:
+        heading = f"Pareto front of {metric_name(found.objective)} and {metric_name(found.trade_off)}"
+        blocks += [Heading(heading), _table(found.front[:_MOST_ON_FRONT])]
+    if found.runners_up:
+        blocks += [Heading("Why the runners-up lost" if found.best else "The next nearest")]
+        blocks += [Table(("design", "why"), [(each.name, _why(each)) for each in found.runners_up], "ll")]
+    blocks += [*_graphs(found), Heading("How it searched"), *_method(found)]
+    if leader.result:
+        blocks.append(setup_of(leader.result))
+    subject = f" for {leader.result.model}" if leader.result else ""
+    return Document(f"Search for the {_superlative(found)}{subject}", blocks)
 
 
-def solution_document(found: SolutionRecord) -> Document:
-    blocks = [
-        Text(_solution(found), "answer"),
-        *_certainty(found.over_seeds),
-        *_evidence(short_keys([found.key])[found.key], found.attempts, found.value, found.result),
+def search_rows(found: SearchRecord) -> list[Row]:
+    tried: Sequence[Tried] = found.tried or [each for each in [found.nearest] if each]
+    keys = dict.fromkeys(key for each in tried for key in each.values)
+    on_front, rows = {each.name for each in found.front}, []
+    for each in tried:
+        row = {"design": each.name} | {key: each.values.get(key) for key in keys}
+        for metric, estimate in each.metrics.items():
+            row |= estimate_columns(metric, estimate, 2)
+        flags = {"meets": each.meets, "pareto": each.name in on_front, "short_run": each.is_short}
+        rows.append(row | flags | {"bottleneck": each.bottleneck, "reason": each.reason})
+    return rows
+
+
+def _superlative(found: SearchRecord) -> str:
+    return f"{'highest' if found.maximise else 'lowest'} {metric_name(found.objective)}"
+
+
+def _targets(found: SearchRecord) -> str:
+    goals = map(Goal.parse, found.goals)
+    return " and ".join(f"{metric_name(it.metric)} {it.comparison} {amount(it.metric, it.limit, True)}" for it in goals)
+
+
+def _answer(found: SearchRecord, best: Finalist) -> Iterator[Block]:
+    figures = [
+        f"{metric_name(name)} {with_margin(name, it)}{' ms' * is_latency(name)}" for name, it in best.metrics.items()
     ]
-    return Document(f"{found.key} for {' and '.join(found.goals)}", blocks)
-
-
-def attempt_rows(key: str, attempts: Sequence[Attempt]) -> list[Row]:
-    return [{key: each.value, **each.metrics, "meets": each.meets, "reason": each.reason} for each in attempts]
-
-
-def _solution(found: SolutionRecord) -> str:
-    goals, span = " and ".join(found.goals), " to ".join(map(value_text, found.range))
-    if found.closest is None:
-        return f"No value from {span} can run. {found.attempts[-1].reason}"
-    value, there = value_text(found.closest), next(each for each in found.attempts if each.value == found.closest)
-    figures = " and ".join(f"{metric_name(name)} is {amount(name, each, True)}" for name, each in there.metrics.items())
-    if found.met == "nowhere":
-        limit = f" What limits it there is {found.limit}." if found.limit else ""
-        return f"No value from {span} meets {goals}. The closest is {value}, where {there.reason}.{limit}"
-    if found.met == "everywhere":
-        return f"Every value tried from {span} meets {goals}. The end with less to spare is {value}, where {figures}."
-    failing = "lower" if found.met == "above" else "higher"
-    return f"{found.key} = {value} just meets {goals}: {figures}. A slightly {failing} value does not."
-
-
-def _certainty(over_seeds: Estimate) -> Iterator[Text]:
-    seeds, known = len(over_seeds.samples), [each for each in over_seeds.samples if each is not None]
-    if 0 < len(known) < seeds:
-        yield Text(f"Only {len(known)} of {seeds} seeds have an answer: the goal is at the edge of reach.", "warning")
-    if len(known) > 1 and min(known) == max(known):
-        yield Text(f"{len(known)} seeds give the same answer.")
-    elif len(known) > 1:
+    targets = f" that meets {_targets(found)}" * bool(found.goals)
+    yield Text(f"The best design found{targets} is {best.name}: {', '.join(figures)}.", "answer")
+    if (run := best.result) and (cost := run.cost):
+        prices = "a quoted rent" if cost.is_quoted else "assumed prices"
         yield Text(
-            f"{len(known)} seeds give {number(min(known))} to {number(max(known))}: a mean of "
-            f"{number(over_seeds.mean)}, with a 95% interval of {number(over_seeds.low)} to {number(over_seeds.high)}."
+            f"On {counted(run.chips_used, 'chip')} it costs ${number(cost.usd_per_hour)} an hour and "
+            f"${number(cost.usd_per_million_tokens)} a million tokens, at {prices}, "
+            f"and draws {number(cost.watts, 'W')}. {run.bottleneck.sentence if run.bottleneck else ''}".strip()
         )
-    elif known and seeds == 1:
-        yield Text("One seed: --seeds 5 gives an interval.", "quiet")
+    seeds = counted(best.fresh_seeds, "fresh seed")
+    if not best.fresh_seeds:
+        yield Text("It was not confirmed on fresh seeds.", "warning")
+    elif best.fresh_seeds_met == best.fresh_seeds:
+        yield Text(f"It held on {seeds}.")
+    else:
+        safer = next((each for each in found.tried if 0 < each.fresh_seeds == each.fresh_seeds_met), None)
+        hint = f" {safer.name} met them on all." if safer else " Tighten them to leave room."
+        yield Text(f"It is at the edge: it met the targets on {best.fresh_seeds_met} of {seeds}.{hint}", "warning")
 
 
-def _why_not(attempt: Attempt) -> str:
-    """Only what the row's own figures do not show."""
-    shown = tuple(f"{metric} is " for metric in attempt.metrics)
-    others = " and ".join(fault for fault in attempt.reason.split(" and ") if not fault.startswith(shown))
-    return f"no: {others}" if others else "no"
+def _no_answer(found: SearchRecord, nearest: Finalist) -> Iterator[Block]:
+    if not nearest.result:
+        yield Text(
+            f"None of the designs can run. The nearest is {nearest.name}: {nearest.reason.rstrip('.')}.", "answer"
+        )
+        return
+    which = "No design" if found.ending == "exhausted" else "No design that was tried"
+    wanted = f"meets {_targets(found)}" if found.goals else "serves this workload"
+    limit = nearest.result.bottleneck.sentence if nearest.result.bottleneck else ""
+    yield Text(f"{which} {wanted}. The nearest miss is {nearest.name}: {nearest.reason}. {limit}".strip(), "answer")
 
 
-def _evidence(name: str, attempts: Sequence[Attempt], answer: float | None, run: RunRecord | None) -> Iterator[Block]:
-    if run and run.bottleneck:
-        yield Text(run.bottleneck.sentence)
-    metrics = list(attempts[0].metrics)
-    rows = [
-        [
-            value_text(float(f"{each.value:.6g}")),
-            *(amount(metric, each.metrics[metric]) for metric in metrics),
-            "the answer" if each.value == answer else "meets" if each.meets else _why_not(each),
-        ]
-        for each in attempts
-    ]
-    yield Heading("Values tried")
-    columns = [name, *(metric_name(metric, with_unit=True) for metric in metrics), ""]
-    yield Table(columns, rows, "r" * (len(metrics) + 1) + "l")
-    if run:
-        yield setup_of(run)
+def _robustness(found: SearchRecord, test: Robustness) -> str:
+    text = f"Over {counted(test.samples, 'random setting')} of {counted(test.parameters, 'assumed parameter')}"
+    if not test.runs_in:
+        return f"{text}, it can run in none."
+    text += f", it can run in {test.runs_in}, and" if test.runs_in < test.samples else ", it"
+    text += f" meets the targets in {test.meets_in}"
+    text += f" (it most often misses {test.commonest_fault})." if test.commonest_fault else "."
+    if test.rival:
+        outcome = f"beats it in {test.beaten_in}, so the choice rests on the assumptions" if test.beaten_in else ""
+        text += f" The runner-up ({test.rival}) {outcome or 'beats it in none'}."
+    low, high = (amount(found.objective, each, True) for each in test.objective_span or (None, None))
+    return text + f" Its {metric_name(found.objective)} ranges from {low} to {high}." * (low != high)
+
+
+def _table(designs: Sequence[Tried]) -> Table:
+    metrics = list(designs[0].metrics)
+    rows = [[each.name, *(with_margin(metric, each.metrics[metric]) for metric in metrics)] for each in designs]
+    return Table(["design", *(metric_name(metric, with_unit=True) for metric in metrics)], rows)
+
+
+def _why(design: Tried) -> str:
+    limit = f"; bottleneck: {design.bottleneck}" if design.bottleneck else ""
+    return "in a short run, " * design.is_short + design.reason + limit
+
+
+def _graphs(found: SearchRecord) -> Iterator[Block]:
+    if not found.graphs:
+        return
+    values = {each.name: each.best.metrics[found.objective] for each in found.graphs if each.best}
+    reference = values[RING_TREE].samples[0] if RING_TREE in values else None
+    rows = []
+    for each in found.graphs:
+        figures = ["–", "", "cannot run" if each.is_simulated else "not simulated"]
+        if each.best and (own := values[each.name].samples[0]) is not None:
+            change = f"{own / reference - 1:+.1%}" if reference and each.name != RING_TREE else ""
+            figures = [amount(found.objective, own), change, each.best.reason or "the best"]
+        rows.append([each.name, str(each.ports), number(round(each.mean_hops, 2)), number(each.bound_ms), *figures])
+    yield Heading("Topologies")
+    columns = ["graph", "ports", "hops", "bound (ms)", metric_name(found.objective, True), "vs ring-tree", ""]
+    yield Table(columns, rows, "lrrrrrl")
+    yield Text("The bound is the least time for one request's collectives. Figures are of one seed.", "quiet")
+
+
+def _method(found: SearchRecord) -> Iterator[Block]:
+    sample = f", of which a sample of {found.screened:,} was screened" * (found.screened < found.designs)
+    short = (
+        f" {found.short_runs:,} of them were short, of {found.short_requests:,} requests." if found.short_runs else ""
+    )
+    yield Text(
+        f"The space has {counted(found.designs, 'design')}{sample}. It tried {len(found.tried):,} in "
+        f"{counted(found.runs, 'run')}, of a budget of {found.budget:,}.{short} {_ENDINGS[found.ending]}"
+    )
+    for reason, count in found.ruled_out.items():
+        yield Text(f"{count:,} are ruled out: {reason}.")
+    yield Text(
+        f"± is a 95% interval over seeds. A tie is a difference within noise; on one seed, under {ONE_SEED_TIE:.0%}.",
+        "quiet",
+    )

@@ -1,7 +1,7 @@
 """A sensitivity study as a report, and as tidy rows."""
 
 from v7xsim.report.document import Block, Document, Heading, Table, Text, percent
-from v7xsim.whatif.compare import NEGLIGIBLE
+from v7xsim.whatif.metrics import NEGLIGIBLE
 from v7xsim.whatif.pages.wording import Row, amount, metric_name, setup_of, value_text, with_margin
 from v7xsim.whatif.sensitivity import Effect, End, SensitivityRecord
 

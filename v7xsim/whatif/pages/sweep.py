@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from v7xsim.counts import counted
 from v7xsim.report.document import Block, Document, Table, Text
 from v7xsim.whatif.metrics import PER_CHIP, PER_USER, direction
 from v7xsim.whatif.naming import told_apart
@@ -17,6 +18,7 @@ from v7xsim.whatif.pages.wording import (
     with_margin,
 )
 from v7xsim.whatif.sweep import Point, SweepRecord
+from v7xsim.whatif.ties import ONE_SEED_TIE, Standings
 
 _MOST_REASONS = 20
 
@@ -34,9 +36,9 @@ def sweep_document(sweep: SweepRecord) -> Document:
         for point in sweep.points
     ]
     certainty = (
-        f"Means of {sweep.seeds} seeds, ± their 95% intervals."
+        f"Means of {sweep.seeds} seeds, ± their 95% intervals. Differences within the seeds' noise are ties."
         if sweep.seeds > 1
-        else "One seed: --seeds 5 gives intervals."
+        else f"One seed, so differences under {ONE_SEED_TIE:.0%} are ties: --seeds 5 gives intervals."
     )
     blocks: list[Block] = [
         Text(_answer(sweep), "answer"),
@@ -104,6 +106,11 @@ def _answer(sweep: SweepRecord) -> str:
             if first != last
             else f"{name} is {amount(metric, first, True)} at every point."
         )
+        runs = [point.result for _, point in ranked if point.result]
+        standings = Standings(metric, 1, [point.metrics[metric] for _, point in ranked], runs)
+        ties = int((standings.against(0) == 0).sum()) - 1
+        if ties and first != last:
+            sentences.append(f"It ties with {counted(ties, 'other point')}.")
     sentences.append(f"Points on the Pareto front: {sum(point.pareto for point in ran):,} of {len(ran):,}.")
     if missing := len(sweep.points) - len(ran):
         sentences.append(f"{missing:,} more cannot run.")

@@ -23,10 +23,10 @@ _NAMES = {
     "fabric.bisection_bandwidth_gb_s": "bisection GB/s",
     "fabric.ports": "ports",
     "chips_used": "chips",
-    "cost.usd_per_hour": "$ an hour",
-    "cost.usd_per_million_tokens": "$ a million tokens",
+    "cost.usd_per_hour": "cost an hour",
+    "cost.usd_per_million_tokens": "cost a million tokens",
     "cost.watts": "watts",
-    "cost.joules_per_million_tokens": "J a million tokens",
+    "cost.joules_per_million_tokens": "joules a million tokens",
     "communication_share": "time on links",
 }
 _LONGEST_VALUE = 60
@@ -39,13 +39,15 @@ def is_share(metric: str) -> bool:
 def metric_name(metric: str, with_unit: bool = False) -> str:
     family, _, figure = metric.partition(".")
     if family not in _LATENCIES or figure == "count":
-        return _NAMES.get(metric, metric)
+        return _NAMES.get(metric, metric) + " ($)" * (with_unit and ".usd_" in metric)
     return f"{_LATENCIES[family]} {figure.upper() if figure[0] == 'p' else figure}" + " (ms)" * with_unit
 
 
 def amount(metric: str, value: float | None, with_unit: bool = False) -> str:
     if is_share(metric):
         return number(float(f"{value * 100:.2g}")) + "%" if value and abs(value) < 0.01 else percent(value)
+    if value is not None and ".usd_" in metric:
+        return f"${number(value)}"
     return number(value, "ms" if with_unit and metric_name(metric, True).endswith("(ms)") else "")
 
 

@@ -1,0 +1,88 @@
+"""The later stages: full runs for the leaders of the short ones, and then fresh seeds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from v7xsim.whatif.metrics import Estimate, estimates
+from v7xsim.whatif.search.aim import Aim, Trial
+from v7xsim.whatif.search.bench import Bench, Order
+from v7xsim.whatif.ties import Standings, pareto_front
+
+_WITHIN_REACH = math.log(1.15)  # a short run's miss that a full run may yet make good
+_CLOSE = 0.03  # a gap in the objective that a full run may yet close
+
+
+@dataclass(eq=False)
+class Contender:
+    trial: Trial  # on the scenario's own seed
+    repeats: list[Trial] = field(default_factory=list)  # on fresh ones
+
+    @property
+    def is_refuted(self) -> bool:
+        return bool(self.repeats) and not any(each.meets for each in self.repeats)
+
+    def figures(self, metrics: Sequence[str]) -> dict[str, Estimate]:
+        return estimates([each.run for each in (self.trial, *self.repeats)], metrics)
+
+
+def lengthen(bench: Bench, short: list[Trial], most_runs: int) -> list[Trial]:
+    """Full runs, which also show how much of a margin a short run needs."""
+    waiting, full = sorted((each for each in short if each.run), key=lambda each: each.rank), list[Trial]()
+    too_near = math.inf  # the least miss in a short run whose full run failed
+
+    def next_in_line() -> Trial | None:
+        hopeful = [each for each in waiting if each.miss < too_near]
+        if not (winners := [each for each in full if each.meets]):
+            return next((each for each in hopeful if not full or each.miss < _WITHIN_REACH), None)
+        best = min(winners, key=lambda each: each.rank)
+        to_beat = next(each.loss for each in short if each.design == best.design)
+        slack = 0 if to_beat == best.loss else _CLOSE * abs(to_beat)
+        better = [each for each in hopeful if each.loss < to_beat + slack * each.meets and each.miss < _WITHIN_REACH]
+        return next(iter(better), None)
+
+    while len(full) < most_runs and (chosen := next_in_line()):
+        waiting.remove(chosen)
+        full += bench.run([Order(chosen.design)])
+        if not full[-1].meets:
+            too_near = chosen.miss
+    return full
+
+
+def confirm(bench: Bench, trials: list[Trial], seeds: int, finalists: int, spare_runs: int) -> list[Contender]:
+    """The designs that meet the targets, best first. One that misses them on every fresh seed goes last."""
+    contenders = [Contender(each) for each in sorted(trials, key=lambda each: each.rank) if each.meets]
+    if not contenders or not seeds:
+        return contenders
+
+    def repeat(chosen: list[Contender]) -> None:
+        chosen = chosen[: bench.left // seeds]
+        repeats = bench.run([Order(it.trial.design, later_seed=1 + step) for it in chosen for step in range(seeds)])
+        for at, each in enumerate(chosen):
+            each.repeats = repeats[at * seeds : (at + 1) * seeds]
+
+    finalists = min(finalists, max((bench.left - spare_runs) // seeds, 2))
+    # After the first two come the far end of the front, and then its middle.
+    others = [each for each in front_of(contenders, bench.aim) if each not in contenders[:2]]
+    spread = others[:: -max(len(others) // max(finalists - 2, 1), 1)]
+    repeat([*contenders[:2], *spread, *(each for each in contenders[2:] if each not in spread)][:finalists])
+    while (first := next((each for each in contenders if not each.is_refuted), None)) and not first.repeats:
+        if bench.left < seeds:
+            break
+        repeat([first])
+    contenders.sort(key=lambda each: each.is_refuted)
+    verdicts = standings(contenders, bench.aim.objective, bench.aim.sign).against(0)
+    stronger = [each for each, verdict in zip(contenders, verdicts, strict=True) if verdict > 0 and each.repeats]
+    if winner := next((each for each in stronger if not each.is_refuted), None):
+        contenders.sort(key=lambda each: each is not winner)
+    return contenders
+
+
+def standings(contenders: Sequence[Contender], metric: str, sign: int) -> Standings:
+    runs = [each.trial.run for each in contenders if each.trial.run]
+    return Standings(metric, sign, [each.figures([metric])[metric] for each in contenders], runs)
+
+
+def front_of(contenders: Sequence[Contender], aim: Aim) -> list[Contender]:
+    pair = standings(contenders, aim.objective, aim.sign), standings(contenders, *aim.trade_off)
+    return [contenders[place] for place in pareto_front(*pair, len(contenders))]
