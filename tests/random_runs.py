@@ -10,6 +10,7 @@ SPLITS = [
     {"parallel.tensor": 2},
     {"parallel.pipeline": 2},
     {"parallel.data": 2, "parallel.routing": "prefix-aware"},
+    {"parallel.data": 2, "parallel.routing": "session"},
     {"parallel.tensor": 2, "parallel.pipeline": 2},
     {"parallel.tensor": 2, "parallel.data": 2} | hw(topology__rank_order=[0, 2, 1, 3, 4, 5, 6, 7]),
     {"parallel.tensor": 4, "parallel.pipeline": 2} | hw(topology__chips=2, cluster__nodes=8),
@@ -79,6 +80,9 @@ def scenarios(draw, fidelities=("fast", "event"), longest=16, speculations=({},)
     count, longest = (20, longest) if fidelity == "fast" else (5, 8)
     lengths = between(1, min(longest, 16)), between(1, longest)
     workloads = [closed(count, *lengths, 4), poisson(count, 2000, *lengths), shared_prefixes(count, longest, seed)]
+    talk = {"turns": between(1, 4), "think_s": 0.001, "think_cv": 1, "prefix": {"groups": 2, "tokens": 6}}
+    cached = {"scheduler.prefix_cache": True}
+    workloads += [closed(count, *lengths, 4, **talk) | cached, poisson(count, 2000, *lengths, **talk) | cached]
     changes = [
         {"fidelity": fidelity, "seed": seed, "faults": draw(st.lists(FAULTS, max_size=2))},
         draw(st.sampled_from(workloads)),

@@ -5,7 +5,7 @@ import json
 import sys
 
 import pytest
-from support import hw, watch
+from support import hw, tiny, watch
 
 from v7xsim.config.workload import Columns, Workload
 from v7xsim.errors import InputError
@@ -207,7 +207,9 @@ def test_a_blis_prompt_is_its_prefix_and_its_input(tmp_path, rows, header):
     (tmp_path / rows).write_text(BLIS)
     (tmp_path / header).write_text("trace_version: 3\ntime_unit: microseconds\n")
     for name in (rows, header):
-        arrivals = list(open_load(Workload(kind="trace", path=str(tmp_path / name)), 0, None).arrivals)
+        arrivals = list(
+            open_load(tiny({"workload": {"kind": "trace", "path": tmp_path / name}}).workload, 0, None).arrivals
+        )
         assert [arrival[:2] for arrival in arrivals] == [(0, 84), (250 * MS, 30), (500 * MS, 42), (750 * MS, 64)]
     sampled = open_load(Workload(prompt_tokens={"path": str(tmp_path / rows)}), 0, None)
     assert {arrival.prompt_tokens for arrival in sampled.arrivals} == {84, 30, 42, 64}
@@ -226,7 +228,7 @@ def test_a_blis_prompt_is_its_prefix_and_its_input(tmp_path, rows, header):
 def test_other_yaml_is_refused(tmp_path, text, message):
     (path := tmp_path / "lone.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
-        read_trace(path)
+        tiny({"workload": {"kind": "trace", "path": path}})
 
 
 def test_only_input_tokens_leaves_out_a_prefix(tmp_path):

@@ -23,6 +23,7 @@ from v7xsim.config.scenario import Scenario
 from v7xsim.config.speculation import is_drafter_file
 from v7xsim.config.tables import Table, assign, flattened
 from v7xsim.config.topology_files import read_topology_file
+from v7xsim.config.trace_files import file_of_rows
 from v7xsim.config.validation import validate
 from v7xsim.config.workload import KEYS_OF_KIND
 from v7xsim.errors import InputError, suggest
@@ -30,7 +31,8 @@ from v7xsim.files import read_toml
 
 DEFAULT_MODEL = "llama3-70b"
 
-_PATH_KEYS = ("model.config", "workload.path", "workload.prompt_tokens.path", "workload.output_tokens.path")
+_TRACE_KEYS = ("workload.path", *(f"workload.{part}_tokens.path" for part in ("prompt", "output", "turn")))
+_PATH_KEYS = ("model.config", *_TRACE_KEYS)
 _DRAFTER_KEY = "speculation.drafter"
 _REMAP_KEY = "hardware.hbm.remap_table"
 # Setting one key of a group drops the others, which would contradict it.
@@ -135,7 +137,8 @@ def _anchor_paths(table: Table, folder: Path) -> None:
     values = dict(flattened(table))
     for key in _path_keys(values):
         if isinstance(values.get(key), str | os.PathLike):
-            assign(table, key, str((folder / os.path.expanduser(values[key])).resolve()))
+            path = (folder / os.path.expanduser(values[key])).resolve()
+            assign(table, key, str(file_of_rows(path) if key in _TRACE_KEYS else path))
     if isinstance(table.get("hardware"), dict):
         anchor_files(table["hardware"], folder)
 

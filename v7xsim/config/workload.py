@@ -9,6 +9,7 @@ from v7xsim.config.section import LARGEST, SMALLEST, Section
 MAX_REQUESTS = 100_000_000
 MAX_IN_FLIGHT = 2_000_000  # of a closed loop, which holds them all in memory
 MAX_TOKENS = 10_000_000
+MAX_TURNS = 1000  # of a synthetic session
 
 DEFAULT_REQUESTS = 1000
 DEFAULT_RATE_PER_S = 1.0
@@ -23,7 +24,7 @@ DecimalMark = Literal[".", ","]
 TurnPrompts = Literal["new", "whole"]
 
 # The keys that only some kinds read. Changing the kind drops those that the new one does not.
-_SYNTHETIC_KEYS = {"prompt_tokens", "output_tokens", "prefix"}
+_SYNTHETIC_KEYS = {"prompt_tokens", "output_tokens", "prefix", "turns", "turn_tokens", "think_s", "think_cv"}
 KEYS_OF_KIND: dict[str, set[str]] = {
     "poisson": _SYNTHETIC_KEYS | {"rate_per_s", "load"},
     "gamma": _SYNTHETIC_KEYS | {"rate_per_s", "load", "cv"},
@@ -113,6 +114,10 @@ class Workload(Section):
     prompt_tokens: Length | None = None
     output_tokens: Length | None = None
     prefix: Prefix | None = None
+    turns: Length | None = None
+    turn_tokens: Length | None = None
+    think_s: float | None = Field(None, ge=0, le=1e6)
+    think_cv: float | None = Field(None, ge=0, le=100)
     warmup_steps: int = Field(0, ge=0)
     warmup_s: float = Field(0.0, ge=0, le=LARGEST)
 
@@ -135,6 +140,7 @@ class Workload(Section):
         _refuse_pair(self, "rate_per_s", "load")
         _refuse_pair(self, "rate_per_s", "rate_scale")
         _refuse_pair(self, "load", "rate_scale")
+        self._check_turns()
         if self.kind == "trace" and not self.path:
             raise ValueError('kind = "trace" needs path, the file to replay')
         if self.end_s is not None and (self.start_s or 0) >= self.end_s:
@@ -148,6 +154,16 @@ class Workload(Section):
                 "Lower concurrency"
             )
         return self
+
+    def _check_turns(self) -> None:
+        for key, needed in ("turn_tokens", "turns"), ("think_s", "turns"), ("think_cv", "think_s"):
+            if getattr(self, key) is not None and getattr(self, needed) is None:
+                raise ValueError(f"{key} is read only with {needed}. Set that too, or remove it")
+        turns = self.turns
+        if isinstance(turns, Distribution) and turns.path:
+            raise ValueError('turns cannot be drawn from a file. Give a number, or a "uniform" or "lognormal" table')
+        if ((turns.max or turns.min if isinstance(turns, Distribution) else turns) or 1) > MAX_TURNS:
+            raise ValueError(f"a session may have at most {MAX_TURNS:,} turns")
 
 
 def _refuse_keys_of_other_kinds(section: Section, kind: str, keys_of_kind: dict[str, set[str]]) -> None:

@@ -45,6 +45,13 @@ class Requests(Record):
     reasons: dict[str, int]
 
 
+class Sessions(Record):
+    total: int
+    completed: int  # in all their turns
+    start_span_s: float  # from the first one's start to the last one's
+    steady: bool | None  # whether that is long beside a session. None in a closed loop, or if all start at once
+
+
 class Tokens(Record):
     prompt: int
     output: int
@@ -227,6 +234,9 @@ class RunRecord(Record):
     itl_ms: Latency
     e2e_ms: Latency
     queue_ms: Latency
+    sessions: Sessions | None = None
+    session_ms: Latency = Latency.model_construct(count=0)  # from its first arrival to its last token
+    session_wait_ms: Latency = Latency.model_construct(count=0)  # the same less the pauses between its turns
     classes: dict[str, ClassLatencies]
     mfu: float | None
     mfu_counter: float | None

@@ -25,6 +25,8 @@ def run_title(run: RunRecord) -> str:
 
 def run_summary(run: RunRecord) -> Document:
     latencies = {"TTFT": run.ttft_ms, "ITL": run.itl_ms, "TPOT": run.tpot_ms, "end to end": run.e2e_ms}
+    if run.sessions:
+        latencies |= {"session": run.session_ms, "session, less thinking": run.session_wait_ms}
     for label, each in run.classes.items():
         latencies |= {f"TTFT, {label}": each.ttft_ms, f"TPOT, {label}": each.tpot_ms}
     blocks: list[Block] = [
@@ -96,6 +98,8 @@ def _requests(run: RunRecord) -> Iterator[Block]:
         f"{requests.total:,} requests in {number(run.duration_s, 's')} and {run.steps:,} steps: "
         f"{requests.completed:,} completed, {requests.rejected:,} rejected, {requests.failed:,} failed."
     )
+    if sessions := run.sessions:
+        yield Text(f"They are the turns of {sessions.total:,} sessions, of which {sessions.completed:,} completed.")
     for reason, count in requests.reasons.items():
         yield Text(f"  {count:,} not served: {reason}.", "warning")
 

@@ -12,6 +12,7 @@ from v7xsim.serving.engine import Engine
 from v7xsim.serving.outcomes import Outcomes
 from v7xsim.serving.request import Request
 from v7xsim.serving.routers import Router
+from v7xsim.serving.sessions import Sessions
 from v7xsim.units import US, S
 from v7xsim.workload.arrivals import Load
 from v7xsim.workload.request import Arrival
@@ -47,7 +48,9 @@ class Frontend:
         self._outcomes = outcomes
         self._request_ps, self._token_ps = round(config.request_us * US), round(config.token_us * US)
         self._fitted = Arrival(0, 0, 0)
+        self.sessions = Sessions(env, outcomes.metrics, self._take, is_open_loop=not load.concurrency)
         self.arrived = 0
+        self._started = self._finished = 0  # sessions, and requests that are in none
         self.all_ended = self._env.event()
         self.on_progress: Callable[[int, int], None] | None = None
         self._next_report = 0
@@ -66,17 +69,17 @@ class Frontend:
         if len(self._backlogs) < 2 * _FEWEST:
             return False
         quarters = [part.mean() for part in np.array_split(np.array(self._backlogs), 4)]
-        grew = all(np.diff(quarters) > 0) and quarters[-1] - quarters[0] > max(_STEADY_GROWTH * self.arrived, _FEWEST)
-        return bool(grew or self._backlogs[-1] > max(_FINAL_BACKLOG * self.arrived, 2 * _FEWEST))
+        grew = all(np.diff(quarters) > 0) and quarters[-1] - quarters[0] > max(_STEADY_GROWTH * self._started, _FEWEST)
+        return bool(grew or self._backlogs[-1] > max(_FINAL_BACKLOG * self._started, 2 * _FEWEST))
 
     def _follow_the_clock(self) -> Process:
         env = self._env
         for arrival in self._load.arrivals:
             if (wait_ps := arrival.time_ps - env.now) > 0:
                 yield simpy.Timeout(env, wait_ps)
-            if self.arrived % self._backlog_stride == 0:
+            if self._started % self._backlog_stride == 0:
                 self._sample_backlog()
-            self._take(arrival)
+            self._start(arrival)
         self._close()
 
     def _keep_clients_busy(self, clients: int) -> Process:
@@ -92,35 +95,50 @@ class Frontend:
             if duration_s and (last_ps >= duration_s * S or at_once >= clients + _MOST_REFUSALS):
                 break
             self._free_clients -= 1
-            self._take(arrival)
+            self._start(arrival)
         self._close()
 
     def _close(self) -> None:
         self._more_will_come = False
         self._end_if_done()
 
-    def _on_end(self) -> None:
-        if self._load.concurrency:
-            self._free_clients += 1
-            if not self._client_freed.triggered:
-                self._client_freed.succeed()
+    def _start(self, arrival: Arrival) -> None:
+        self._started += 1
+        if arrival.session:
+            self._env.process(self.sessions.converse(arrival, arrival.session, self._finish))
+        else:
+            self._take(arrival)
+
+    def _on_end(self, request: Request, completed: bool) -> None:
         if self.on_progress and (ended := self._outcomes.ended) >= self._next_report:
             expected = max(self._load.expected_count, self.arrived)
             self._next_report = min(ended + 1 + expected // _REPORTS, self._load.expected_count)
             self.on_progress(ended, expected)
+        if session := request.arrival.session:
+            self.sessions.answer(session, request, completed)
+        else:
+            self._finish()
+
+    def _finish(self) -> None:
+        self._finished += 1
+        if self._load.concurrency:
+            self._free_clients += 1
+            if not self._client_freed.triggered:
+                self._client_freed.succeed()
         if not self._more_will_come:
             self._end_if_done()
 
     def _end_if_done(self) -> None:
-        if self._outcomes.ended == self.arrived:
+        if self._finished == self._started:
             self.all_ended.succeed()
 
-    def _take(self, arrival: Arrival) -> None:
+    def _take(self, arrival: Arrival, refusal: str | None = None) -> None:
         request = Request(self.arrived, arrival, self._env.now)
         self.arrived += 1
         # Whatever is no longer than a request that fitted, fits.
-        if request.prompt_tokens > self._fitted.prompt_tokens or request.output_tokens > self._fitted.output_tokens:
-            if refusal := self._refusal(request):
+        fitted = self._fitted
+        if refusal or request.prompt_tokens > fitted.prompt_tokens or request.output_tokens > fitted.output_tokens:
+            if refusal := refusal or self._refusal(request):
                 self._outcomes.reject(request, refusal)
                 return
             self._fitted = arrival

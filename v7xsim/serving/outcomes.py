@@ -33,16 +33,18 @@ class RequestRow(NamedTuple):
     priority: int
     tenant: str
     reason: str
+    session: int | None = None
+    turn: int | None = None
 
 
 class Outcomes:
     def __init__(
         self, metrics: RunMetrics, targets: Targets, on_request: Callable[[RequestRow], None] | None = None
     ) -> None:
-        self._metrics = metrics
+        self.metrics = metrics
         self._targets = targets
         self._on_request = on_request
-        self.on_end: Callable[[], None] = lambda: None
+        self.on_end: Callable[[Request, bool], None] = lambda request, completed: None
         self.ended = self.completed = self.rejected = self.failed = self.timed_out = 0
         self.prompt_tokens = self.output_tokens = self.cached_tokens = 0
         self.reasons: Counter[str] = Counter()
@@ -72,14 +74,14 @@ class Outcomes:
 
     def flush(self) -> None:
         """Adds the completed requests to the statistics."""
-        statistics, targets = self._metrics.statistics, self._targets
+        statistics, targets = self.metrics.statistics, self._targets
         by_labels: defaultdict[tuple[str, ...], list[float]] = defaultdict(list)
         labels_of = cache(self._labels)
         for request in self._unflushed:
             self.prompt_tokens += request.prompt_tokens
             self.output_tokens += request.output_tokens
             self.cached_tokens += request.cached_tokens
-            self._metrics.tokens_corrupted += request.output_tokens - request.clean_tokens
+            self.metrics.tokens_corrupted += request.output_tokens - request.clean_tokens
             by_labels[labels_of(request.priority, request.arrival.tenant)] += (
                 request.admitted_ps - request.arrival_ps,
                 request.first_token_ps - request.arrival_ps,
@@ -116,7 +118,7 @@ class Outcomes:
         self.ended += 1
         if self._on_request:
             self._on_request(_row(request, status, reason))
-        self.on_end()
+        self.on_end(request, status == "completed")
 
 
 def _row(request: Request, status: str, reason: str) -> RequestRow:
@@ -124,6 +126,7 @@ def _row(request: Request, status: str, reason: str) -> RequestRow:
         return (time_ps - request.arrival_ps) / MS if time_ps >= 0 else None
 
     completed, gaps = status == "completed", request.output_tokens - 1
+    session = request.arrival.session
     return RequestRow(
         id=request.number,
         status=status,
@@ -139,4 +142,6 @@ def _row(request: Request, status: str, reason: str) -> RequestRow:
         priority=request.priority,
         tenant=request.arrival.tenant,
         reason=reason,
+        session=session.number if session else None,
+        turn=request.arrival.turn if session else None,
     )

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Protocol
+from weakref import WeakKeyDictionary
 
 from v7xsim.config.plugins import instance_of
 from v7xsim.serving.engine import Engine
 from v7xsim.serving.request import Request
+from v7xsim.workload.request import Session
 
 # A prefix-aware router gives up a hit when that replica has this many more requests than the emptiest.
 _IMBALANCE = 8
@@ -33,10 +35,22 @@ class PrefixAware:
         return max(near, key=lambda replica: (replica.cached_tokens(request), -replica.load))
 
 
+class SessionAffinity(LeastLoaded):
+    """A session stays with the replica that took its first turn, and so with its KV."""
+
+    def __init__(self) -> None:
+        self._homes: WeakKeyDictionary[Session, Engine] = WeakKeyDictionary()
+
+    def route(self, request: Request, replicas: Sequence[Engine]) -> Engine:
+        emptiest, session = super().route(request, replicas), request.arrival.session
+        return self._homes.setdefault(session, emptiest) if session else emptiest
+
+
 ROUTERS: dict[str, Callable[[], Router]] = {
     "round-robin": RoundRobin,
     "least-loaded": LeastLoaded,
     "prefix-aware": PrefixAware,
+    "session": SessionAffinity,
 }
 
 

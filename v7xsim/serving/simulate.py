@@ -32,9 +32,10 @@ def simulate(scenario: Scenario, hooks: Hooks | None = None, verify: int = 0) ->
 
 def _open(scenario: Scenario) -> Load:
     load = open_load(scenario.workload, scenario.seed, lambda: sustainable_rate_per_s(scenario))
-    if scenario.workload.prefix and not scenario.scheduler.prefix_cache:
+    if (scenario.workload.prefix or load.has_sessions) and not scenario.scheduler.prefix_cache:
+        shared = "a session's earlier turns" if load.has_sessions else "the tokens of workload.prefix"
         load.warnings.append(
-            "workload.prefix changes nothing while the prefix cache is off. Set scheduler.prefix_cache = true."
+            f"The prefix cache is off, so every request computes {shared} again. Set scheduler.prefix_cache = true."
         )
     return load
 

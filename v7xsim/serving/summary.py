@@ -80,6 +80,9 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
         ),
         **latencies,
         tokens_per_s_per_user=1000 / tpot_ms if (tpot_ms := latencies["tpot_ms"].mean) else None,
+        sessions=run.frontend.sessions.summary(),
+        session_ms=statistics.latencies["session"].summary(),
+        session_wait_ms=statistics.latencies["session_wait"].summary(),
         classes=_classes(statistics),
         mfu=mfu,
         mfu_counter=share(counters["CAR_COUNTER_TENSORCORE_ACTIVE_CYCLES"], hardware.tensorcore.clock_ghz * 1e9),
@@ -228,6 +231,11 @@ def _warnings(run: Run, latencies: dict[str, Latency]) -> list[str]:
         )
     if not run.warmup.is_over:
         warnings.append("The run ended within its warm-up, so nothing was measured.")
+    if (sessions := run.frontend.sessions.summary()) and sessions.steady is False:
+        warnings.append(
+            "The run is short beside its sessions, so for much of it the load is below its rate. "
+            "A longer run shows the steady state."
+        )
     few = {
         name.removesuffix("_ms").upper(): latency.count
         for name, latency in latencies.items()

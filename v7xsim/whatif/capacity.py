@@ -57,14 +57,23 @@ def find_capacity(runner: Runner, scenario: Scenario, targets: str | Iterable[st
         warnings.append("A closed loop has no rate, so its requests arrive as a Poisson process here.")
     sustainable_per_s = _rounded(sustainable_rate_per_s(scenario))
     ceiling_per_s = _rounded(sustainable_per_s * (_PREFIX_GAIN if scenario.scheduler.prefix_cache else 1))
-    if (longer := _long_enough(runner, scenario, goals, ceiling_per_s)) != scenario:
+    longer = _long_enough(runner, scenario, goals, ceiling_per_s)
+    while True:
+        found = runner.search(
+            over_seeds(longer, seeds), lambda trial: _search(trial, goals, sustainable_per_s, ceiling_per_s)
+        )
+        # Sessions that outlast the arrivals spread their turns out, and so pass at a rate that is never reached.
+        run = found[0].result
+        can_grow = scenario.workload.kind != "trace" and run.requests.total < MOST_REQUESTS
+        if not (can_grow and run.sessions and run.sessions.steady is False):
+            break
+        longer = load_scenario(longer, {"workload.requests": min(4 * run.requests.total, MOST_REQUESTS)})
+        runner.expected_runs += _RUNS_OF_A_SEARCH * len(found)
+    if longer != scenario:
         warnings.append(
             f"The run was too short to show overload, so it was lengthened. "
             f"To repeat it, set workload.requests={longer.workload.requests}."
         )
-    found = runner.search(
-        over_seeds(longer, seeds), lambda trial: _search(trial, goals, sustainable_per_s, ceiling_per_s)
-    )
     return CapacityRecord(
         **found[0]._asdict(),
         goals=list(map(str, goals)),

@@ -83,6 +83,8 @@ def run_comparison(
     Deployment(scenarios[0])  # with no first design there is nothing to compare with
     outcomes = runner.run([run for scenario in scenarios for run in over_seeds(scenario, seeds)])
     groups = [outcomes[index * seeds : (index + 1) * seeds] for index in range(len(scenarios))]
+    if not metrics and groups[0][0].required().sessions:
+        shown.append("session_wait_ms.mean")
     baseline = estimates([outcome.required() for outcome in groups[0]], shown)
     compared = [_design(name, group, baseline) for name, group in zip(names, groups, strict=True)]
     compared[0] = compared[0].model_copy(update={"changes": {}})

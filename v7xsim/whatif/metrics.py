@@ -29,6 +29,7 @@ _MORE_IS_BETTER = (
     "mfu",
     "power.tokens_per_j",
     "requests.completed",
+    "sessions.completed",
     "reliability.avail",
     PER_CHIP,
     PER_USER,

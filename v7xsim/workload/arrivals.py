@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice, repeat, takewhile
+from itertools import chain, islice, repeat, starmap, takewhile
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from v7xsim.config.workload import DEFAULT_CV, DEFAULT_RATE_PER_S, DEFAULT_REQUE
 from v7xsim.errors import InputError
 from v7xsim.randomness import stream
 from v7xsim.units import S
-from v7xsim.workload.lengths import Lengths, open_lengths
+from v7xsim.workload.gaps import gamma_gaps
+from v7xsim.workload.lengths import Tokens, open_lengths
 from v7xsim.workload.prefixes import with_prefixes
 from v7xsim.workload.replay import Replay, open_replay
 from v7xsim.workload.request import Arrival
+from v7xsim.workload.sessions import first_turn, made_up_sessions, mean_turns
 
 _BLOCK = 2048
 _POOL_PER_SAMPLE = 32
@@ -22,11 +24,12 @@ _POOL_PER_SAMPLE = 32
 
 @dataclass(frozen=True)
 class Load:
-    arrivals: Iterator[Arrival]  # in time order, the first at 0
-    count: int | None  # None when only a duration bounds it
+    arrivals: Iterator[Arrival]  # in time order, the first at 0. Of a session, only its first turn
+    count: int | None  # of all turns; None when only a duration bounds it
     expected_count: int
     rate_per_s: float | None = None  # None for a closed loop, and for a trace that arrives all at once
     concurrency: int | None = None  # a closed loop's: the caller times its arrivals, and ends its duration
+    has_sessions: bool = False
     skipped: int = 0
     sha256: str | None = None
     warnings: list[str] = field(default_factory=list)
@@ -45,7 +48,9 @@ def open_load(workload: Workload, seed: int, capacity_per_s: Callable[[], float]
     # Files are read first, so that a bad one is refused before capacity is measured.
     if workload.kind == "trace":
         return _trace_load(workload, seed, open_replay(workload), asked_rate_per_s())
-    prompts, outputs = open_lengths(workload, seed)
+    warnings = [
+        text for later in (False, True) for each in open_lengths(workload, seed, later) for text in each.warnings
+    ]
     count = None if workload.duration_s else workload.requests or DEFAULT_REQUESTS
     rate_per_s = concurrency = None
     times_ps: Iterator[int]
@@ -55,40 +60,53 @@ def open_load(workload: Workload, seed: int, capacity_per_s: Callable[[], float]
         expected_count = count or max(concurrency, round(workload.duration_s or 0))
     else:
         rate_per_s = asked_rate_per_s() or DEFAULT_RATE_PER_S
-        times_ps = _random_times_ps(workload, seed, rate_per_s)
+        times_ps = _random_times_ps(workload, seed, rate_per_s / (mean_turns(workload, seed) if workload.turns else 1))
         expected_count = count or _count_in_duration(workload, rate_per_s)
         if expected_count > MAX_REQUESTS:
             raise InputError(
                 f"workload: {rate_per_s:g} requests a second for {workload.duration_s:g} s is more than the "
                 f"limit of {MAX_REQUESTS:,} requests. Shorten duration_s, or lower the rate."
             )
-    arrivals: Iterator[Arrival] = map(Arrival, times_ps, _endless(prompts), _endless(outputs))
-    if workload.prefix:
-        arrivals = with_prefixes(arrivals, workload.prefix, prompts.least, stream(seed, "prefix"))
+    arrivals = _made_up_requests(workload, seed, times_ps)
+    if workload.turns:
+        arrivals = starmap(first_turn, enumerate(made_up_sessions(workload, seed, arrivals, count or MAX_REQUESTS)))
     return Load(
         arrivals=islice(arrivals, count or MAX_REQUESTS),
         count=count,
         expected_count=expected_count,
         rate_per_s=rate_per_s,
         concurrency=concurrency,
-        warnings=list(dict.fromkeys(prompts.warnings + outputs.warnings)),
+        has_sessions=bool(workload.turns),
+        warnings=list(dict.fromkeys(warnings)),
     )
 
 
 def length_sample(workload: Workload, seed: int, n: int) -> list[Arrival]:
-    """`n` requests at time 0, spread evenly over the workload's sizes. A trace's share no prefixes."""
+    """`n` requests at time 0, spread evenly over the workload's sizes. They share only `workload.prefix`."""
+    prompts: Tokens
+    outputs: Tokens
     if workload.kind == "trace":
         replay = open_replay(workload)
         prompts, outputs = replay.prompt_tokens, replay.output_tokens
+    elif workload.turns:
+        sessions = made_up_sessions(workload, seed, _made_up_requests(workload, seed, repeat(0)), n * _POOL_PER_SAMPLE)
+        prompts, outputs = np.array(
+            [(turn.prompt_tokens, turn.output_tokens) for turn in chain.from_iterable(sessions)]
+        ).T
     else:
         prompts, outputs = (lengths.draw(n * _POOL_PER_SAMPLE) for lengths in open_lengths(workload, seed))
     by_size = np.argsort(prompts / prompts.mean() + outputs / outputs.mean(), kind="stable")
     rows = by_size[(2 * np.arange(n) + 1) * len(by_size) // (2 * n or 1)]
     stream(seed, "length sample").shuffle(rows)
-    sample: Iterator[Arrival] = map(Arrival, repeat(0), prompts[rows].tolist(), outputs[rows].tolist())
-    if workload.prefix:
-        sample = with_prefixes(sample, workload.prefix, int(prompts.min()), stream(seed, "prefix"))
-    return list(sample)
+    sample = map(Arrival, repeat(0), prompts[rows].tolist(), outputs[rows].tolist())
+    return list(with_prefixes(sample, workload.prefix, int(prompts.min()), seed))
+
+
+def _made_up_requests(workload: Workload, seed: int, times_ps: Iterator[int]) -> Iterator[Arrival]:
+    prompts, outputs = open_lengths(workload, seed)
+    return with_prefixes(
+        map(Arrival, times_ps, prompts.endless(), outputs.endless()), workload.prefix, prompts.least, seed
+    )
 
 
 def _trace_load(workload: Workload, seed: int, replay: Replay, rate_per_s: float | None) -> Load:
@@ -102,7 +120,7 @@ def _trace_load(workload: Workload, seed: int, replay: Replay, rate_per_s: float
                 f"{', the rate that it states' if replay.trace.rate_per_s else ''}. Set workload.rate_per_s or "
                 "workload.load, or name the column in workload.columns.time."
             )
-        times_ps = _random_times_ps(workload, seed, rate_per_s)
+        times_ps = _random_times_ps(workload, seed, rate_per_s / replay.mean_turns)
         count = None if workload.duration_s else len(replay)
         expected_count = count or min(len(replay), _count_in_duration(workload, rate_per_s))
     else:
@@ -117,6 +135,7 @@ def _trace_load(workload: Workload, seed: int, replay: Replay, rate_per_s: float
         count=count,
         expected_count=expected_count,
         rate_per_s=rate_per_s,
+        has_sessions=replay.has_sessions,
         skipped=replay.trace.skipped,
         sha256=replay.trace.sha256,
         warnings=warnings,
@@ -127,21 +146,16 @@ def _count_in_duration(workload: Workload, rate_per_s: float) -> int:
     return max(1, round(rate_per_s * (workload.duration_s or 0)))
 
 
-def _endless(lengths: Lengths) -> Iterator[int]:
-    return chain.from_iterable(lengths.draw(size).tolist() for size in repeat(_BLOCK))
-
-
 def _random_times_ps(workload: Workload, seed: int, rate_per_s: float) -> Iterator[int]:
     """Gaps are drawn with a mean of 1 and then scaled, so every rate meets the same pattern."""
     random = stream(seed, "gaps")
-    # A Poisson process is the gamma process whose gaps have a coefficient of variation of 1.
-    variance = (1.0 if workload.kind != "gamma" else DEFAULT_CV if workload.cv is None else workload.cv) ** 2
+    cv = 1.0 if workload.kind != "gamma" else DEFAULT_CV if workload.cv is None else workload.cv
 
     def blocks() -> Iterator[list[int]]:
         times_ps = [0]
         while True:
             yield times_ps
-            gaps = random.gamma(1 / variance, variance, _BLOCK) if variance > 1e-12 else np.ones(_BLOCK)
+            gaps = gamma_gaps(random, cv, _BLOCK)
             # Each block counts from an exact integer, so precision does not fade as the run goes on.
             start_ps = times_ps[-1]
             times_ps = [start_ps + int(ps) for ps in np.rint(gaps.cumsum() * (S / rate_per_s)).tolist()]

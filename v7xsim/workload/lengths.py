@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain, repeat
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ from v7xsim.workload.traces import ReadOptions, read_trace
 
 Tokens = NDArray[np.integer]
 
+_BLOCK = 2048
+
 
 @dataclass(frozen=True)
 class Lengths:
@@ -29,16 +32,22 @@ class Lengths:
     least: int
     warnings: tuple[str, ...] = ()
 
+    def endless(self) -> Iterator[int]:
+        return chain.from_iterable(self.draw(size).tolist() for size in repeat(_BLOCK))
 
-def open_lengths(workload: Workload, seed: int) -> tuple[Lengths, Lengths]:
-    """Of prompts and of outputs."""
-    prompt = workload.prompt_tokens or DEFAULT_PROMPT_TOKENS
+
+def open_lengths(workload: Workload, seed: int, later_turns: bool = False) -> tuple[Lengths, Lengths]:
+    """Of prompts and of outputs; or of what a session's later turns add, which has streams of its own."""
+    key, later = "turn_tokens" if later_turns and workload.turn_tokens else "prompt_tokens", "later " * later_turns
+    prompt = getattr(workload, key) or DEFAULT_PROMPT_TOKENS
     output = workload.output_tokens or DEFAULT_OUTPUT_TOKENS
     # Two copies of one stream pick the same rows, which keeps each prompt with its own output.
     paired = _path(prompt) is not None and _path(prompt) == _path(output)
     return (
-        _lengths(prompt, "prompt_tokens", stream(seed, "prompt_tokens")),
-        _lengths(output, "output_tokens", stream(seed, "prompt_tokens" if paired else "output_tokens")),
+        lengths_of(prompt, key, stream(seed, f"{later}prompt_tokens")),
+        lengths_of(
+            output, "output_tokens", stream(seed, f"{later}prompt_tokens" if paired else f"{later}output_tokens")
+        ),
     )
 
 
@@ -46,7 +55,7 @@ def _path(length: int | Distribution) -> str | None:
     return length.path if isinstance(length, Distribution) else None
 
 
-def _lengths(length: int | Distribution, column: str, random: Random) -> Lengths:
+def lengths_of(length: int | Distribution, key: str, random: Random) -> Lengths:
     if isinstance(length, int):
         return Lengths(lambda count: np.full(count, length), length)
     if length.path:
@@ -55,9 +64,9 @@ def _lengths(length: int | Distribution, column: str, random: Random) -> Lengths
             trace = read_trace(Path(length.path), options)
         except InputError as error:
             # Here the keys that mend a file belong to the length's own table.
-            message = re.sub(r"workload\.(?=columns|decimal_mark)", f"workload.{column}.", str(error))
+            message = re.sub(r"workload\.(?=columns|decimal_mark)", f"workload.{key}.", str(error))
             raise InputError(message) from None
-        rows: Tokens = trace.columns[column]
+        rows: Tokens = trace.columns[key if key == "output_tokens" else "prompt_tokens"]
         return Lengths(lambda count: rows[random.integers(len(rows), size=count)], int(rows.min()), trace.warnings)
     least, most = length.min or 1, length.max or MAX_TOKENS
     if length.kind == "uniform":

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 
 from v7xsim.config.workload import Prefix
-from v7xsim.randomness import Random
+from v7xsim.randomness import stream
 from v7xsim.workload.request import Arrival
 
 # Where a short prompt can cut a prefix, it is named in blocks as small as a KV cache's, so that the part still hits.
@@ -12,10 +12,15 @@ _BLOCK_TOKENS = 16
 
 
 def with_prefixes(
-    arrivals: Iterator[Arrival], prefix: Prefix, shortest_prompt: int, random: Random
+    arrivals: Iterator[Arrival], prefix: Prefix | None, shortest_prompt: int, seed: int
 ) -> Iterator[Arrival]:
+    if not prefix:
+        return arrivals
     cuts = range(shortest_prompt - shortest_prompt % _BLOCK_TOKENS + _BLOCK_TOKENS, prefix.tokens, _BLOCK_TOKENS)
-    ends = sorted({min(shortest_prompt, prefix.tokens), *cuts, prefix.tokens})
-    for arrival in arrivals:
+    ends, random = sorted({min(shortest_prompt, prefix.tokens), *cuts, prefix.tokens}), stream(seed, "prefix")
+
+    def with_one(arrival: Arrival) -> Arrival:
         blocks, group = bisect_right(ends, arrival.prompt_tokens), int(random.integers(prefix.groups))
-        yield arrival._replace(block_hashes=(group,) * blocks, block_ends=tuple(ends[:blocks]))
+        return arrival._replace(block_hashes=(group,) * blocks, block_ends=tuple(ends[:blocks]))
+
+    return map(with_one, arrivals)

@@ -1,10 +1,12 @@
 """The part of a trace that a workload selects, as arrivals."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import chain, repeat
+from functools import partial
+from itertools import chain, repeat, starmap
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +15,12 @@ from v7xsim.config.workload import Workload
 from v7xsim.errors import InputError
 from v7xsim.units import NS
 from v7xsim.workload.request import Arrival
+from v7xsim.workload.sessions import first_turn
 from v7xsim.workload.traces.reader import read_trace
 from v7xsim.workload.traces.times import NS_IN
 from v7xsim.workload.traces.trace import ReadOptions, Trace
+
+Rows = slice | NDArray[np.intp]
 
 _BLOCK = 2048
 
@@ -29,13 +34,24 @@ class Replay:
     def __len__(self) -> int:
         return self.stop - self.start
 
+    def column(self, role: str) -> NDArray[Any]:
+        return self.trace.columns[role][self.start : self.stop]
+
     @property
     def prompt_tokens(self) -> NDArray[np.integer]:
-        return self.trace.columns["prompt_tokens"][self.start : self.stop]
+        return self.column("prompt_tokens")
 
     @property
     def output_tokens(self) -> NDArray[np.integer]:
-        return self.trace.columns["output_tokens"][self.start : self.stop]
+        return self.column("output_tokens")
+
+    @property
+    def has_sessions(self) -> bool:
+        return "session" in self.trace.columns
+
+    @property
+    def mean_turns(self) -> float:
+        return len(self) / len(np.unique(self.column("session"))) if self.has_sessions else 1
 
     @property
     def rate_per_s(self) -> float | None:
@@ -59,38 +75,58 @@ class Replay:
         # Python's integers, since a long trace passes 64 bits of picoseconds.
         multiplier, divisor = (NS / Fraction(str(speed))).as_integer_ratio()
         first_ns = int(self._times_ns[self.start])
-        return ((time_ns - first_ns) * multiplier // divisor for time_ns in self._each("time"))
+        return ((time_ns - first_ns) * multiplier // divisor for time_ns in self._each(slice(None), "time"))
 
     def arrivals(self, times_ps: Iterator[int]) -> Iterator[Arrival]:
-        """Ends with the rows or with the times."""
-        trace, columns = self.trace, self.trace.columns
+        """Ends with the rows or with the times, which are one for each session if the trace has none of its own."""
+        if self.has_sessions:
+            return starmap(first_turn, enumerate(self._sessions(times_ps)))
+        return self._requests(slice(None), times_ps)
+
+    def _sessions(self, times_ps: Iterator[int]) -> Iterator[Iterator[Arrival]]:
+        by_session = np.argsort(self.column("session"), kind="stable")
+        bounds = np.append(np.unique(self.column("session")[by_session], return_index=True)[1], len(self))
+        sessions = (by_session[bounds[index] : bounds[index + 1]] for index in np.argsort(by_session[bounds[:-1]]))
+        if "time" in self.trace.columns:
+            row_times_ps = np.array(list(times_ps), object)
+            return (self._requests(rows, row_times_ps[rows]) for rows in sessions)
+        return map(self._requests, sessions, map(repeat, times_ps))
+
+    def _requests(self, rows: Rows, times_ps: Iterable[int]) -> Iterator[Arrival]:
+        trace, each = self.trace, partial(self._each, rows)
         hashes: Iterator[tuple[int, ...]] = repeat(())
         if len(trace.hashes):
-            places = zip(self._each("hash_start"), self._each("hash_ids"), strict=True)
+            places = zip(each("hash_start"), each("hash_ids"), strict=True)
             hashes = (tuple(trace.hashes[start : start + count].tolist()) for start, count in places)
         arrivals: Iterator[Arrival] = map(
             Arrival,
             times_ps,
-            self._each("prompt_tokens"),
-            self._each("output_tokens"),
-            self._each("priority"),
-            map(trace.tenant_names.__getitem__, self._each("tenant")),
+            each("prompt_tokens"),
+            each("output_tokens"),
+            each("priority"),
+            map(trace.tenant_names.__getitem__, each("tenant")),
             hashes,
             repeat(trace.block_tokens if len(trace.hashes) else 0),
         )
-        if "prefix_group" in columns:
-            arrivals = map(_with_prefix, arrivals, self._each("prefix_group"), self._each("prefix_tokens"))
+        if "prefix_group" in trace.columns:
+            arrivals = map(_with_prefix, arrivals, each("prefix_group"), each("prefix_tokens"))
+        if "delay" in trace.columns:
+            arrivals = map(_with_delay, arrivals, each("delay"))
         return arrivals
 
     @property
     def _times_ns(self) -> NDArray[np.int64]:
         return self.trace.columns["time"]
 
-    def _each(self, role: str) -> Iterator[int]:
+    def _each(self, rows: Rows, role: str) -> Iterator[int]:
         if role not in self.trace.columns:
             return repeat(0)
-        rows = self.trace.columns[role][self.start : self.stop]
-        return chain.from_iterable(rows[at : at + _BLOCK].tolist() for at in range(0, len(rows), _BLOCK))
+        cells = self.column(role)[rows]
+        return chain.from_iterable(cells[at : at + _BLOCK].tolist() for at in range(0, len(cells), _BLOCK))
+
+
+def _with_delay(arrival: Arrival, delay_ns: int) -> Arrival:
+    return arrival._replace(think_ps=delay_ns * NS)
 
 
 def _with_prefix(arrival: Arrival, group: int, tokens: int) -> Arrival:
@@ -104,8 +140,6 @@ def open_replay(workload: Workload) -> Replay:
     options = ReadOptions.of(workload)
     trace = read_trace(Path(workload.path or ""), options, workload.sha256)
     start, stop = 0, len(trace)
-    if "delay" in trace.columns:
-        raise InputError(f"{workload.path} holds sessions, whose turns cannot be replayed.")
     if (times_ns := trace.columns.get("time")) is None:
         for key in ("start_s", "end_s", "rate_scale", "time_unit", "date_order"):
             if getattr(workload, key) is not None:

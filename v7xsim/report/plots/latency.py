@@ -22,7 +22,8 @@ _CAUSE_COLOURS = {cause: colormaps["tab20"](index % 10 * 2 + index // 10) for in
 
 
 def latency(run: RunRecord) -> Figure:
-    panels = {TAIL_TITLES["ttft"]: run.ttft_ms, TAIL_TITLES["itl"]: run.itl_ms, "End to end": run.e2e_ms}
+    panels = {TAIL_TITLES["ttft"]: run.ttft_ms, TAIL_TITLES["itl"]: run.itl_ms}
+    panels |= {"Whole session": run.session_ms} if run.sessions else {"End to end": run.e2e_ms}
     figure, all_axes = fixed_canvas(3.0, columns=len(panels), top=0.3)
     for axes, (title, figures) in zip(all_axes, panels.items(), strict=True):
         axes.set_title(title, fontsize="medium", y=1)

@@ -13,6 +13,7 @@ from v7xsim.whatif.metrics import Estimate
 Row = dict[str, Any]
 
 _LATENCIES = {"itl_ms": "ITL", "ttft_ms": "TTFT", "tpot_ms": "TPOT", "e2e_ms": "end-to-end", "queue_ms": "queueing"}
+_LATENCIES |= {"session_ms": "session", "session_wait_ms": "session wait"}
 _NAMES = {
     "mfu": "MFU",
     "hbm_utilization": "HBM use",

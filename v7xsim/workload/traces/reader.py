@@ -21,7 +21,7 @@ from v7xsim.workload.traces.dates import DateOrderNeededError
 from v7xsim.workload.traces.formats import PROMPT_PARTS, REQUIRED_ROLES, folded
 from v7xsim.workload.traces.labels import HashColumn, LabelColumn, parse_priorities
 from v7xsim.workload.traces.numbers import TokenColumn
-from v7xsim.workload.traces.table import Table, file_of_rows, open_table
+from v7xsim.workload.traces.table import Table, open_table
 from v7xsim.workload.traces.times import TimeColumn
 from v7xsim.workload.traces.trace import Arrays, CellError, LineError, ReadOptions, Trace
 from v7xsim.workload.traces.turns import SessionClock, add_earlier_turns, sessions_by_ancestor
@@ -35,7 +35,7 @@ def read_trace(path: Path, options: ReadOptions | None = None, sha256: str | Non
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"The trace {path} is a folder or a pipe. Give a file.")
-        digest = files.sha256(path := file_of_rows(path))
+        digest = files.sha256(path)
         if sha256 and sha256.lower() != digest:
             raise InputError(
                 f"{path} is not the trace that this scenario was saved with: its SHA-256 is {digest}, not "
@@ -197,13 +197,15 @@ class _Reader:
             )
 
     def _join_turns(self, columns: Arrays) -> None:
-        name, options, sessions = self._table.layout.format.name, self._options, columns["session"]
-        is_asked_for = options.turn_prompts or (options.columns and options.columns.session)
-        is_paced_by_answers = (
-            self._clock.has_filled or "delay" in columns or (name == "aiperf" and "time" not in columns)
+        layout, options, sessions = self._table.layout, self._options, columns["session"]
+        # The first record, which names the format, may be in no session.
+        is_aiperf = (
+            layout.format.name in ("aiperf", "mooncake") and folded(layout.names.get("session", "")) == "sessionid"
         )
-        if not (is_asked_for or is_paced_by_answers or name in ("bailian", "blis")):
-            if name == "aiperf" and len(np.unique(sessions)) < len(sessions):
+        is_asked_for = options.turn_prompts or (options.columns and options.columns.session)
+        is_paced_by_answers = self._clock.has_filled or "delay" in columns or (is_aiperf and "time" not in columns)
+        if not (is_asked_for or is_paced_by_answers or layout.format.name in ("bailian", "blis")):
+            if is_aiperf and len(np.unique(sessions)) < len(sessions):
                 self._warnings.append(
                     "every row has a time and none a delay, so each is a request of its own. To make them turns of "
                     'their sessions, set workload.turn_prompts to "new" (as aiperf reads them) or "whole".'
@@ -211,7 +213,7 @@ class _Reader:
             del columns["session"]
             return
         columns["session"] = np.where(sessions, sessions, -1 - np.arange(len(sessions), dtype=np.int32))
-        lists_new_turns = name == "aiperf" and not any("message_array" in mode.lower() for mode in self._modes.codes)
+        lists_new_turns = is_aiperf and not any("message_array" in mode.lower() for mode in self._modes.codes)
         if (options.turn_prompts or ("new" if lists_new_turns else "whole")) == "new":
             add_earlier_turns(columns)
 

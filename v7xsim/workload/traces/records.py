@@ -9,6 +9,8 @@ from v7xsim.workload.traces.trace import LineError
 
 Records = Iterator[tuple[int, Any]]  # each with its line
 
+STATED_RATE = "(the rate that the file states)"  # a key of unpacked requests
+
 # Times stay text until they are parsed exactly: a float would cut an epoch's fractional digits.
 _JSON = json.JSONDecoder(parse_float=str, parse_constant=str)
 _NEXT_RECORD = re.compile(r"[^\s,]")
@@ -67,13 +69,15 @@ def parquet_rows(file: BinaryIO) -> Records:
 
 
 def requests_in(records: Records) -> Records:
-    for line, record in records:
+    for number, (line, record) in enumerate(records):
         if not isinstance(record, dict):
             raise LineError(line, "the record is not a JSON object. Correct or remove it.")
         if "input_lens" in record and "output_lens" in record:
             yield from ((line, request) for request in _benchmark_requests(record, line))
         elif record.get("sub_requests") is not None:
-            yield from ((line, request) for request in _session_calls(record, line))
+            yield from (
+                (line, request) for request in _session_calls(record | {"session_id": f"record {number}"}, line)
+            )
         else:
             yield line, record
 
@@ -85,7 +89,7 @@ def _benchmark_requests(run: dict[str, Any], line: int) -> Iterator[dict[str, An
         raise LineError(line, f"{', '.join(lists)} must be lists of one length. Save the benchmark's result again.")
     rates = (str(run.get(key)) for key in ("request_rate", "request_throughput"))
     rate = next((float(rate) for rate in rates if re.fullmatch(r"\d{1,9}(\.\d+)?", rate)), None)
-    return (dict(zip(lists, row, strict=True), stated_rate=rate) for row in zip(*lists.values(), strict=True))
+    return (dict(zip(lists, row, strict=True)) | {STATED_RATE: rate} for row in zip(*lists.values(), strict=True))
 
 
 def _session_calls(session: dict[str, Any], line: int) -> Iterator[dict[str, Any]]:
@@ -93,7 +97,6 @@ def _session_calls(session: dict[str, Any], line: int) -> Iterator[dict[str, Any
     calls, delay_ns = session.pop("sub_requests"), 0
     if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
         raise LineError(line, "sub_requests must be a list of objects. Correct or remove the record.")
-    session["session_id"] = f"{line} {session.get('session_id')} {session.get('arrival_time_ns')}"
     for call in calls:
         yield session | call | {"delay_ns": delay_ns}
         delay_ns = call.get("tool_duration_ns")

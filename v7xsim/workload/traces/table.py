@@ -8,12 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import chain, count, islice
-from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from v7xsim.config.tables import flattened
-from v7xsim.errors import InputError
-from v7xsim.files import read_text
 from v7xsim.units import MIB
 from v7xsim.workload.traces import records
 from v7xsim.workload.traces.delimited import MAX_TITLE_LINES, as_headers, delimited_rows
@@ -29,22 +26,6 @@ class Table(NamedTuple):
     places: dict[str, int]  # of each role in a row
     delimiter: str = ""  # none between records
     rate_per_s: float | None = None
-
-
-def file_of_rows(path: Path) -> Path:
-    """BLIS's trace is a pair of files: a YAML header, and a CSV file beside it."""
-    if path.suffix.lower() not in (".yaml", ".yml"):
-        return path
-    if "trace_version" not in (header := read_text(path, "trace")):
-        raise InputError(
-            f"{path} is no header of a BLIS trace. Give distributions under [workload]: see docs/traces.md."
-        )
-    if re.search(r"(?m)^time_unit:(?!\W*(us|microseconds)\b)", header):
-        raise InputError(f"{path}: time_unit must be microseconds. Or give the CSV file, with workload.time_unit.")
-    for stem in (path.stem, re.sub(r"[-_.]?header", "", path.stem), path.stem.replace("header", "data")):
-        if (rows := path.with_name(f"{stem}.csv")).is_file():
-            return rows
-    raise InputError(f"{path} is the header of a BLIS trace, and {rows.name} is not beside it. Give the CSV file.")
 
 
 @contextmanager
@@ -110,7 +91,7 @@ def _of_records(found: records.Records, options: ReadOptions) -> Table:
         raise unrecognised([key for key, _ in flattened(first)] or list(first), line)
     check_mapping(layout, REQUIRED_ROLES, line, options)
     rows, places = _rows(chain([(line, first)], requests), layout, options), dict(zip(ROLES, count()))
-    return Table(layout, rows, places, rate_per_s=first.get("stated_rate"))
+    return Table(layout, rows, places, rate_per_s=first.get(records.STATED_RATE))
 
 
 def _rows(requests: records.Records, layout: Layout, options: ReadOptions) -> Iterator[tuple[int, Sequence[Any]]]:
