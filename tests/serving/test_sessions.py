@@ -5,11 +5,12 @@ from collections import defaultdict
 
 import pytest
 from pytest import approx
-from support import EVENT, FAST, between, closed, hw, poisson, run, tiny, trace, watch
+from support import EVENT, FAST, between, closed, hw, model_file, poisson, run, tiny, trace, watch
 
 import v7xsim
 from v7xsim.report.summary import run_summary
 from v7xsim.serving.sessions import ABANDONED
+from v7xsim.whatif.search.short_runs import short_run
 
 CACHED = {"scheduler.prefix_cache": True}
 PAGED = CACHED | hw(kv__policy="paged")
@@ -129,6 +130,15 @@ def test_capacity_lengthens_a_run_until_its_sessions_overlap():
     scenario = tiny(talk, PAGED, {"engine.step_us": 1e5, "scheduler.max_batch_size": 1})
     found = v7xsim.capacity(scenario, "session_wait_ms.mean<8000", seeds=1, jobs=1)
     assert 3.5 < found.rate_per_s < 5.5 and found.result.sessions.steady
+
+
+def test_a_search_tries_no_design_on_a_short_part_of_its_sessions():
+    assert short_run(tiny(poisson(5000, 1))) and not short_run(tiny(poisson(5000, 1, turns=5)))
+
+
+def test_drafts_leave_a_turn_the_same_hits():
+    drafts = {"speculation": {"drafter": model_file(), "draft_tokens": 7, "acceptance_length": 6}}
+    assert [row.cached_tokens for row in watch(TALK, PAGED, drafts).rows] == [0, 128, 176]
 
 
 def test_a_comparison_shows_what_sessions_wait():

@@ -47,14 +47,14 @@ def can_be_judged_short(metrics: Iterable[str]) -> bool:
 
 
 def short_run(scenario: Scenario) -> ShortRun | None:
-    """None if it would save little, or miss what happens at set times."""
+    """None if it would save little, or miss what happens at set times, or end before sessions have built up."""
     workload = scenario.workload
     if scenario.faults or workload.warmup_s or workload.warmup_steps or (workload.duration_s and workload.load):
         return None
     load = open_load(workload, scenario.seed, lambda: 1.0)
     count, has_a_rate = load.expected_count, load.rate_per_s is not None
     requests = max(SHORT_REQUESTS, _TURNS * (workload.concurrency or 0))
-    if count < _LEAST_SAVING * requests:
+    if count < _LEAST_SAVING * requests or load.has_sessions:
         return None
     changes: Values = {"workload.requests": requests}
     if not is_timed_trace(scenario):
