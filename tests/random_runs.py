@@ -5,6 +5,7 @@ import random
 from hypothesis import strategies as st
 from support import between, closed, hashed, hw, kv_room, model_file, poisson, tiny
 
+RANKS = {"parallel.tensor": 3, "parallel.attention": "data"}
 SPLITS = [
     {},
     {"parallel.tensor": 2},
@@ -14,6 +15,9 @@ SPLITS = [
     {"parallel.tensor": 2, "parallel.pipeline": 2},
     {"parallel.tensor": 2, "parallel.data": 2} | hw(topology__rank_order=[0, 2, 1, 3, 4, 5, 6, 7]),
     {"parallel.tensor": 4, "parallel.pipeline": 2} | hw(topology__chips=2, cluster__nodes=8),
+    {"parallel.tensor": 4, "parallel.context": 2, "parallel.kv_transfer": "layered"},
+    RANKS,
+    RANKS | {"parallel.balance_steps": 3} | hw(topology__chips=2, cluster__nodes=4),
 ]
 OPTIONS = [
     {"scheduler.max_batch_tokens": 8},
@@ -88,9 +92,11 @@ def scenarios(draw, fidelities=("fast", "event"), longest=16, speculations=({},)
         draw(st.sampled_from(workloads)),
         {"scheduler.policy": draw(st.sampled_from(["chunked", "prefill-first", "static", "disaggregated"]))},
         draw(st.sampled_from([{}, hw(kv__policy="paged", kv__block_tokens=2), hw(kv__policy="paged")])),
-        draw(st.sampled_from(SPLITS)),
+        split := draw(st.sampled_from(SPLITS)),
         draw(st.sampled_from([{}, kv_room(longest // 2), kv_room(longest + 4)])),
         *draw(st.lists(st.sampled_from(OPTIONS), max_size=4)),
         draw(st.sampled_from(speculations)),
     ]
+    if "parallel.attention" in split:
+        changes.append({"parallel.kv_transfer": "auto"})  # ranks follow no pointer
     return tiny(*changes, model=draw(st.sampled_from(["dense", "half-windowed"])))

@@ -37,6 +37,9 @@ STAR = [{"a": chip, "b": "hub", "bandwidth_gb_s": 100} for chip in range(8)]
 TIER = {"kind": "ring", "chips": 8, "bandwidth_gb_s": 100}
 WIDE = {"parallel.tensor": 8}
 NODES = WIDE | hw(topology__chips=2, cluster__nodes=4)
+RANKS = {"parallel.tensor": 4, "parallel.expert": 4, "parallel.attention": "data"} | hw(
+    topology__chips=2, cluster__nodes=2
+)
 
 # A scenario, and the parameters that it is there for. A parameter that none names is tried in all of them.
 SCENARIOS = [
@@ -51,6 +54,8 @@ SCENARIOS = [
     (fabric("ring-tree"), "host.forwarding"),
     (running(), "cluster.nodes"),
     (stepping(NODES), "cluster."),
+    (stepping(RANKS, {"parallel.exchange": "low-latency"}, model="moe"), "collectives.low_ collectives.merges"),
+    (stepping(RANKS, {"parallel.exchange": "high-throughput"}, model="moe"), "collectives.high_"),
     (stepping(NODES, hw(cluster__network="fat-tree", cluster__nodes_per_switch=2)), "cluster.switch cluster.nodes_"),
     (stepping(WIDE, hw(topology__kind="torus")), "topology.wrap collectives.library"),
     (stepping(WIDE, hw(topology__kind="switch", collectives__library="nccl")), "collectives.custom"),
@@ -129,6 +134,8 @@ OTHER_VALUES = {
     "collectives.library": "nccl",
     "collectives.all_reduce": "tree",
     "collectives.overlap": 0.5,
+    "collectives.low_latency.link_share": 0.01,
+    "collectives.high_throughput.link_share": 0.01,
     "car.arbiter": "round-robin",
     "car.ring_slot_ns": 1000,
     "hbm.controller": "fifo",

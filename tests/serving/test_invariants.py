@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from multiprocessing import get_context
 
 from hypothesis import given
@@ -44,19 +45,23 @@ def check_utilisations(result):
 def check_counters_equal_the_operators(result, steps):
     flops = size_bytes = 0.0
     for step in steps:
-        for program in step.instance.programs:
-            for operators, times in program.layers(step.shape):
+        for program, shape in product(step.instance.programs, step.ranks or [step.shape]):
+            chips = 1 if step.ranks else len(program.stage.chips)
+            for operators, times in program.layers(shape):
                 works = [work for operator in operators if isinstance(operator, Kernel) for work in operator.parts]
                 works += [operator.work for operator in operators if isinstance(operator, Collective)]
-                flops += times * len(program.stage.chips) * sum(work.flops for work in works)
-                size_bytes += times * len(program.stage.chips) * sum(work.size_bytes for work in works)
+                flops += times * chips * sum(work.flops for work in works)
+                size_bytes += times * chips * sum(work.size_bytes for work in works)
     counted_bytes = result.counters["HBM3E_COUNTER_TOTAL_BYTES"]
     assert sum(row.flops for row in result.operators) == approx(flops, rel=1e-6)
     assert sum(sum(bank.values()) for bank in result.bank_bytes) == approx(counted_bytes, rel=1e-6)
     assert sum(result.samples.series["HBM3E_COUNTER_TOTAL_BYTES"]) == approx(counted_bytes, rel=1e-6)
-    if result.scenario.hardware.srf.forwarding:
+    if any(step.ranks for step in steps):  # idle ranks read their weights too
+        assert counted_bytes >= size_bytes * (1 - 1e-4)
+    elif result.scenario.hardware.srf.forwarding:
         assert counted_bytes - sum(bank.get("kv_copies", 0) for bank in result.bank_bytes) == approx(
-            size_bytes, rel=1e-4
+            size_bytes,
+            rel=1e-2 if result.groups[0].context > 1 else 1e-4,  # its bytes are not linear in the tokens
         )
 
 

@@ -129,6 +129,15 @@ class Cluster(Section):
         return self
 
 
+class ExchangeKernel(Section):
+    """One that takes tokens to their experts and back."""
+
+    dispatch_us: float = assumed(0.0, "µs", None, "Its own fixed cost on the way out: counts, flags and packing.")
+    combine_us: float = assumed(0.0, "µs", None, "The same on the way back.")
+    network_us: float = assumed(0.0, "µs", None, "For each doubling of the nodes, in place of the path's latency.")
+    link_share: float = assumed(1.0, "", None, "Share of the usual rate that it reaches inside a node.", le=1)
+
+
 class Collectives(Section):
     all_reduce: str = assumed(
         "hierarchical", "", None, "auto (the fastest), a built-in algorithm's name, or a plugin's."
@@ -147,6 +156,9 @@ class Collectives(Section):
     launch_us: float = assumed(0.0, "µs", (0, 10), "Fixed cost of a collective; none, as the CAR times it.")
     ring_us: float = assumed(0.0, "µs", (0, 10), "What a general library adds to a direct exchange; as above.")
     overlap: float = assumed(0.0, "", None, "Share of a collective that hides behind compute.", le=0.95)
+    merges_copies: bool = assumed(False, "", None, "The low-latency exchange too sends a token only once to a chip.")
+    low_latency: ExchangeKernel = ExchangeKernel.model_construct()
+    high_throughput: ExchangeKernel = ExchangeKernel.model_construct()
 
 
 class Host(Section):

@@ -17,6 +17,12 @@ class Split(Section):
     pipeline: Degree = 1
     data: Degree = 1
     expert: Degree = 1
+    context: Degree = 1
+    attention: Literal["tensor", "data"] = "tensor"
+    redundant_experts: int = Field(0, ge=0, le=MAX_CHIPS)
+    exchange: Literal["auto", "low-latency", "high-throughput"] = "auto"
+    two_batch_overlap: bool = False
+    balance_steps: int = Field(0, ge=0, le=1_000_000)
 
 
 class Side(Split):
@@ -31,4 +37,4 @@ class Parallel(Split):
     prefill: Side | None = None
     decode: Side | None = None
     interleave: bool | Literal["auto"] = "auto"
-    kv_transfer: Literal["auto", "copy", "pointer"] = "auto"
+    kv_transfer: Literal["auto", "copy", "layered", "pointer"] = "auto"

@@ -75,10 +75,10 @@ class ChipGroup:
             if sim.random:
                 yield from self._meet_errors(job.name, job.transfer.size_bytes * job.share)
 
-    def run_collective(self, name: str, schedule: Schedule, transfer: Transfer) -> Process:
-        """Its last part may go on behind the next kernels, but must end before the next collective starts."""
+    def run_collective(self, name: str, schedule: Schedule, transfer: Transfer, is_hidden: bool = False) -> Process:
+        """Its last part, or all of a hidden one, goes on behind later kernels. The next collective waits for it."""
         sim, config = self.sim, self.sim.hardware.collectives
-        start_ps = sim.env.now
+        start_ps, overlap = sim.env.now, 1.0 if is_hidden else config.overlap
         self._allow_prefetch()
         if config.launch_us:
             yield sim.wait(config.launch_us * US)
@@ -86,11 +86,11 @@ class ChipGroup:
         count_collective(sim, schedule)
         count_transfer(sim.counters, transfer, len(self._numbers), name)
         banks = on_banks(sim.hardware.hbm, sim.condition, self._numbers, transfer, "collective")
-        yield from Transmission(sim, self.fluid, schedule, name, 1 - config.overlap, banks).arrive()
-        for chip in self.chips if sim.hardware.kernel.prefetch_mib or sim.recorder else ():
-            chip.stacks.note_collective(transfer, start_ps, 1 - config.overlap, name)
-        if config.overlap:
-            hidden = Transmission(sim, self.fluid, schedule, name, config.overlap, banks)
+        yield from Transmission(sim, self.fluid, schedule, name, 1 - overlap, banks).arrive()
+        for chip in self.chips if not is_hidden and (sim.hardware.kernel.prefetch_mib or sim.recorder) else ():
+            chip.stacks.note_collective(transfer, start_ps, 1 - overlap, name)
+        if overlap:
+            hidden = Transmission(sim, self.fluid, schedule, name, overlap, banks)
             self._hidden_collective = hidden, sim.env.process(hidden.arrive())
         sim.counters["time", name, "collectives"] += sim.env.now - start_ps
         if sim.random:

@@ -27,7 +27,11 @@ def pairs(terms: Terms) -> Iterator[tuple[int, float]]:
 
 
 def negated(part: Part) -> Part:
-    return b"".join(term(entry, -weight) for entry, weight in pairs(part[0])), -part[1]
+    return _scaled(part[0], -1), -part[1]
+
+
+def _scaled(terms: Terms, factor: float) -> Terms:
+    return b"".join([term(entry, weight * factor) for entry, weight in pairs(terms)])
 
 
 class Cost:
@@ -67,6 +71,12 @@ class Cost:
     def include(self, other: "Cost") -> None:
         self.add(other.terms, other.time_ps - other.prefill_ps)
         self.add_prefill(other.prefill_terms, other.prefill_ps)
+
+    def scaled(self, factor: float) -> "Cost":
+        """Without its set-up."""
+        cost = Cost(_scaled(self.terms, factor), (self.time_ps - self.prefill_ps) * factor)
+        cost.add_prefill(_scaled(self.prefill_terms, factor), self.prefill_ps * factor)
+        return cost
 
     def whole(self) -> Terms:
         return self.terms + self.prefill_terms + self.setup_terms

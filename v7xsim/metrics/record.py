@@ -128,6 +128,8 @@ class Group(Record):
     pipeline: int
     expert: int
     chips: list[int]
+    context: int = 1
+    attention: str = "tensor"
 
 
 class Memory(Record):

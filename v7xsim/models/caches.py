@@ -44,6 +44,7 @@ class Cache:
     is_sparse: bool = False  # all entries are kept, and each query picks as many as the window has
     tokens_per_entry: int = 1
     is_borrowed: bool = False
+    parts: int = 1  # of a context, each on other chips; `tokens_per_entry` allows for them
 
     @property
     def read_bytes_per_token(self) -> float:
@@ -91,6 +92,13 @@ def caches_of(attention: Attention | None, tensor: int, dtype: str) -> tuple[Cac
         keys = Cache("indexer", indexer.heads, 1, indexer.head_dim, 0, key_bytes, key_dtype)
         caches.insert(0, replace(keys, tokens_per_entry=tokens_per_entry))
     return (*caches, plain) if ratio else tuple(caches)
+
+
+def one_part(caches: tuple[Cache, ...], parts: int) -> tuple[Cache, ...]:
+    """Tokens are dealt out to the parts of a context in turn, so each does an equal share of a prompt's attention."""
+    if parts == 1:
+        return caches
+    return tuple(replace(cache, tokens_per_entry=cache.tokens_per_entry * parts, parts=parts) for cache in caches)
 
 
 def prompt_pieces(attention: Attention | None, new: int, past: int) -> tuple[tuple[int, int], ...]:

@@ -20,7 +20,12 @@ class LayerInput(NamedTuple):
     chunks: tuple[tuple[float, float], ...] = ()  # prefill, as `prompt_pieces` cuts it
     experts: ExpertLoad | None = None
     state_spread: Spread = ()
+    group_rows: float = 0  # that reach the experts, where other chips have other tokens
 
     @property
     def rows(self) -> float:
         return self.tokens + self.padding
+
+    @property
+    def routed_rows(self) -> float:
+        return self.group_rows or self.rows

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from math import ceil
 
 from v7xsim.config.model import DTYPE_BYTES, Model
-from v7xsim.models import matrices
+from v7xsim.models import exchange, matrices
 from v7xsim.models.attention import AttentionKernels
 from v7xsim.models.blocks import Attention, Recurrence
-from v7xsim.models.caches import Cache, caches_of
+from v7xsim.models.caches import Cache, caches_of, one_part
 from v7xsim.models.layer_input import LayerInput as LayerInput
 from v7xsim.models.matrices import UNQUANTISED, Linear, Matrix
 from v7xsim.models.operators import (
@@ -41,8 +41,16 @@ class Shard:
     tensor: int
     expert: int = 1
     queries: int = 1  # of each decode: its token and its drafts, to which its kernels are padded
+    # A group can hold several sets of `tensor` chips, each with all weights but the experts', and tokens of its own:
+    context: int = 1  # a part of every request's
+    ranks: int = 1  # those of its own requests
+
+    @property
+    def chips(self) -> int:
+        return self.tensor * self.context * self.ranks
 
     def layer(self, kind: LayerKind, step: LayerInput) -> list[Operator]:
+        step = self._own_part(step)
         operators = self._prediction_input(step) if kind.predicts else []
         if kind.attention:
             operators += self._block(step, self._attention(kind, kind.attention, step))
@@ -53,15 +61,15 @@ class Shard:
             for block, width in kind.dense_mlps:
                 body += self._mlp(kind, block, width, step)
             # With whole experts on each chip and nothing beside them, there are no partial sums.
-            operators += self._block(step, body, is_whole=self.expert == self.tensor and not kind.dense_mlps)
+            operators += self._block(step, body, is_whole=self.expert == self.chips and not kind.dense_mlps)
         return operators
 
     def head(self, rows: float) -> list[Operator]:
         """Logits, for the last token of each sequence that yields one."""
-        shape = self.shape
-        logits = self.linear("logits", LayerInput(rows), shape.hidden, shape.vocabulary / self.tensor, self.head_dtype)
-        gather = Collective("all_gather", "all_gather", rows * shape.vocabulary * ACTIVATION_BYTES)
-        return [self._norm(rows), logits, *[gather] * (self.tensor > 1)]
+        shape, step = self.shape, self._own_part(LayerInput(rows))
+        logits = self.linear("logits", step, shape.hidden, shape.vocabulary / self.tensor, self.head_dtype)
+        gather = Collective("all_gather", "all_gather", step.rows * shape.vocabulary * ACTIVATION_BYTES)
+        return [self._norm(step.rows), logits, *[gather] * (self.tensor > 1)]
 
     @property
     def attention_dtype(self) -> str:
@@ -93,7 +101,7 @@ class Shard:
         return weights * (DTYPE_BYTES[dtype] * (1 - sparsity) + (MASK_BYTES if sparsity else 0))
 
     def caches(self, kind: LayerKind) -> tuple[Cache, ...]:
-        return caches_of(kind.attention, self.tensor, self.kv_dtype)
+        return self._caches(kind.attention)
 
     @property
     def snapshot_tokens(self) -> int:
@@ -103,7 +111,7 @@ class Shard:
         return ceil(state_bytes / max(cache.entry_bytes for kind in kinds for cache in self.caches(kind)))
 
     def attention_kernels(self, attention: Attention) -> AttentionKernels:
-        return AttentionKernels(attention, caches_of(attention, self.tensor, self.kv_dtype), self.tensor, self.queries)
+        return AttentionKernels(attention, self._caches(attention), self.tensor, self.queries)
 
     def expert_bytes(self, kind: LayerKind) -> float:
         """One expert of one layer, on one of the chips that hold it."""
@@ -132,6 +140,15 @@ class Shard:
             repacked_weights=weights * self._is_repacked(dtype),
         )
         return Kernel(name, "gemm", (work,))
+
+    def _caches(self, attention: Attention | None) -> tuple[Cache, ...]:
+        return one_part(caches_of(attention, self.tensor, self.kv_dtype), self.context)
+
+    def _own_part(self, step: LayerInput) -> LayerInput:
+        if self.context == 1:
+            return step
+        tokens, rows = step.tokens / self.context, max(step.rows / self.context, 1)
+        return step._replace(tokens=tokens, padding=rows - tokens, group_rows=step.rows)
 
     def _dtype(self, stored: str) -> str:
         return stored if self.options.weight_dtype == "auto" else self.options.weight_dtype
@@ -193,7 +210,9 @@ class Shard:
         if pooled := rows * matrices.pooled_width(attention):
             entries = pooled / attention.pooled_tokens
             operators.append(elementwise("compress", 2 * pooled, entries, POOLING_FLOPS * pooled))
-        operators += [elementwise("rope", rotated, rows * queries, ROPE_FLOPS * rotated), *kernels.of(step)]
+        operators += [elementwise("rope", rotated, rows * queries, ROPE_FLOPS * rotated)]
+        attending = kernels.of(step)
+        operators += exchange.around_attention(kernels.caches, step, attending) if self.context > 1 else attending
         if attention.output_gate:
             operators.append(_gate(rows * queries))
         return operators + self._gemms(kind, matrices.attention_outputs(attention, hidden, self.tensor), step)
@@ -214,12 +233,12 @@ class Shard:
         return [*self._gemms(kind, [up], step), _activation(up, step.rows), *self._gemms(kind, [down], step)]
 
     def _expert_linears(self, kind: LayerKind) -> tuple[Linear, Linear]:
-        return matrices.expert_linears(kind.mlp, self.shape.hidden, self.tensor / self.expert)
+        return matrices.expert_linears(kind.mlp, self.shape.hidden, self.chips / self.expert)
 
     def _experts(self, kind: LayerKind, step: LayerInput) -> list[Operator]:
         mlp, load, hidden = kind.mlp, step.experts, self.shape.hidden
         assert load is not None
-        rows = max(step.rows * mlp.active_experts * load.pairs_share, load.hit)
+        rows = max(step.routed_rows * mlp.active_experts * load.pairs_share, load.hit)
 
         def grouped(dtype: str, linear: Linear) -> Kernel:
             inner, columns, weights = linear.inner, linear.weights / linear.inner, load.hit * linear.weights
@@ -227,7 +246,7 @@ class Shard:
                 reads=(Traffic("experts", self.weight_bytes(weights, dtype), load.spread), activations(rows * inner)),
                 writes=(activations(rows * columns),),
                 gemms=(Gemm(rows / load.hit, inner, columns, load.hit, dtype, arithmetic=self.arithmetic(dtype)),),
-                flops=2 * step.tokens * mlp.active_experts * linear.weights / self.expert,
+                flops=2 * step.tokens * mlp.active_experts * linear.weights / self.expert * self.context * self.ranks,
                 repacked_weights=weights * self._is_repacked(dtype),
                 share=load.share,
             )
@@ -235,19 +254,28 @@ class Shard:
 
         up, down = self._expert_linears(kind)
         latent = matrices.latent_linears(mlp, hidden, self.tensor)
-        routed_bytes = step.rows * mlp.active_experts * up.inner * ACTIVATION_BYTES / self.expert
-        exchange = [Collective("all_to_all", "all_to_all", routed_bytes)] * (self.expert > 1)
+        there_and_back = self._exchange(kind, up, step)
         score_bytes = step.rows * mlp.experts * ACTIVATION_BYTES
         return [
             *self._gemms(kind, [matrices.router_linear(mlp, hidden, self.tensor), *latent[:1]], step),
             Route("route", mlp.experts, score_bytes, load.experts, load.hit, load.hit * self.expert_bytes(kind)),
-            *exchange,
+            *there_and_back[:1],
             *(grouped(*each) for each in self._by_dtype(kind, up)),
             _activation(up, rows),
             *(grouped(*each) for each in self._by_dtype(kind, down)),
-            *exchange,
+            *there_and_back[1:],
             *self._gemms(kind, latent[1:], step),
         ]
+
+    def _exchange(self, kind: LayerKind, up: Linear, step: LayerInput) -> tuple[Collective, ...]:
+        picks = kind.mlp.active_experts
+        if self.chips == self.tensor:
+            routed_bytes = step.rows * picks * up.inner * ACTIVATION_BYTES / self.expert
+            return (Collective("all_to_all", "all_to_all", routed_bytes, "experts"),) * 2 * (self.expert > 1)
+        if self.expert < self.chips:
+            return exchange.gather_and_scatter(step.rows * self.context * self.ranks, up.inner)
+        dtype = self.arithmetic(self._by_dtype(kind, up)[0][0])
+        return exchange.dispatch_and_combine(step.rows / self.tensor, up.inner, dtype, min(picks, self.chips))
 
 
 def _activation(up: Linear, rows: float) -> Kernel:

@@ -57,13 +57,20 @@ class Kernel:
 @dataclass(frozen=True, slots=True, eq=False)
 class Collective:
     name: str
-    kind: Literal["all_reduce", "all_gather", "all_to_all", "mirror"]
-    size_bytes: float  # what each chip ends up with
+    kind: Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "dispatch", "combine", "mirror"]
+    size_bytes: float  # the whole buffer on one chip
+    # The chips that share a matrix, a context, or a slice of different experts; or all of the stage.
+    among: Literal["tensor", "context", "experts", "group"] = "tensor"
+    copies: float = 1  # of each token, at the experts' end of a dispatch or a combine
+    is_hidden: bool = False  # it goes on behind the kernels that follow, up to the next collective
 
     @property
     def work(self) -> Work:
         """Each chip writes its result, and reads as much; in a gather, its own slice is in place already."""
         tensor = (Traffic("activations", self.size_bytes),)
+        if self.kind in ("dispatch", "combine"):
+            copies = (Traffic("activations", self.size_bytes * self.copies),)
+            return Work(tensor, copies) if self.kind == "dispatch" else Work(copies, tensor)
         return Work(() if self.kind == "all_gather" else tensor, tensor)
 
 

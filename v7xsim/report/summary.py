@@ -16,8 +16,10 @@ def run_title(run: RunRecord) -> str:
         "pipeline": group.pipeline,
         "data": len(run.groups),
         "expert": group.expert,
+        "context": group.context,
     }
     split = " × ".join(f"{name} {degree}" for name, degree in degrees.items() if degree > 1) or "one chip"
+    split += ", data-parallel attention" * (group.attention == "data")
     if group.role != "both":
         split = "disaggregated"
     return f"{run.model} on {scenario.hardware.preset} ({split}), {scenario.workload.kind} workload"

@@ -86,7 +86,9 @@ class Deployment:
 
     def _load(self, replica: Replica) -> Instance:
         queries = 1 + (self.speculation.draft_tokens if self.speculation else 0)
-        shard = Shard(self.shape, self.scenario.model, replica.tensor, replica.expert, queries=queries)
+        context, ranks = replica.split.context, replica.ranks
+        tensor = replica.tensor // (context * ranks)
+        shard = Shard(self.shape, self.scenario.model, tensor, replica.expert, queries, context, ranks)
         programs = tuple(self._program(replica, shard, stage) for stage in replica.stages)
         if self.speculation:
             drafter = programs[-1].drafter = self._drafter(self.speculation.drafter, replica, shard)
@@ -105,6 +107,7 @@ class Deployment:
             shard,
             stage,
             self.layout,
+            split=replica.split,
             expert_skew=scenario.model.expert_skew,
             shares_banks=replica.role != "both",
         )
@@ -128,6 +131,8 @@ class Deployment:
         if free[fullest] >= 0:
             return free
         remedies = ["a smaller model.weight_dtype", "more chips in parallel.tensor or parallel.pipeline"]
+        if program.shard.ranks > 1:
+            remedies.append('parallel.attention = "tensor", as now each chip holds all weights but the experts')
         if "weights" not in self.layout.interleaved:
             remedies.insert(0, 'hardware.hbm.placement = "striped"')
         if (share := self.scenario.engine.memory_share) < 1:
@@ -137,7 +142,7 @@ class Deployment:
         needed_gb = hbm.bank_capacity_gb * share - free[fullest] / GB
         raise DoesNotFitError(
             f"The weights of {self.shape.name} do not fit: bank {fullest} needs {needed_gb:.1f} GB on each of "
-            f"{program.shard.tensor} chips, and hardware.hbm.bank_capacity_gb is {hbm.bank_capacity_gb:g}. "
+            f"{program.shard.chips} chips, and hardware.hbm.bank_capacity_gb is {hbm.bank_capacity_gb:g}. "
             f"Try {', or '.join(remedies)}."
         )
 

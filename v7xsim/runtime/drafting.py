@@ -19,4 +19,5 @@ def later_pass(batch: BatchShape, windows: Sequence[Window | None], pools: int) 
         (prompts + sum(map(window.attended, ended) if window else ended), *others)
         for window, (prompts, *others) in zip(windows, batch.kv_tokens or [[0.0] * pools] * len(windows), strict=True)
     )
-    return BatchShape(batch.yielding, kv_tokens, logit_rows=batch.yielding)
+    group_tokens = batch.group_tokens * batch.yielding // batch.tokens
+    return BatchShape(batch.yielding, kv_tokens, logit_rows=batch.yielding, group_tokens=group_tokens)

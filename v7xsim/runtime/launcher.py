@@ -8,6 +8,7 @@ import simpy
 from v7xsim.hardware.dispatch.arbiter import Arbiter
 from v7xsim.hardware.dispatch.descriptor import Descriptor
 from v7xsim.hardware.dispatch.host import Instruction
+from v7xsim.hardware.fabric.plan import Schedule
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.fluid import Fluid
 from v7xsim.hardware.group import ChipGroup
@@ -49,13 +50,18 @@ class Launcher:
         """One step. Its experts are drawn if the simulation has a random source, and are else the typical ones."""
         self.group.host.replays_graph = self._program.graphs.hold(shape)
         blocks = self._program.layers(shape, condition, self.sim.random)
-        *instructions, last = [item for operators, times in blocks for item in self.lower(operators) * times]
+        instructions = [item for operators, times in blocks for item in self.lower(operators) * times]
+        yield from self.send(self.to_the_end(instructions))
+
+    def to_the_end(self, instructions: list[Instruction]) -> list[Instruction]:
+        """The last one also waits for any collective that still runs."""
+        last = instructions[-1]
 
         def work_to_the_end(descriptor: Descriptor) -> Process:
             yield from last.work(descriptor)
             yield from self.group.end_collectives()
 
-        yield from self.send([*instructions, last._replace(work=work_to_the_end)])
+        return [*instructions[:-1], last._replace(work=work_to_the_end)]
 
     def send(self, instructions: list[Instruction], gate: simpy.Event | None = None) -> Process:
         yield from self.group.host.run(instructions, gate)
@@ -84,10 +90,9 @@ class Launcher:
 
             return run_kernel
         if isinstance(operator, Collective):
-            network = self._planner.network(self.sim.condition)
-            schedule = self._planner.collective(network, operator.kind, self._teams(operator), operator.size_bytes)
+            schedule = self._schedule(operator)
             return lambda sent: group.run_collective(
-                name, schedule, job(name, operator.work, _banks(sent), 1.0).transfer
+                name, schedule, job(name, operator.work, _banks(sent), 1.0).transfer, operator.is_hidden
             )
         return lambda _: group.run_route(self._on_one_chip(operator))
 
@@ -96,11 +101,13 @@ class Launcher:
         groups = self._program.shard.expert
         return replace(route, experts=tuple({expert // groups: None for expert in route.experts}))
 
-    def _teams(self, collective: Collective) -> tuple[tuple[int, ...], ...]:
-        """Tokens go to their experts among the chips that hold the same slice of different experts."""
-        chips = self._program.stage.chips
-        slices = len(chips) // self._program.shard.expert if collective.kind == "all_to_all" else 1
-        return tuple(chips[first::slices] for first in range(slices))
+    def _schedule(self, collective: Collective) -> Schedule:
+        program, network, size_bytes = self._program, self._planner.network(self.sim.condition), collective.size_bytes
+        if collective.kind == "dispatch" or collective.kind == "combine":
+            assert program.router
+            chips, picks, kernel = program.stage.chips, program.router.picks, program.split.exchange
+            return self._planner.exchange(network, collective.kind, chips, picks, size_bytes, kernel)
+        return self._planner.collective(network, collective.kind, program.teams(collective), size_bytes)
 
 
 def _banks(descriptor: Descriptor) -> tuple[int, int]:

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from v7xsim.config.engine import Engine
 from v7xsim.config.hardware import Hardware
+from v7xsim.config.parallel import Split
 from v7xsim.config.scenario import Software, SpecialKernel
 from v7xsim.hardware.hbm.stacks import Prices
 from v7xsim.hardware.job import Job, price
 from v7xsim.hardware.simulation import Condition
 from v7xsim.models.caches import Window, prompt_pieces
+from v7xsim.models.exchange import overlapped
 from v7xsim.models.layer_input import Attended, LayerInput
 from v7xsim.models.layers import Shard
 from v7xsim.models.operators import Collective, Kernel, Operator, Spread, Work
@@ -64,6 +66,7 @@ class Program:
         stage: Stage,
         layout: Layout,
         *,
+        split: Split,
         expert_skew: float,
         shares_banks: bool,
     ) -> None:
@@ -72,6 +75,7 @@ class Program:
         self.software = software
         self.shares_banks = shares_banks
         self._memory_share = engine.memory_share
+        self.split = split
         self.shard = shard
         self.stage = stage
         self.layout = layout
@@ -87,7 +91,8 @@ class Program:
         if routed := [(kind, count) for kind, count in stage.layers if kind.mlp.experts]:
             mlp, size_bytes = routed[0][0].mlp, sum(shard.expert_bytes(kind) * count for kind, count in routed)
             own_layers = sum(count for _, count in routed)
-            self.expert_layout = ExpertLayout(hardware, layout, mlp.experts // shard.expert, size_bytes, own_layers)
+            slots = mlp.experts + split.redundant_experts * (shard.expert > 1)
+            self.expert_layout = ExpertLayout(hardware, layout, slots // shard.expert, size_bytes, own_layers)
             layers = sum(count for kind, count in shard.shape.layers if kind.mlp.experts)
             self.router = Router(mlp, expert_skew, shard.expert, self.expert_layout, layers)
 
@@ -111,7 +116,7 @@ class Program:
         self, batch: BatchShape, condition: Condition | None = None, random: Random | None = None
     ) -> list[tuple[list[Operator], int]]:
         """A step as (operators, times). With `random` each MoE layer is routed anew; else all are typical."""
-        blocks = self._own_layers(batch, condition, random)
+        blocks = self.own_layers(batch, condition, random)
         for program, shape, passes in self.draft_passes(batch):
             blocks += [block for _ in range(passes) for block in program.layers(shape, condition, random)]
         return blocks
@@ -125,23 +130,48 @@ class Program:
             passes.append((drafter.later, later_pass(batch, self.windows, len(self.pools)), drafter.tokens - 1))
         return passes
 
-    def _own_layers(
+    def own_layers(
         self, batch: BatchShape, condition: Condition | None = None, random: Random | None = None
     ) -> list[tuple[list[Operator], int]]:
-        padding = self.padding(batch.tokens)
+        if not (halves := self.halves(batch)):
+            return self._one_pass(batch, condition, random)
+        first, second = (self._one_pass(half, condition, random) for half in halves)
+        return [(overlapped(a, b), times) for (a, times), (b, _) in zip(first, second, strict=True)]
+
+    def halves(self, batch: BatchShape) -> tuple[BatchShape, ...]:
+        return batch.halves() if self.split.two_batch_overlap and self.router else ()
+
+    def routed_rows(self, batch: BatchShape) -> int:
+        """The tokens that pick experts. Those that only pad a rank's batch are masked out."""
+        if self.shard.ranks > 1:
+            return batch.group_tokens or batch.tokens * self.shard.ranks
+        return batch.tokens + self.padding(batch.tokens)
+
+    def _one_pass(
+        self, batch: BatchShape, condition: Condition | None, random: Random | None
+    ) -> list[tuple[list[Operator], int]]:
+        padding, routed_rows = self.padding(batch.tokens), self.routed_rows(batch)
         special = self.special(batch.tokens + padding)
         blocks: list[tuple[list[Operator], int]] = []
         for kind, count in self.stage.layers:
-            step = self._input(kind, batch, padding)
+            step = self._input(kind, batch, padding)._replace(group_rows=routed_rows)
             if not (kind.mlp.experts and self.router):
                 blocks.append((self.layer(kind, step, special), count))
             elif random:
-                loads = self.router.draw(batch.tokens + padding, count, random)
+                loads = self.router.draw(routed_rows, count, random)
                 blocks += [(self.layer(kind, step._replace(experts=load), special), 1) for load in loads]
             else:
-                load = self.router.typical(batch.tokens + padding, batch.routing, self.bank_rates(condition))
+                load = self.router.typical(routed_rows, batch.routing, self.bank_rates(condition))
                 blocks.append((self.layer(kind, step._replace(experts=load), special), count))
         return [*blocks, (self.head(batch.logit_rows, special), 1)]
+
+    def teams(self, collective: Collective) -> tuple[tuple[int, ...], ...]:
+        """Chips that share a matrix are neighbours, as they talk most."""
+        chips, shard = self.stage.chips, self.shard
+        if collective.among == "tensor":
+            return tuple(chips[first : first + shard.tensor] for first in range(0, len(chips), shard.tensor))
+        teams = {"context": shard.tensor, "experts": len(chips) // shard.expert, "group": 1}[collective.among]
+        return tuple(chips[first::teams] for first in range(teams))
 
     def bank_rates(self, condition: Condition | None) -> list[float]:
         """The share of its usual rate that each bank has, on the slowest of the stage's chips."""
@@ -180,7 +210,7 @@ class Program:
         has_own_head = not self.stage.layers[0][0].predicts
         weights_bytes = sum(
             traffic.size_bytes * times
-            for operators, times in self._own_layers(BatchShape(chunks=((1, 0),), logit_rows=int(has_own_head)))
+            for operators, times in self.own_layers(BatchShape(chunks=((1, 0),), logit_rows=int(has_own_head)))
             for operator in operators
             if isinstance(operator, Kernel)
             for traffic in operator.parts[0].reads

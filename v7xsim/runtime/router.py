@@ -1,4 +1,7 @@
-"""Which experts a step's tokens hit. Expert e is picked with a weight of (e + 1) ** -skew."""
+"""Which experts a step's tokens hit. Expert e is picked with a weight of (e + 1) ** -skew.
+
+An expert has one slot on some chip, and a redundant one several, which share its tokens.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
@@ -6,11 +9,13 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from v7xsim.hardware.fabric.exchange import Picks
 from v7xsim.metrics.distribution import Floats
 from v7xsim.models.blocks import Mlp
 from v7xsim.models.operators import ExpertLoad, Spread
 from v7xsim.randomness import Random, stream
 from v7xsim.runtime.expert_layout import ExpertLayout
+from v7xsim.runtime.redundancy import Slots, replicate
 
 _SAMPLED_PICKS = 2**18
 _EXACT_TOKENS = 8
@@ -18,18 +23,19 @@ _EXACT_TOKENS = 8
 
 class Router:
     def __init__(self, mlp: Mlp, skew: float, groups: int, layout: ExpertLayout, layers: int) -> None:
-        """Expert e lives on the chips of group e mod `groups`."""
+        """Slot s lives on the chips of group s mod `groups`."""
         self._mlp = mlp
         self._groups = groups
+        self._slots = slots = groups * len(layout.entries)
         self._layers = layers
         self._log_weights = -skew * np.log(np.arange(1, mlp.experts + 1))
         self._own_banks = not layout.interleaved_banks
         # Interleaved experts load every bank alike, as if there were one.
-        homes = [layout.addresses[expert // groups].bank * self._own_banks for expert in range(mlp.experts)]
+        homes = [layout.addresses[slot // groups].bank * self._own_banks for slot in range(slots)]
         self._banks = sorted(set(homes))
-        self._place = np.zeros((mlp.experts, groups, len(self._banks)))
-        for expert, bank in enumerate(homes):
-            self._place[expert, expert % groups, self._banks.index(bank)] = 1
+        self._place = np.zeros((slots, groups, len(self._banks)))
+        for slot, bank in enumerate(homes):
+            self._place[slot, slot % groups, self._banks.index(bank)] = 1
         self._moments = lru_cache(maxsize=4096)(self._moments_for)
 
     def draw(self, tokens: float, layers: int, random: Random) -> list[ExpertLoad]:
@@ -57,7 +63,7 @@ class Router:
         most = min(max(in_bank / on_chip, 1 / sum(1 / weight for weight in weights)), 1)
         others = (1 - most) / max(len(banks) - 1, 1)
         spread = tuple((bank, others if index else most) for index, bank in enumerate(banks))
-        return self._load(on_chip, everywhere, spread, tuple(range(min(round(everywhere), self._mlp.experts))))
+        return self._load(on_chip, everywhere, spread, tuple(range(min(round(everywhere), self._slots))))
 
     def varies(self, tokens: float) -> bool:
         return bool(self._moments(tokens, (1.0,) * len(self._banks))[1].any())
@@ -75,20 +81,33 @@ class Router:
     def _moments_for(self, tokens: float, weights: tuple[float, ...]) -> tuple[Floats, Floats]:
         counts = np.tensordot(self._sample <= tokens, self._place, 1)
         on_chips = counts.sum(axis=2)
-        busiest = (counts.max(axis=2) * (self._mlp.experts + 1) + on_chips).argmax(axis=1)
+        busiest = (counts.max(axis=2) * (self._slots + 1) + on_chips).argmax(axis=1)
         layers = np.arange(len(counts))
         in_bank = (counts[layers, busiest] * weights).max(axis=1)
         loads = np.array([in_bank, on_chips[layers, busiest], on_chips.sum(axis=1)])
         return loads.mean(axis=1), loads.std(axis=1) / np.sqrt(self._layers)
 
     @cached_property
-    def _pairs_share(self) -> float:
+    def picks(self) -> Picks:
         by_group = np.tensordot(self._chances, self._place, 1).sum(axis=1)
-        return float(by_group.max() / by_group.sum())
+        return Picks(self._mlp.active_experts, self._slots, tuple((by_group / by_group.sum()).tolist()))
+
+    @cached_property
+    def _pairs_share(self) -> float:
+        return max(self.picks.chip_shares)
+
+    @cached_property
+    def _replicas(self) -> Slots:
+        return replicate(self._expert_chances, self._slots, self._groups)
 
     @cached_property
     def _chances(self) -> Floats:
-        """That one token picks each expert."""
+        """That one token goes to each slot."""
+        chances: Floats = self._expert_chances[self._replicas.experts] / self._replicas.counts
+        return chances
+
+    @cached_property
+    def _expert_chances(self) -> Floats:
         if not self._log_weights.any():
             return np.full(self._mlp.experts, self._mlp.active_experts / self._mlp.experts)
         picks = self._picks((_SAMPLED_PICKS // self._mlp.experts,), stream(0, "expert chances"))
@@ -101,9 +120,12 @@ class Router:
         return self._first_hits(_SAMPLED_PICKS // self._mlp.experts // 2, stream(0, "expert sample"))
 
     def _first_hits(self, layers: int, random: Random) -> Floats:
-        """For each layer and expert, the first token that picks it. Beyond a few tokens, experts are independent."""
+        """For each layer and slot, the first token that goes to it. Beyond a few tokens, slots are independent."""
         picks = self._picks((_EXACT_TOKENS, layers), random)
-        later = _EXACT_TOKENS + random.geometric(self._chances, (layers, self._mlp.experts))
+        if self._slots > self._mlp.experts:
+            experts, numbers, counts = self._replicas
+            picks = picks[..., experts] & ((random.random(picks.shape)[..., experts] * counts).astype(int) == numbers)
+        later = _EXACT_TOKENS + random.geometric(self._chances, (layers, self._slots))
         return np.where(picks.any(axis=0), picks.argmax(axis=0) + 1, later).astype(np.float64)
 
     def _picks(self, shape: tuple[int, ...], random: Random) -> NDArray[np.bool_]:

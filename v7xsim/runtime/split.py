@@ -13,6 +13,7 @@ from v7xsim.hardware.fabric.placement import place_groups
 from v7xsim.models.shape import LayerKind, ModelShape
 
 Role = Literal["both", "prefill", "decode"]
+MAX_RANKS = 512
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,17 @@ class Stage:
 @dataclass(frozen=True)
 class Replica:
     role: Role
-    expert: int
+    split: Split
     stages: tuple[Stage, ...]
+
+    @property
+    def expert(self) -> int:
+        return self.split.expert
+
+    @property
+    def ranks(self) -> int:
+        """The parts of it that each have requests, KV and a scheduler of their own."""
+        return self.tensor if self.split.attention == "data" else 1
 
     @property
     def tensor(self) -> int:
@@ -124,20 +134,63 @@ def _tensor(split: Split, shape: ModelShape, chips: int, key: str) -> int:
         )
     if split.pipeline > shape.layer_count:
         raise DoesNotFitError(f"{key}.pipeline must be at most the model's {shape.layer_count} layers.")
-    degrees = tensor_degrees(shape, chips // groups)
+    _check_options(split, shape, key)
+    if split.attention == "data":
+        degrees = list(range(split.expert, chips // groups + 1, split.expert)) or [chips // groups]
+        tensor = degrees[-1] if split.tensor == "auto" else split.tensor
+        if tensor > MAX_RANKS:
+            raise DoesNotFitError(f'{key}.tensor must be at most {MAX_RANKS} where {key}.attention is "data".')
+    else:
+        tensor = _dividing_heads(split, shape, chips // groups, key)
+    experts = max(kind.mlp.experts for kind, _ in shape.layers) or 1
+    slots = experts + split.redundant_experts
+    fitting = [degree for degree in range(1, tensor + 1) if tensor % degree == 0 and slots % degree == 0]
+    if split.expert not in fitting:
+        spare = f" and {split.redundant_experts} redundant" if split.redundant_experts else ""
+        remedy = f" Or set {key}.redundant_experts = {-experts % split.expert}."
+        raise DoesNotFitError(
+            f"{key}.expert = {split.expert} must divide the tensor group ({tensor}) and the experts "
+            f"({experts}{spare}). These would work: {', '.join(map(str, fitting))}."
+            + remedy
+            * (experts > 1 and tensor % split.expert == 0)
+        )
+    return tensor
+
+
+def _check_options(split: Split, shape: ModelShape, key: str) -> None:
+    is_data, experts = split.attention == "data", max(kind.mlp.experts for kind, _ in shape.layers)
+    data_attention, has_state = f'{key}.attention = "data"', any(kind.recurrence for kind, _ in shape.layers)
+    for is_wrong, message in (
+        (is_data and split.pipeline > 1, f"{data_attention} is not modelled with a {key}.pipeline above 1."),
+        (is_data and split.context > 1, f"{data_attention} keeps a request on one chip, so {key}.context must be 1."),
+        (split.context > 1 and has_state, f"{key}.context is not modelled for the recurrent layers of {shape.name}."),
+        (split.two_batch_overlap and not is_data, f"{key}.two_batch_overlap needs {data_attention}."),
+        (split.two_batch_overlap and not experts, f"{key}.two_batch_overlap needs a model with experts."),
+        (split.balance_steps and not is_data, f"{key}.balance_steps needs {data_attention}."),
+        (split.redundant_experts and split.expert == 1, f"{key}.redundant_experts needs a {key}.expert above 1."),
+        (
+            split.redundant_experts > experts * (split.expert - 1),
+            f"{key}.redundant_experts must be at most {experts * (split.expert - 1)}: every expert everywhere.",
+        ),
+    ):
+        if is_wrong:
+            raise DoesNotFitError(message)
+
+
+def _dividing_heads(split: Split, shape: ModelShape, most: int, key: str) -> int:
+    """Each part of a context has chips of its own, which divide the heads."""
+    if split.context > most or (split.tensor != "auto" and split.tensor % split.context):
+        group = most if split.tensor == "auto" else split.tensor
+        raise DoesNotFitError(
+            f"{key}.context = {split.context} must divide the tensor group ({group}), which it is in."
+        )
+    degrees = [degree * split.context for degree in tensor_degrees(shape, most // split.context)]
     tensor = degrees[-1] if split.tensor == "auto" else split.tensor
     if tensor not in degrees:
         divided, shared = _heads(shape)
         raise DoesNotFitError(
             f"{key}.tensor = {tensor} does not divide the {' and '.join(divided | shared)} of {shape.name}. "
             f"These would work: {', '.join(map(str, degrees))}."
-        )
-    experts = max(kind.mlp.experts for kind, _ in shape.layers) or 1
-    fitting = [degree for degree in range(1, tensor + 1) if tensor % degree == 0 and experts % degree == 0]
-    if split.expert not in fitting:
-        raise DoesNotFitError(
-            f"{key}.expert = {split.expert} must divide the tensor group ({tensor}) and the experts ({experts}). "
-            f"These would work: {', '.join(map(str, fitting))}."
         )
     return tensor
 
@@ -157,4 +210,4 @@ def _replicas_of(side: _Side, shape: ModelShape, groups: Iterator[tuple[int, ...
             )
             for index, hand in enumerate(hands)
         )
-        yield Replica(role, split.expert, stages)
+        yield Replica(role, split, stages)

@@ -28,6 +28,7 @@ from v7xsim.serving.outages import Outages
 from v7xsim.serving.outcomes import Outcomes
 from v7xsim.serving.overheads import Overheads
 from v7xsim.serving.queues import Queues
+from v7xsim.serving.ranks import Rank, Ranks
 from v7xsim.serving.routers import make_router
 from v7xsim.serving.run import Hooks, Run
 from v7xsim.serving.scheduler import Scheduler
@@ -78,7 +79,9 @@ class _Builder:
     def run(self, load: Load) -> Run:
         env, scenario, deployment, monitor = self.env, self.scenario, self.deployment, self.monitor
         faults = [self._fault(index) for index in range(len(scenario.faults))]
-        engines = [self._engine(group, instance) for group, instance in enumerate(deployment.instances)]
+        engines = [
+            each for group, instance in enumerate(deployment.instances) for each in self._engines(group, instance)
+        ]
         if any(engine.role == "decode" for engine in engines):
             transfer, topology = scenario.parallel.kv_transfer, scenario.hardware.topology
             Handover(
@@ -104,21 +107,32 @@ class _Builder:
             warnings=self.warnings,
         )
 
-    def _engine(self, group: int, instance: Instance) -> Engine:
-        env, metrics, config = self.env, self.metrics, self.scenario.scheduler_of(instance.replica.role)
-        recorder = StepRecorder(metrics, instance.replica.tensor)
+    def _engines(self, group: int, instance: Instance) -> list[Engine]:
+        """One, or with data-parallel attention one for each chip."""
+        replica, entries = instance.replica, self.metrics.entries
+        recorder = StepRecorder(self.metrics, replica.tensor)
         self.monitor.recorders.append(recorder)
+        if replica.ranks == 1:
+            return [self._engine(group, instance, recorder, f"kv {group}")]
+        overheads = Overheads(self.scenario.engine, instance, entries)
+        ranks = Ranks(self.env, self._stages(instance)[0], overheads, entries, replica.split.balance_steps)
+        return [self._engine(group, instance, recorder, f"kv {group} {chip}", ranks) for chip in replica.chips]
+
+    def _engine(
+        self, group: int, instance: Instance, recorder: StepRecorder, name: str, ranks: Ranks | None = None
+    ) -> Engine:
+        env, metrics, config = self.env, self.metrics, self.scenario.scheduler_of(instance.replica.role)
         prefix_cache = config.prefix_cache and instance.replica.role != "decode"
-        kv = KvManager(
-            make_kv_policy(instance, metrics.counters, self._random(f"kv {group}"), prefix_cache), prefix_cache
-        )
+        kv = KvManager(make_kv_policy(instance, metrics.counters, self._random(name), prefix_cache), prefix_cache)
         policy = make_policy(config.policy, instance.replica.role)
         decodes = self._decodes(instance, kv, recorder, getattr(policy, "is_steady", False))
         queues = Queues(env, config, kv, decodes, self.outcomes, recorder, metrics)
         plans_ahead = self.scenario.engine.scheduling == "overlapped"
         scheduler = Scheduler(config, policy, queues, recorder, metrics.counters, plans_ahead)
-        executor = self._executor(instance, queues)
-        engine = Engine(env, instance, scheduler, executor, recorder, self.monitor, self.outages, self.warmup)
+        make, executor = (Rank, ranks) if ranks else (Engine, self._executor(instance, queues))
+        engine = make(env, instance, scheduler, executor, recorder, self.monitor, self.outages, self.warmup)
+        if isinstance(engine, Rank):
+            engine.executor.seat(engine)
         if self.hooks.on_step:
             engine.on_step = Observer(env, group, instance, queues, metrics, self.hooks.on_step).see
         return engine
@@ -134,10 +148,10 @@ class _Builder:
             blocks = BlockCounts(policy) if policy.block_tokens <= MOST_BLOCK_TOKENS else None
         return Lockstep(windows, pools, recorder, blocks)
 
-    def _executor(self, instance: Instance, queues: Queues) -> Executor:
-        is_fast, stages = not self.plays_events, []
+    def _stages(self, instance: Instance) -> list[Stage]:
+        stages = []
         for programs in instance.with_receivers:
-            stage = (Stage if is_fast else EventStage)(
+            stage = (EventStage if self.plays_events else Stage)(
                 self.env,
                 programs,
                 self.deployment.planner,
@@ -154,6 +168,10 @@ class _Builder:
             self.monitor.condition_listeners.append(stage.set_condition)
             stages.append(stage)
         self.stages += stages
+        return stages
+
+    def _executor(self, instance: Instance, queues: Queues) -> Executor:
+        is_fast, stages = not self.plays_events, self._stages(instance)
         overheads, decodes = Overheads(self.scenario.engine, instance, self.metrics.entries), queues.decoding
         if self.speedups.fast_forward and is_fast and isinstance(decodes, Lockstep):
             return FastForward(self.env, stages[0], overheads, queues, decodes, self.monitor, self.warmup)

@@ -32,6 +32,7 @@ class Engine:
     ) -> None:
         self._env = env
         self.instance, self.role = instance, instance.replica.role
+        self.chips = instance.replica.chips  # that hold its KV
         self.scheduler, self.queues = scheduler, scheduler.queues
         self.executor = executor
         self._kv_policy = scheduler.queues.kv.policy
@@ -89,8 +90,13 @@ class Engine:
         if self.on_step:
             self.on_step(batch, step)
         self._recorder.step(batch.start_ps, now_ps, shape.decodes, batch.gained_tokens, cost, repeats, slope_ps)
-        if shape.decodes and self._kv_policy.reads_bank_use:
-            self._kv_policy.note_decode_step(step.last_kv_tokens, cost.time_ps + slope_ps * (repeats - 1) / 2)
+        if self._kv_policy.reads_bank_use:
+            self._note_bank_use(batch, step)
+
+    def _note_bank_use(self, batch: Batch, step: Step) -> None:
+        if batch.shape.decodes:
+            time_ps = step.cost.time_ps + step.slope_ps * (step.repeats - 1) / 2
+            self._kv_policy.note_decode_step(step.last_kv_tokens, time_ps)
 
     def _wait_out_outage(self) -> Process:
         self.scheduler.wait_cause = "faults"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import simpy
 
@@ -26,6 +27,7 @@ class Step:
     repeats: int = 1
     slope_ps: float = 0.0  # what each repeat takes more than the last
     contentions: Sequence[Contention] = ()
+    batches: Sequence[Batch] = ()  # those of all ranks, where they step together; `shape` is the slowest one's
 
 
 class Executor:
@@ -37,15 +39,22 @@ class Executor:
         self._ended_ps: float = -1
         # Set in a decode group whose requests keep their prompt's KV on other chips.
         self.read_remote_kv: Callable[[Batch, Cost, list[Contention]], Process] | None = None
+        # In a prefill group whose KV leaves layer by layer. Each hears of a batch, and the time that it should take.
+        self.on_start: list[Callable[[Batch, float], None]] = []
 
     def run(self, batch: Batch) -> simpy.Event:
         """The end of the batch's step. The event's value is the `Step`."""
-        return self._env.process(self._pass_through_stages(batch))
+        return self._env.process(self._pass_through_stages(batch, [batch]))
 
-    def _pass_through_stages(self, batch: Batch) -> Process:
+    def _pass_through_stages(self, batch: Batch, batches: Sequence[Batch]) -> Process:
+        """`batch` sets the pace for the `batches`."""
         cost, operators_ps, contentions = Cost(), 0.0, list[Contention]()
         shape, condition = self._stages[0].rare_delays.routed(batch.shape), self._stages[0].condition
         background_copies = batch.copies if self._overheads.copies_in_background else None
+        if self.on_start:
+            expected_ps = sum(stage.step_cost.cost(shape).time_ps for stage in self._stages)
+            for listener, each in product(self.on_start, batches):
+                listener(each, expected_ps)
         if self.read_remote_kv:
             yield from self.read_remote_kv(batch, cost, contentions)
         for stage in self._stages:

@@ -1,11 +1,13 @@
 """Disaggregated serving: KV goes from the group that prefilled a request to the one that decodes it."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from functools import partial
 
 import simpy
 
 from v7xsim.config.fabric import Topology
+from v7xsim.errors import DoesNotFitError
 from v7xsim.hardware.dispatch.arbiter import ring_ps
 from v7xsim.hardware.fabric.links import count_bytes, on_links
 from v7xsim.hardware.fabric.planner import Planner
@@ -23,6 +25,15 @@ from v7xsim.serving.request import Request
 from v7xsim.timing.sharing import Contention, Sharing, Transfer
 from v7xsim.timing.transfers import between_groups
 from v7xsim.units import NS, US
+
+
+@dataclass
+class _Move:
+    """A request's KV on its way."""
+
+    target: Engine
+    sent_bytes: float = 0.0  # for each chip of the target
+    last_sent: simpy.Event | None = None
 
 
 class Handover:
@@ -48,6 +59,7 @@ class Handover:
         self._decode: list[Engine] = []
         self._all_have_partners = False
         self._on_the_way: dict[Engine, int] = defaultdict(int)
+        self._begun: dict[Request, _Move] = {}  # while their prompt is still being computed
         # Requests whose prompt KV stays where it was computed: that engine, and the stand-in that holds it there.
         self._remote: dict[Request, tuple[Engine, Request]] = {}
 
@@ -56,8 +68,16 @@ class Handover:
         prefill = [engine for engine in engines if engine.role == "prefill"]
         self._decode = decode = [engine for engine in engines if engine.role == "decode"]
         self._all_have_partners = all(any(_in_pairs(source, target) for source in prefill) for target in decode)
+        if self._kv_transfer == "pointer" and any(engine.instance.replica.ranks > 1 for engine in decode):
+            raise DoesNotFitError(
+                'parallel.kv_transfer = "pointer" is not modelled where the decode attention is "data".'
+            )
+        changes_node = all(self._leaves_node(source, target) for source in prefill for target in decode)
         for engine in prefill:
             engine.scheduler.hand_over = partial(self._start, engine)
+            if self._kv_transfer == "layered" or (self._kv_transfer == "auto" and changes_node):
+                engine.executor.on_start.append(partial(self._send_ahead, engine))
+                engine.queues.on_leave = self._abandon
         for engine in decode:
             engine.queues.on_leave = self._free_remote
             if not all(self._is_copied(source, engine) for source in prefill):
@@ -66,15 +86,55 @@ class Handover:
     def _is_copied(self, source: Engine, target: Engine) -> bool:
         """The design copies KV only inside a pair. Other topologies copy it anywhere, and no pointer leaves a node."""
         if self._kv_transfer != "auto":
-            return self._kv_transfer == "copy"
-        chips = self._topology.chips
-        leaves_node = any(a // chips != b // chips for a, b in _partners(source, target))
-        return self._topology.kind != "ring-tree" or leaves_node or _in_pairs(source, target)
+            return self._kv_transfer != "pointer"
+        can_point = self._topology.kind == "ring-tree" and target.instance.replica.ranks == 1
+        return not can_point or self._leaves_node(source, target) or _in_pairs(source, target)
+
+    def _leaves_node(self, source: Engine, target: Engine) -> bool:
+        return any(a // self._topology.chips != b // self._topology.chips for a, b in _partners(source, target))
 
     def _start(self, source: Engine, request: Request) -> None:
-        stand_in, target = source.queues.hand_over(request), self._choose_target(source)
+        stand_in, move = source.queues.hand_over(request), self._begun.pop(request, None) or self._begin(source)
+        self._env.process(self._finish(source, move, request, stand_in))
+
+    def _begin(self, source: Engine) -> _Move:
+        target = self._choose_target(source)
         self._on_the_way[target] += 1
-        self._env.process(self._move(source, target, request, stand_in))
+        return _Move(target)
+
+    def _abandon(self, request: Request) -> None:
+        if move := self._begun.pop(request, None):
+            self._on_the_way[move.target] -= 1
+
+    def _send_ahead(self, source: Engine, batch: Batch, step_ps: float) -> None:
+        """A layer's KV leaves while the next ones compute, so only the prompt's very last is left to wait for.
+
+        A step's layers go as one flow, from the end of the first.
+        """
+        layers = source.instance.programs[0].shard.shape.layer_count
+        for (request, is_last), (new, past) in zip(batch.chunks, batch.shape.chunks, strict=True):
+            if request.output_tokens > 1 and request in source.queues.running:
+                move = self._begun[request] = self._begun.get(request) or self._begin(source)
+                memory = move.target.queues.kv.memory
+                before = memory.size_bytes(past, with_state=False)
+                after = memory.moved_bytes(past + new) if is_last else memory.size_bytes(past + new, with_state=False)
+                self._send(source, move, after - is_last * (after - before) / layers, step_ps / layers)
+
+    def _send(self, source: Engine, move: _Move, total_bytes: float, delay_ps: float = 0.0) -> None:
+        """What is missing to that total, after what was sent before."""
+
+        def in_turn(earlier: simpy.Event | None, size_bytes: float) -> Process:
+            if delay_ps:
+                yield self._env.timeout(round(delay_ps))
+            if earlier:
+                yield earlier
+            yield from self._transfer(
+                "hand_over", _messages(source, move.target, size_bytes), [source, move.target], []
+            )
+
+        if total_bytes > move.sent_bytes:
+            move.last_sent = self._env.process(in_turn(move.last_sent, total_bytes - move.sent_bytes))
+            move.sent_bytes = total_bytes
 
     def _choose_target(self, source: Engine) -> Engine:
         """KV stays in its pair, unless that would leave some decode groups without work."""
@@ -85,11 +145,12 @@ class Handover:
 
         return min(self._decode, key=cost)
 
-    def _move(self, source: Engine, target: Engine, request: Request, stand_in: Request) -> Process:
-        counters, topology = self._metrics.counters, self._topology
+    def _finish(self, source: Engine, move: _Move, request: Request, stand_in: Request) -> Process:
+        counters, topology, target = self._metrics.counters, self._topology, move.target
         if self._is_copied(source, target):
-            size_bytes = target.queues.kv.memory.moved_bytes(request.prefill_tokens)
-            yield from self._transfer("hand_over", _messages(source, target, size_bytes), [source, target], [])
+            self._send(source, move, target.queues.kv.memory.moved_bytes(request.prefill_tokens))
+            assert move.last_sent
+            yield move.last_sent
             counters["kv_transfers"] += 1
             if topology.kind == "mesh":
                 jitter_ps = self._jitter.uniform(topology.copy_jitter_min_us, topology.copy_jitter_max_us) * US
@@ -144,7 +205,7 @@ def _free(source: Engine, stand_in: Request) -> None:
 
 def _partners(source: Engine, target: Engine) -> list[tuple[int, int]]:
     """Heads and layers are in rank order on both sides, so each slice goes to the rank at the same fraction."""
-    senders, receivers = source.instance.replica.chips, target.instance.replica.chips
+    senders, receivers = source.chips, target.chips
     slices = max(len(senders), len(receivers))
     return [(senders[i * len(senders) // slices], receivers[i * len(receivers) // slices]) for i in range(slices)]
 
@@ -156,5 +217,5 @@ def _in_pairs(source: Engine, target: Engine) -> bool:
 def _messages(source: Engine, target: Engine, chip_bytes: float) -> list[Message]:
     """Those that bring each chip of the target this much."""
     partners = _partners(source, target)
-    size_bytes = chip_bytes * len(target.instance.replica.chips) / len(partners)
+    size_bytes = chip_bytes * len(target.chips) / len(partners)
     return [(sender, receiver, size_bytes) for sender, receiver in partners]

@@ -47,17 +47,18 @@ class ObservedStep(NamedTuple):
     condition: Condition
     shape: BatchShape
     contentions: Sequence[Contention]
+    ranks: Sequence[BatchShape] = ()  # those with work, where they step together; `shape` is the slowest one's
 
     def row(self) -> StepRow:
-        shape = self.shape
+        shapes = self.ranks or [self.shape]
         return StepRow(
             step=self.number,
             group=self.group,
             start_s=self.start_ps / S,
             time_ms=self.time_ps / MS,
-            decodes=shape.decodes,
-            prefills=len(shape.chunks),
-            prefill_tokens=sum(new for new, _ in shape.chunks),
+            decodes=sum(shape.decodes for shape in shapes),
+            prefills=sum(len(shape.chunks) for shape in shapes),
+            prefill_tokens=sum(new for shape in shapes for new, _ in shape.chunks),
             kv_gb=self.kv_bytes / GB,
             causes_ms=dict(zip(CAUSES, (self.causes_ps / MS).tolist(), strict=True)),
         )
@@ -111,6 +112,7 @@ class Observer:
                     step.condition,
                     shape,
                     step.contentions,
+                    [each.shape for each in step.batches],
                 )
             )
             start_ps += time_ps

@@ -21,7 +21,7 @@ def sustainable_rate_per_s(scenario: Scenario) -> float:
     healthy = load_scenario(scenario, {"fidelity": "fast", "faults": [], "scheduler.queue_timeout_s": None})
     groups = replicas(healthy, load_model(healthy.model), Network(healthy.hardware))
     seats = min(scenario.scheduler_of("decode").max_batch_size, 1024)
-    clients = 2 * sum(group.role != "prefill" for group in groups) * seats
+    clients = 2 * sum(group.ranks for group in groups if group.role != "prefill") * seats
     clients = min(clients, MAX_IN_FLIGHT)
     sample = length_sample(scenario.workload, scenario.seed, max(3 * clients, 512))
     closed = load_scenario(healthy, {"workload": {"kind": "closed", "concurrency": clients, "requests": len(sample)}})

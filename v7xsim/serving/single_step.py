@@ -158,6 +158,8 @@ def _warnings(deployment: Deployment, instance: Instance, shape: BatchShape) -> 
             warnings.append(f"This hardware has {straggler.part}.")
         else:
             warnings.append(f"This step is that of the first replica, which does not have {straggler.part}.")
+    if (ranks := instance.replica.ranks) > 1 and not shape.group_tokens:
+        warnings.append(f"With data-parallel attention, each of the {ranks} chips has a batch of this size.")
     if kv_bytes > sum(instance.pool_capacities):
         warnings.append(f"This step's KV, {kv_bytes / 1e9:.3g} GB a chip, would not fit in memory.")
     if longest > deployment.shape.max_context:

@@ -55,6 +55,8 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
                 pipeline=len(each.stages),
                 expert=each.expert,
                 chips=list(each.chips),
+                context=each.split.context,
+                attention=each.split.attention,
             )
             for each in (instance.replica for instance in deployment.instances)
         ],

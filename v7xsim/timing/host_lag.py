@@ -19,7 +19,9 @@ class HostLag:
 
     def lag_ps(self, shape: BatchShape, chips_ps: float) -> float:
         """The step ends later by as much as its latest descriptor comes after the chips are ready for it."""
-        if shape.chunks and shape.decodes:  # mixed steps seldom recur, and their proportions are nearly a prompt's
+        shard = self._prober.program.shard
+        # Mixed steps seldom recur, and their proportions are nearly a prompt's, unless chips have tokens of their own.
+        if shape.chunks and shape.decodes and shard.chips == shard.tensor:
             one_token = tuple((1.0,) * len(in_pools) for in_pools in shape.kv_tokens)
             shape = BatchShape(1, one_token, ((shape.tokens - 1, 0),), shape.logit_rows)
         shares = self._start_shares(shape.rounded(_SIZE_BITS, also_tokens=True))

@@ -6,6 +6,7 @@ from v7xsim.metrics.cost import Part, term
 from v7xsim.metrics.counters import Counters, Key, add_into, family, new_counters, total
 from v7xsim.metrics.entries import Entries
 from v7xsim.models.caches import Cache, prompt_pieces
+from v7xsim.models.exchange import CONTEXT_EXCHANGE
 from v7xsim.models.layer_input import Attended, LayerInput
 from v7xsim.models.operators import Operator, Spread
 from v7xsim.models.shape import LayerKind
@@ -19,7 +20,7 @@ from v7xsim.timing.table import Table
 FIRST_SIZES = (1, 8)
 _RESTED = 5e-4
 # The kernels whose work depends on the sequences in a step, and not only on its tokens.
-_PER_SEQUENCE = ("attention", "indexer", "recurrence")
+_PER_SEQUENCE = ("attention", "indexer", "recurrence", CONTEXT_EXCHANGE)
 # A routing's deviation, as a whole number for a table.
 MAX_DEVIATIONS = 4
 STEPS_PER_DEVIATION = 8
@@ -35,6 +36,8 @@ class LayerTables:
         self._caches = program.shard.caches(kind)
         self._mixes_tokens = bool(kind.attention or kind.recurrence)
         self._router = program.router if kind.mlp.experts else None
+        # Other ranks' tokens reach the experts too, so those have a table of their own, and one token in the rest.
+        self._has_ranks = program.shard.ranks > 1
         self._bank_rates = program.bank_rates(prober.condition)
         self._measure = cache(self._measure_layer)
         self._measure_attention = cache(self._measure_around_attention)
@@ -57,6 +60,7 @@ class LayerTables:
         self._later_chunk = Table(self._probe_chunk, entries, count, FIRST_SIZES, 512, beside_ps)
         top = 2 * MAX_DEVIATIONS * STEPS_PER_DEVIATION
         self._routing = Table(self._probe_routing, entries, count, FIRST_SIZES, top, beside_ps)
+        self._experts = Table(self._probe_experts, entries, count, FIRST_SIZES, 0, beside_ps)
         self.overlap: OverlapTables | None = None
         if program.hardware.collectives.overlap:
             self.overlap = OverlapTables(prober, entries, self._without_attention, count, beside_ps)
@@ -93,6 +97,9 @@ class LayerTables:
             return b"", 0.0
         return self._routing.at(tokens, (deviations + MAX_DEVIATIONS) * STEPS_PER_DEVIATION)
 
+    def experts(self, group_tokens: int) -> Part:
+        return self._experts.at(group_tokens) if self._router else (b"", 0.0)
+
     def prefill_launch(self) -> Counters:
         """All the chunks of a step are one kernel, which costs this however empty it is."""
         return add_into(new_counters(), self._added(LayerInput(1, chunks=((0, 0),)), LayerInput(1)), self._count)
@@ -115,8 +122,12 @@ class LayerTables:
         return _without(added, *(("flops", each.operator) for each in self._caches))
 
     def _probe_routing(self, tokens: int, step: int) -> Counters:
-        unusual = self._measure(LayerInput(tokens), step / STEPS_PER_DEVIATION - MAX_DEVIATIONS)
-        return add_into(unusual.copy(), self._measure(LayerInput(tokens)), -1)
+        routed = LayerInput(1, group_rows=tokens) if self._has_ranks else LayerInput(tokens)
+        unusual = self._measure(routed, step / STEPS_PER_DEVIATION - MAX_DEVIATIONS)
+        return add_into(unusual.copy(), self._measure(routed), -1)
+
+    def _probe_experts(self, group_tokens: int, _: int) -> Counters:
+        return add_into(self._measure(LayerInput(1, group_rows=group_tokens)).copy(), self._measure(LayerInput(1)), -1)
 
     def _added(self, step: LayerInput, baseline: LayerInput) -> Counters:
         measure = self._measure if self._needs_warmup else self._measure_attention
@@ -137,8 +148,10 @@ class LayerTables:
         return self._operators(LayerInput(tokens), 0.0)[0]
 
     def _operators(self, step: LayerInput, deviations: float) -> tuple[list[Operator], LayerInput]:
+        if self._has_ranks:
+            step = step._replace(group_rows=step.group_rows or 1)
         if self._router:
-            step = step._replace(experts=self._router.typical(step.tokens, deviations, self._bank_rates))
+            step = step._replace(experts=self._router.typical(step.routed_rows, deviations, self._bank_rates))
         return self._prober.program.layer(self._kind, step, self._special), step
 
     def _measure_layer(self, step: LayerInput, deviations: float = 0.0) -> Counters:
@@ -147,8 +160,8 @@ class LayerTables:
         if self._router and step.experts:
             # The typical routing always loads the same bank most; real ones take turns.
             shard = self._prober.program.shard
-            expert_bytes = step.experts.hit * step.experts.share * shard.expert_bytes(self._kind) * shard.tensor
-            for spread, sign in ((step.experts.spread, -1), (self._router.bank_shares(step.tokens), 1)):
+            expert_bytes = step.experts.hit * step.experts.share * shard.expert_bytes(self._kind) * shard.chips
+            for spread, sign in ((step.experts.spread, -1), (self._router.bank_shares(step.routed_rows), 1)):
                 for bank, share in spread:
                     counters["bank", bank, "weight_reads"] += sign * share * expert_bytes
         return counters

@@ -48,10 +48,9 @@ class Prober:
         self.peak_queue_depth = 0
         self._replays_graph = program.software.graph_capture
         self.prefetches = hardware.kernel.prefetch_mib > 0
+        self._hides_collectives = hardware.collectives.overlap > 0 or (overlaps and program.split.two_batch_overlap)
         # Only refresh that was put off, a collective that still runs and a prefetch outlast an operator.
-        self.operators_interact = (
-            hardware.hbm.refresh == "adaptive" or hardware.collectives.overlap > 0 or self.prefetches
-        )
+        self.operators_interact = hardware.hbm.refresh == "adaptive" or self._hides_collectives or self.prefetches
 
     def with_overlap(self) -> "Prober":
         return Prober(self.program, self._planner, self.condition, prefetches=self.prefetches)
@@ -86,6 +85,11 @@ class Prober:
                 counters[key] = value / passes
         return counters
 
+    def measure_to_the_end(self, operators: list[Operator]) -> Counters:
+        """One pass, until its last collective has ended."""
+        launcher = self._launcher()
+        return self._run(launcher, launcher.to_the_end(launcher.lower(operators)), gated=True)
+
     def ends_ps(self, operators: list[Operator], gated: bool = True, and_collectives: bool = False) -> list[float]:
         """When each operator ends, and if asked, after them the last collective."""
         return self._ends_ps(self._launcher(-_HEAD_START_PS * gated), operators, gated, and_collectives)
@@ -111,7 +115,7 @@ class Prober:
         launcher, flows = self._launcher(-_HEAD_START_PS), list[Flow]()
         launcher.group.shares_banks, launcher.group.fluid.log = shares_banks, flows
         # A collective that runs behind later kernels reaches into the next pass, so the middle one of three is taken.
-        passes = 3 if self._hardware.collectives.overlap or self.prefetches else 1
+        passes = 3 if self._hides_collectives or self.prefetches else 1
         bounds_ps = [0.0, *self._ends_ps(launcher, operators * passes, True, False)][:: len(operators)]
         start_ps, end_ps = bounds_ps[passes // 2 :][:2]
         demands = [

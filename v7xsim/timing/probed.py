@@ -14,6 +14,7 @@ from v7xsim.timing.overlap import apply_overlap
 from v7xsim.timing.probe import Prober
 from v7xsim.timing.stage_tables import StageTables
 from v7xsim.timing.table import TOLERANCE
+from v7xsim.timing.whole_steps import WholeSteps
 
 _USUAL_CHUNKS = 2  # steps with more seldom recur
 
@@ -46,11 +47,41 @@ class ProbedCost:
         self._host_lag = HostLag(self.prober.with_overlap()) if is_whole_step and self._host_may_lag() else None
         may_be_eager = is_whole_step and program.graphs.hold_only_some
         self._eager_lag = HostLag(self.prober.without_graph()) if may_be_eager else None
-        overlaps = program.hardware.collectives.overlap
-        self._parts_add_up = not (self._host_lag or self._without_prefetch or overlaps or self._drafting)
+        self._has_ranks = program.shard.ranks > 1
+        hides = self._without_prefetch or program.hardware.collectives.overlap or program.split.two_batch_overlap
+        self._whole_steps = None
+        if hides and program.shard.chips > program.shard.tensor:
+            self._whole_steps = WholeSteps(self.prober.with_overlap(), entries, self._both_halves)
+        self._parts_add_up = not (self._host_lag or hides or self._drafting or self._has_ranks)
 
-    def cost(self, shape: BatchShape, parts_only: bool = False) -> Cost:
-        """`parts_only` leaves out the effects that do not add up: prefetch limits, overlap and the host's lag."""
+    def cost(self, shape: BatchShape) -> Cost:
+        cost = self._both_halves(shape) if self._whole_steps else self._parts(shape)
+        is_eager = self._eager_lag and not self._program.graphs.hold(shape)
+        if (self._parts_add_up and not is_eager) or not shape.tokens:
+            return cost
+        tables = self._tables_for(shape.tokens)
+        if self._whole_steps:
+            (cost.add_prefill if shape.chunks else cost.add)(*self._whole_steps.correction(shape, cost.time_ps))
+        else:
+            if self._without_prefetch:
+                self._limit_prefetch(cost, shape, self._without_prefetch)
+            if tables.overlaps:
+                self._hide_collectives(cost, shape, tables)
+        if self._drafting:
+            self._add_drafting(cost, shape, tables)
+        host_lag = self._eager_lag if is_eager else self._host_lag
+        if host_lag and (lag_ps := host_lag.lag_ps(shape, cost.time_ps - tables.lead()[1])) > 0:
+            (cost.add if shape.decodes else cost.add_prefill)(term(self._waiting_for_host, lag_ps), lag_ps)
+        return cost
+
+    def _both_halves(self, shape: BatchShape) -> Cost:
+        cost = Cost()
+        for half in self._program.halves(shape) or [shape]:
+            cost.include(self._parts(half))
+        return cost
+
+    def _parts(self, shape: BatchShape) -> Cost:
+        """Without the effects that do not add up: prefetch limits, overlap and the host's lag."""
         decodes, chunks, logit_rows = shape.decodes, shape.chunks, shape.logit_rows
         tables = self._only_tables or self._tables_for(shape.tokens)
         terms, time_ps = b"", 0.0
@@ -67,22 +98,14 @@ class ProbedCost:
             sizes = decodes + shape.drafts, chunks, logit_rows
             terms, time_ps = tables.usual_prefill[sizes] if len(chunks) <= _USUAL_CHUNKS else tables.prefill(sizes)
             cost.add_prefill(terms, time_ps)
+        if self._has_ranks:
+            if not shape.tokens:
+                cost.add(*tables.idle())
+            (cost.add if decodes or not chunks else cost.add_prefill)(*tables.experts[self._program.routed_rows(shape)])
         if shape.routing:
-            tokens = shape.tokens + self._program.padding(shape.tokens)
+            tokens = self._program.routed_rows(shape)
             for layer in tables.layers:
                 (cost.add_prefill if chunks else cost.add)(*layer.routing(tokens, shape.routing))
-        is_eager = self._eager_lag and not self._program.graphs.hold(shape)
-        if (self._parts_add_up and not is_eager) or parts_only:
-            return cost
-        if self._without_prefetch:
-            self._limit_prefetch(cost, shape, self._without_prefetch)
-        if tables.overlaps:
-            self._hide_collectives(cost, shape, tables)
-        if self._drafting:
-            self._add_drafting(cost, shape, tables)
-        host_lag = self._eager_lag if is_eager else self._host_lag
-        if host_lag and (lag_ps := host_lag.lag_ps(shape, cost.time_ps - tables.lead()[1])) > 0:
-            (cost.add if decodes else cost.add_prefill)(term(self._waiting_for_host, lag_ps), lag_ps)
         return cost
 
     def decode_ps(self, decodes: int, kv_tokens: KvTokens) -> float:
@@ -113,7 +136,7 @@ class ProbedCost:
         return cost.time_ps - tables.tokens[shape.tokens][1] - tables.head[shape.logit_rows][1] - tables.lead()[1]
 
     def _limit_prefetch(self, cost: Cost, shape: BatchShape, plain: "ProbedCost") -> None:
-        gained_ps = plain._attention_ps(plain.cost(shape, parts_only=True), shape) - self._attention_ps(cost, shape)
+        gained_ps = plain._attention_ps(plain._parts(shape), shape) - self._attention_ps(cost, shape)
         padded = shape.tokens + self._program.padding(shape.tokens)
         most_ps = sum(layer.prefetch_gain.at(padded)[1] for layer in self._tables_for(shape.tokens).layers)
         if gained_ps > most_ps:

@@ -42,7 +42,7 @@ class RareDelays:
 
     def routed(self, shape: BatchShape) -> BatchShape:
         """With the step's expert routing drawn."""
-        if not (self._program.router and self._routing_varies(shape.tokens)):
+        if not (self._program.router and self._program.router.varies(self._program.routed_rows(shape))):
             return shape
         return replace(shape, routing=min(max(float(self._random.standard_normal()), -MAX_DEVIATIONS), MAX_DEVIATIONS))
 

@@ -33,6 +33,8 @@ class StageTables:
         self.head = self._by_size(self._head_parts)
         self.decodes = self._by_size(self._decode_parts)
         self._beside_decodes = self._by_size(self._parts_beside_decodes)
+        self.experts = self._by_size(lambda group_tokens: (layer.experts(group_tokens) for layer in self.layers))
+        self.idle = cache(lambda: self._by_size(self._idle_parts)[0])
         self.usual_prefill = Memo(self.prefill)
         self.with_drafts = Memo(self._drafts)
 
@@ -76,6 +78,11 @@ class StageTables:
         for layer in self.layers:
             yield layer.tokens.at(tokens + padding)
             yield term(layer.flops_per_token, -padding), 0.0
+
+    def _idle_parts(self, _: int) -> Iterator[Part]:
+        """A rank without work runs a dummy token, so that its experts serve the others."""
+        yield from (self.lead(), self.tokens[1])
+        yield from ((term(layer.flops_per_token, -1), 0.0) for layer in self.layers)
 
     def _head_parts(self, rows: int) -> Iterator[Part]:
         if rows and self._program.stage.is_last:

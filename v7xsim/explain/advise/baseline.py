@@ -98,4 +98,7 @@ def _only(phase: str, step: ObservedStep) -> ObservedStep:
     shape = step.shape
     if phase == "decode":
         return step._replace(shape=shape.decodes_alone())
-    return step._replace(shape=BatchShape(chunks=shape.chunks, logit_rows=shape.yielding - shape.decodes))
+    prompts = BatchShape(
+        chunks=shape.chunks, logit_rows=shape.yielding - shape.decodes, group_tokens=shape.group_tokens
+    )
+    return step._replace(shape=prompts)

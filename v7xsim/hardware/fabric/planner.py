@@ -8,6 +8,7 @@ from v7xsim.config.hardware import Hardware
 from v7xsim.config.plugins import REGISTERED, choose
 from v7xsim.errors import InputError
 from v7xsim.hardware.fabric.algorithms import ALGORITHMS
+from v7xsim.hardware.fabric.exchange import KERNELS, Direction, Picks, exchange_plans
 from v7xsim.hardware.fabric.network import Network
 from v7xsim.hardware.fabric.plan import Plan, Schedule, fastest, in_turn, mixed, side_by_side
 from v7xsim.hardware.fabric.routes import route_choices
@@ -37,6 +38,7 @@ class Planner:
         self._routes = cache(route_choices)
         self.team = cache(lambda network, chips: Team(self._routes(network), chips, self.busy_chips))
         self._transfer_plans = lru_cache(maxsize=1024)(self._plan_transfer)
+        self._exchange_plans = cache(lambda network, *how: exchange_plans(self._routes(network), *how))
         self.collective = lru_cache(maxsize=1024)(self._collective)
 
     def network(self, condition: Condition | None = None) -> Network:
@@ -59,6 +61,21 @@ class Planner:
         largest_bytes = max(size_bytes for _, _, size_bytes in messages)
         shape = tuple((source, target, size_bytes / largest_bytes) for source, target, size_bytes in messages)
         return fastest(self._transfer_plans(network, shape), largest_bytes).schedule(largest_bytes)
+
+    def exchange(
+        self,
+        network: Network,
+        direction: Direction,
+        chips: tuple[int, ...],
+        picks: Picks,
+        size_bytes: float,
+        kernel: str = "auto",
+    ) -> Schedule:
+        """Each chip's tokens, of `size_bytes` in all, go to their experts or come back. `auto` is the quicker."""
+        names = KERNELS if kernel == "auto" else (kernel,)
+        plans = [plan for name in names for plan in self._exchange_plans(network, chips, picks, direction, name)]
+        schedule = fastest(plans, size_bytes).schedule(size_bytes)
+        return schedule._replace(op=direction, bound_ps=schedule.busy_ps)
 
     def _plan_transfer(self, network: Network, messages: tuple[Message, ...]) -> list[Plan]:
         each = [message_traffic(routes, messages) for routes in self._routes(network)]

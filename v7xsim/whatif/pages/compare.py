@@ -14,6 +14,8 @@ _FACTS: dict[str, Callable[[RunRecord], str]] = {
     "tensor × pipeline × data": lambda run: (
         f"{run.groups[0].tensor} × {run.groups[0].pipeline} × {len(run.groups)}"
         + f", expert {run.groups[0].expert}" * (run.groups[0].expert > 1)
+        + f", context {run.groups[0].context}" * (run.groups[0].context > 1)
+        + ", data-parallel attention" * (run.groups[0].attention == "data")
         if run.groups[0].role == "both"
         else "disaggregated"
     ),

@@ -16,6 +16,7 @@ from v7xsim.hardware.fabric.topology import Wire, node_graph
 from v7xsim.models.operators import Collective
 from v7xsim.randomness import stream
 from v7xsim.runtime.deployment import Deployment
+from v7xsim.runtime.program import Program
 from v7xsim.serving.single_step import instance_for
 from v7xsim.units import MS
 from v7xsim.whatif.search.record import RankedGraph
@@ -111,14 +112,23 @@ def _collectives_bound_ms(scenario: Scenario, demand: Demand) -> float:
         (decoder, decoder.uniform_shape("decode", batch, math.ceil(prompt)), demand.mean_output / batch),
     )
     return sum(
-        count * times * planner.team(planner.network(), chips).bounds.time_ps(each.kind, each.size_bytes) / MS
+        count * times * _least_ps(planner, program, each) / MS
         for instance, shape, count in steps
         for program in instance.programs
-        if len(chips := program.stage.chips) > 1
+        if len(program.stage.chips) > 1
         for operators, times in program.layers(shape)
         for each in operators
-        if isinstance(each, Collective) and each.kind != "mirror"
+        if isinstance(each, Collective)
     )
+
+
+def _least_ps(planner: Planner, program: Program, collective: Collective) -> float:
+    """An exchange with the experts sends each token at least once."""
+    if collective.kind == "mirror":
+        return 0.0
+    op = "all_to_all" if collective.kind == "dispatch" or collective.kind == "combine" else collective.kind
+    teams = [team for team in program.teams(collective) if len(team) > 1]
+    return max(planner.team(planner.network(), team).bounds.time_ps(op, collective.size_bytes) for team in teams)
 
 
 def _chip_gb_s(scenario: Scenario) -> float:

@@ -1,0 +1,32 @@
+"""Redundant experts: spare slots go to the busiest, and all are dealt out by load, as DeepSeek's EPLB does."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from v7xsim.hardware.fabric.arrays import Floats, Ints
+
+
+class Slots(NamedTuple):
+    experts: Ints
+    numbers: Ints  # which of its expert's copies each is
+    counts: Ints  # and how many those are
+
+
+def replicate(loads: Floats, slots: int, groups: int) -> Slots:
+    """Slot s belongs to group s mod `groups`. With none to spare, the experts keep their order."""
+    counts = np.ones(len(loads), np.int64)
+    if slots == len(loads):
+        return Slots(np.arange(slots), counts - 1, counts)
+    for _ in range(slots - len(loads)):
+        counts[(loads / counts).argmax()] += 1
+    experts, numbers = np.zeros(slots, np.int64), np.zeros(slots, np.int64)
+    filled, group_loads = np.zeros(groups, np.int64), np.zeros(groups)
+    for expert in np.argsort(-loads / counts, kind="stable"):
+        for number in range(counts[expert]):
+            group = np.where(filled < slots // groups, group_loads, np.inf).argmin()
+            slot = filled[group] * groups + group
+            experts[slot], numbers[slot] = expert, number
+            filled[group] += 1
+            group_loads[group] += loads[expert] / counts[expert]
+    return Slots(experts, numbers, counts[experts])
