@@ -4,14 +4,12 @@ import json
 
 import pytest
 from pytest import approx
-from support import STEP_WEIGHTS, closed, hw, poisson, tiny, trace
+from support import STEP_WEIGHTS, closed, hw, model_file, poisson, tiny, trace
 
 import v7xsim
 from v7xsim import InputError
 from v7xsim.config.loading import scenario_toml
 from v7xsim.metrics.goals import read_metric
-from v7xsim.whatif.search.aim import Aim, Trial
-from v7xsim.whatif.search.finals import lengthen
 from v7xsim.whatif.search.sheet import Demand, Sheet
 from v7xsim.whatif.search.short_runs import SHORT_REQUESTS, short_run
 
@@ -79,6 +77,20 @@ def test_no_run_beats_the_bounds_that_rule_designs_out(model, split):
         assert 0 < low * (1 - 1e-9) <= read_metric(run, metric) <= high * (1 + 1e-9), metric
 
 
+def test_drafts_are_searched_where_their_acceptance_is_stated_and_no_bound_rules_out_their_gain():
+    drafts = {"speculation": {"drafter": model_file(), "draft_tokens": 2, "acceptance_length": 3}}
+    vary = {"parallel.tensor": [1], "scheduler.max_batch_size": [1], "scheduler.max_batch_tokens": [64]}
+    scenario = tiny(closed(1, 8, 61), drafts)
+    found = search(scenario, vary, deployment=True, minimise="tpot_ms.mean")
+    assert sorted(each.values["speculation.draft_tokens"] for each in found.tried) == [0, 1, 2, 3, 5]
+    for each in found.tried:
+        design = v7xsim.load_scenario(scenario, each.values)
+        least_ms, _ = Sheet.of(design, Demand.of(design.workload, 0), with_fabric=False).span("tpot_ms.mean")
+        assert least_ms <= each.metrics["tpot_ms.mean"].mean
+    unstated = v7xsim.load_scenario(scenario, {"speculation.acceptance_length": None})
+    assert search(unstated, vary, deployment=True, minimise="tpot_ms.mean").designs == 1
+
+
 def test_without_vary_it_searches_the_deployment_and_an_overloaded_one_never_wins():
     # One chip needs 2 × 32.5M weights / 128 GB/s = 0.5 ms for a step of any size, and 0.13 ms more for 256 tokens.
     scenario = tiny(poisson(60, 6000, prompt=256, output=1), hw(topology__chips=4))
@@ -142,30 +154,15 @@ def test_a_long_trace_is_tried_on_its_busiest_part_and_the_winner_on_all_of_it()
     assert (found.short_runs, found.runs) == (3, 5)
 
 
-class ScriptedBench:
-    """Gives each design the margins that a test states, for its full run and for fresh seeds."""
-
-    aim, left = Aim.of(None, PRICE, f"{ITL}<1"), 100
-
-    def __init__(self, margins):
-        self.margins, self.asked = margins, []
-
-    def run(self, orders):
-        self.asked += [order.design[0] for order in orders]
-        return [trial(order.design[0], self.margins[order.design[0]]) for order in orders]
-
-
-def trial(price, margin):
-    return Trial((price,), True, price, (margin, -1), ("too slow",) * (margin > 0), price)
-
-
-@pytest.mark.parametrize(
-    ("full", "asked"), [({3: -0.1, 2: -0.01}, [3, 2]), ({3: 0.2, 5: -0.1}, [3, 5])], ids=["gentler", "harsher"]
-)
-def test_full_runs_correct_what_short_ones_said(full, asked):
-    bench = ScriptedBench(full)
-    lengthen(bench, [trial(1, 2), trial(2, 0.05), trial(3, -0.1), trial(4, -0.05), trial(5, -0.5)], 6)
-    assert bench.asked == asked
+def test_an_overload_that_only_a_full_run_shows_sends_the_search_on():
+    # At 1% above what one chip serves, the last of n requests waits about n / 100 service times.
+    service_ms = v7xsim.simulate(tiny(closed(1, 8, 2))).e2e_ms.mean
+    scenario = tiny(poisson(6000, 1010 / service_ms, prompt=8, output=2), {"scheduler.max_batch_size": 1})
+    scenario = v7xsim.load_scenario(scenario, {"workload.kind": "gamma", "workload.cv": 0})
+    vary = {"parallel.data": [1, 2, 3], "hardware.hbm.workspace_gb": [1, 1.1, 1.2, 1.3, 1.4, 1.5]}
+    found = search(scenario, vary, minimise="chips_used", slo=f"ttft_ms.p99<{40 * service_ms}", runs=20)
+    full_runs = [(each.values["parallel.data"], each.meets) for each in found.tried if not each.is_short]
+    assert full_runs == [(2, True), (1, False)]
 
 
 def test_a_design_that_met_the_targets_by_luck_gives_way():

@@ -86,8 +86,10 @@ def _answer(found: SearchRecord, best: Finalist) -> Iterator[Block]:
 
 def _no_answer(found: SearchRecord, nearest: Finalist) -> Iterator[Block]:
     if not nearest.result:
+        screened = " that were screened" * (found.screened < found.designs)
         yield Text(
-            f"None of the designs can run. The nearest is {nearest.name}: {nearest.reason.rstrip('.')}.", "answer"
+            f"None of the designs{screened} can run. The nearest is {nearest.name}: {nearest.reason.rstrip('.')}.",
+            "answer",
         )
         return
     which = "No design" if found.ending == "exhausted" else "No design that was tried"
@@ -112,7 +114,10 @@ def _robustness(found: SearchRecord, test: Robustness) -> str:
 
 def _table(designs: Sequence[Tried]) -> Table:
     metrics = list(designs[0].metrics)
-    rows = [[each.name, *(with_margin(metric, each.metrics[metric]) for metric in metrics)] for each in designs]
+    rows = [
+        [each.name + " (short run)" * each.is_short, *(with_margin(metric, each.metrics[metric]) for metric in metrics)]
+        for each in designs
+    ]
     return Table(["design", *(metric_name(metric, with_unit=True) for metric in metrics)], rows)
 
 

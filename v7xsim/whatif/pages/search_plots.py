@@ -3,22 +3,22 @@
 import re
 from collections.abc import Sequence
 from functools import partial
-from textwrap import fill
+from textwrap import wrap
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from v7xsim.metrics.goals import Goal
 from v7xsim.report.canvas import canvas, label, say_empty
 from v7xsim.report.document import Plot
 from v7xsim.report.plots.topology import topology
-from v7xsim.whatif.metrics import Estimate
 from v7xsim.whatif.pages.plots import BLUE, GREEN, GREY, RED, name_axis, spread_out
 from v7xsim.whatif.search.record import SearchRecord, Tried
 
 
 def search_plots(found: SearchRecord) -> list[Plot]:
-    caption = "Every design tried, on one seed, and the front's means with 95% intervals. Dashed lines are targets."
+    caption = "Every design tried, on one seed, with the front's 95% intervals over seeds. Dashed lines are targets."
     drawings = [
         Plot(graph_stem(each.name), f"{each.name}: the use of each link.", partial(topology, each.best.result))
         for each in found.graphs
@@ -35,49 +35,39 @@ def _pareto(found: SearchRecord) -> Figure:
     figure, (axes,) = canvas(height=4.4)
     x_metric, y_metric = found.trade_off, found.objective
 
-    def placed(designs: Sequence[Tried | None]) -> list[tuple[Estimate, Estimate]]:
-        pairs = [(each.metrics[x_metric], each.metrics[y_metric]) for each in designs if each and each.metrics]
-        return sorted(
-            (pair for pair in pairs if None not in (pair[0].mean, pair[1].mean)), key=lambda it: it[0].mean or 0
-        )
+    def spots(designs: Sequence[Tried]) -> list[tuple[float, float]]:
+        """On the seed that all designs share."""
+        pairs = ((each.metrics[x_metric].samples[0], each.metrics[y_metric].samples[0]) for each in designs)
+        return sorted((x, y) for x, y in pairs if x is not None and y is not None)
 
-    if not (everything := placed(found.tried)):
+    if not (everything := spots(found.tried)):
         say_empty(axes, "No design has both figures.")
         return figure
-    leader = found.best or found.nearest
-    kinds: list[tuple[str, Sequence[Tried | None], dict[str, Any]]] = [
-        ("misses a target", [it for it in found.tried if not it.meets], {"fmt": "x", "color": RED, "alpha": 0.55}),
-        ("meets all", [it for it in found.tried if it.meets], {"fmt": "o", "color": GREY, "alpha": 0.4}),
-        ("Pareto front", found.front, {"fmt": "o-", "color": BLUE, "capsize": 3}),
-        (
-            "best" if found.best else "nearest",
-            [leader],
-            {"fmt": "o", "color": GREEN, "ms": 14, "mfc": "none", "mew": 2},
-        ),
+    leader = found.tried[0]
+    kinds: list[tuple[str, Sequence[Tried], dict[str, Any]]] = [
+        ("misses a target", [it for it in found.tried if not it.meets], {"color": RED, "alpha": 0.6, "mfc": "none"}),
+        ("meets all", [it for it in found.tried if it.meets], {"color": GREY, "alpha": 0.4}),
+        ("best" if found.best else "nearest", [leader], {"color": GREEN, "ms": 14, "mfc": "none", "mew": 2}),
     ]
     for name, designs, style in kinds:
-        if pairs := placed(designs):
-            # The dots share a seed, and so can be compared.
-            are_means = name in ("Pareto front", "best")
-            xs, ys = (
-                [(it.mean if are_means else it.samples[0]) or 0 for it in each] for each in zip(*pairs, strict=True)
-            )
-            if designs is found.front:
-                style |= {"xerr": [_margin(x) for x, _ in pairs], "yerr": [_margin(y) for _, y in pairs]}
-            axes.errorbar(xs, ys, label=name, **style)
+        if placed := spots(designs):
+            axes.plot([x for x, _ in placed], [y for _, y in placed], "o", label=name, **style)
+    if front := spots(found.front):
+        axes.plot([x for x, _ in front], [y for _, y in front], "o-", color=BLUE, label="Pareto front")
+    for design in found.front:
+        across, up = design.metrics[x_metric], design.metrics[y_metric]
+        for x, y in spots([design]):
+            axes.plot(np.array([across.low, across.high], float), [y, y], "|-", color=BLUE, lw=1)
+            axes.plot([x, x], np.array([up.low, up.high], float), "_-", color=BLUE, lw=1)
     for goal in map(Goal.parse, found.goals):
         if draw := {x_metric: axes.axvline, y_metric: axes.axhline}.get(goal.metric):
             draw(goal.limit, color=GREY, ls="--", lw=1)
-    spread_out(axes, "x", [x.mean for x, _ in everything])
-    spread_out(axes, "y", [y.mean for _, y in everything])
+    spread_out(axes, "x", [x for x, _ in everything])
+    spread_out(axes, "y", [y for _, y in everything])
     name_axis(axes.xaxis, x_metric)
     name_axis(axes.yaxis, y_metric)
     short = f" Most are runs of {found.short_requests:,} requests." if found.short_runs else ""
-    title = f"Ringed: {leader.name if leader else ''}.{short}"
-    axes.set_title("\n".join(map(label, fill(title, 115, max_lines=3).splitlines())), loc="left", size=9, color=GREY)
+    lines = wrap(f"Ringed: {leader.name}.{short}", 115, max_lines=3)
+    axes.set_title("\n".join(map(label, lines)), loc="left", size=9, color=GREY)
     figure.legend(loc="outside upper right", ncols=4, frameon=False)
     return figure
-
-
-def _margin(estimate: Estimate) -> float:
-    return 0.0 if estimate.high is None or estimate.mean is None else estimate.high - estimate.mean

@@ -1,7 +1,8 @@
 """What a search wants, and how one run measures up to it."""
 
 import math
-from collections.abc import Callable, Iterable
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,6 +18,7 @@ Reader = Callable[[RunRecord, str], float | None]
 
 NO_FIGURE = 3.0  # the margin of a figure that a run lacks: as if 20 times its limit
 _FAULT = 0.1  # and of overload or lost requests, which have no size
+_TOO_NEAR = "it has hardly more to spare than a design whose full run missed"
 _STAND_INS = {("cost.usd_per_million_tokens", -1): "cost.usd_per_hour", (PER_CHIP, 1): "chips_used"}
 
 
@@ -37,6 +39,11 @@ class Trial:
     def miss(self) -> float:
         """The worst margin. Among designs that meet the targets, the lowest has the most to spare."""
         return max(self.margins[:-1] if self.meets else self.margins, default=0.0)
+
+    def with_reserves(self, reserves: Sequence[float]) -> "Trial":
+        margins = tuple(map(operator.add, self.margins, reserves))
+        is_too_near = self.meets and any(reserve and each > 0 for reserve, each in zip(reserves, margins, strict=True))
+        return replace(self, margins=margins, faults=(_TOO_NEAR,) if is_too_near else self.faults)
 
     @property
     def rank(self) -> tuple[bool, float, float]:
@@ -95,8 +102,14 @@ class Aim:
             shortfall(goal, each) for goal, each in zip(self.goals, figures, strict=True) if not holds(goal, each)
         ]
         faults = self._faults(run) + [f"it has no {metric_name(self.objective)}"] * (value is None)
-        margins = (*map(margin, self.goals, figures), _FAULT if faults else -_FAULT)
+        margins = (*map(margin, self.goals, figures), _FAULT if faults else self._headroom(run))
         return Trial(design, run, value, margins, tuple(dict.fromkeys([*missed, *faults])), self.loss(value))
+
+    def _headroom(self, run: RunRecord) -> float:
+        """Below 0. It shrinks as requests spend more of their time in the queue, which warns of overload."""
+        if not (self.forbids_overload and run.throughput.offered_per_s and run.e2e_ms.mean):
+            return -_FAULT
+        return _FAULT * (math.log((run.queue_ms.mean or 0) / run.e2e_ms.mean + 0.01) - 0.5)
 
     def _faults(self, run: RunRecord) -> list[str]:
         """A request that exceeds the model's context is lost on every design alike."""

@@ -25,7 +25,7 @@ class Bench:
     def __init__(self, runner: Runner, scenario: Scenario, space: Space, aim: Aim, budget: int) -> None:
         self._runner = runner
         self.scenario, self.space, self.aim, self.budget = scenario, space, aim, budget
-        self.short = short_run(scenario) if can_be_judged_short(aim.metrics) else None
+        self.short = short_run(scenario) if budget > 1 and can_be_judged_short(aim.metrics) else None
         if self.short and self.short.has_a_rate and not space.varies_workload:
             self.aim = aim.under_a_steady_load()
         self.short_runs = 0

@@ -5,15 +5,18 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from v7xsim.config.scenario import Scenario
+from v7xsim.counts import counted
 from v7xsim.models.loading import load_model
 from v7xsim.runtime.split import tensor_degrees
 from v7xsim.whatif.search.space import Dimension, Option, Values
 
 TOKEN_BUDGETS = (128, 256, 384, 512, 768, 1024, 2048, 4096, 8192)
 BATCH_SIZES = (8, 16, 32, 64, 128, 256, 512)
+DRAFT_TOKENS = (0, 1, 2, 3, 5)
 PIPELINES = (1, 2, 3, 4, 6, 8)
 # Every count up to 8, and then four in each doubling.
 _REPLICAS = sorted({*range(1, 4), *(count << doublings for count in range(4, 8) for doublings in range(11))})
+_MOST_SIDES = 100  # beyond which their pairs take fewer counts of replicas
 # Then the token budget is the prefill side's own, and the batch size the decode side's.
 _APART = {
     "scheduler.policy": "disaggregated",
@@ -45,10 +48,13 @@ def _layouts(scenario: Scenario, chips: int) -> Iterator[Option]:
     whole = {"scheduler.policy": policy, "parallel.prefill": None, "parallel.decode": None}
     for split in _splits(scenario, chips, PIPELINES):
         yield Option(str(split), whole | split.values("parallel"))
-    for prefill, decode in itertools.product(list(_splits(scenario, chips - 1, [1])), repeat=2):
+    sides = list(_splits(scenario, chips - 1, [1]))
+    if len(sides) > _MOST_SIDES:
+        sides = [each for each in sides if each.data.bit_count() == 1 or each.data == 3]
+    for prefill, decode in itertools.product(sides, repeat=2):
         if prefill.chips + decode.chips <= chips:
-            sides = prefill.values("parallel.prefill") | decode.values("parallel.decode")
-            yield Option(f"prefill on {prefill} and decode on {decode}", _APART | sides)
+            values = prefill.values("parallel.prefill") | decode.values("parallel.decode")
+            yield Option(f"prefill on {prefill} and decode on {decode}", _APART | values)
 
 
 def _token_budgets(scenario: Scenario, _: int) -> Iterator[Option]:
@@ -61,7 +67,16 @@ def _batch_sizes(scenario: Scenario, _: int) -> Iterator[Option]:
         yield Option(f"batches of {size:,}", {"scheduler.max_batch_size": size})
 
 
-DIMENSIONS: tuple[Callable[[Scenario, int], Iterator[Option]], ...] = (_layouts, _token_budgets, _batch_sizes)
+def _drafts(scenario: Scenario, _: int) -> Iterator[Option]:
+    """Only where the scenario says how often its drafter is right. That chance then holds at every length."""
+    stated = scenario.speculation
+    if stated and stated.is_on and (stated.acceptance_length, stated.acceptance_rate) != (None, None):
+        for count in sorted({*DRAFT_TOKENS, stated.draft_tokens}):
+            values = {"speculation.draft_tokens": count, "speculation.acceptance_rate": stated.chance}
+            yield Option(counted(count, "draft") if count else "no drafts", values)
+
+
+DIMENSIONS: tuple[Callable[[Scenario, int], Iterator[Option]], ...] = (_layouts, _token_budgets, _batch_sizes, _drafts)
 
 
 def deployment_dimensions(scenario: Scenario, chips: int, taken_keys: Collection[str]) -> list[Dimension]:

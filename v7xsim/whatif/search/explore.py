@@ -1,7 +1,8 @@
 """The first stage: which designs to try, and when to stop."""
 
 import math
-from typing import Literal, NamedTuple
+from bisect import bisect
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from v7xsim.whatif.search.bench import Bench, Order
 from v7xsim.whatif.search.screen import Screen
 from v7xsim.whatif.search.sheet import Sheet
 from v7xsim.whatif.search.space import Design, stretched
+
+if TYPE_CHECKING:
+    from v7xsim.whatif.search.optimiser import Optimiser
 
 Ending = Literal["exhausted", "converged", "budget"]
 
@@ -30,83 +34,94 @@ _MOST_CANDIDATES = 2000
 _MOST_MODELLED = 200
 _LEADERS = 3  # whose neighbours are always candidates
 _FIRST_PRICES = 4
+_RESERVE_STEPS = (0.02, 0.5)
 
 
-def explore(bench: Bench, screen: Screen, most_runs: int) -> tuple[list[Trial], Ending]:
-    """Tries all that the screen leaves if the runs suffice, and otherwise what the optimiser proposes."""
-    if not (count := len(screen.open_layouts(math.inf)) * screen.designs_per_layout):
-        designs = [each for each in screen.nearest_misses()[: min(_ROUND, most_runs)] if screen.verdict(each).sheet]
-    elif count <= most_runs and screen.is_complete:
-        designs = screen.open_designs(math.inf, count)
-    else:
-        return _Explorer(bench, screen).explore(most_runs)
-    trials = bench.run([Order(design, is_short=True) for design in sorted(designs)])
-    return trials, "exhausted" if screen.is_complete else "converged"
-
-
-class _Explorer:
-    def __init__(self, bench: Bench, screen: Screen) -> None:
-        self._bench, self._screen = bench, screen
-        self._trials: list[Trial] = []
-        layouts = screen.open_layouts(math.inf)
-        self._sheet_features = np.array([sheet.features() for sheet in self._sheets(layouts)])
-        verdicts = list(map(screen.verdict, layouts))
+class Explorer:
+    def __init__(self, bench: Bench, screen: Screen, most_runs: int) -> None:
+        self._bench, self._screen, self._most_runs = bench, screen, most_runs
+        self.trials: list[Trial] = []
+        self.ending: Ending = "exhausted" if screen.is_complete else "converged"
+        self._reserves = np.zeros(len(bench.aim.goals) + 1)  # that a short run must leave of each margin
+        self._optimiser: Optimiser | None = None
+        self._layouts = screen.open_layouts(math.inf)
+        self._sheet_features = np.array([sheet.features() for sheet in self._sheets(self._layouts)])
         # Where the objective is known beforehand, as a price is, the search widens from the cheapest designs.
-        self._prices = sorted({each.least_loss for each in verdicts if each.is_exact})
+        self._prices = sorted({each.least_loss for each in map(screen.verdict, self._layouts) if each.is_exact})
         self._prices_in_reach = _FIRST_PRICES
 
-    def explore(self, most_runs: int) -> tuple[list[Trial], Ending]:
-        from v7xsim.whatif.search.optimiser import Optimiser, spread_over
+    def explore(self) -> None:
+        """Tries all that the screen leaves if the runs suffice, and otherwise what the optimiser proposes."""
+        screen, count = self._screen, len(self._layouts) * self._screen.designs_per_layout
+        if not count:
+            misses = screen.nearest_misses()[: min(_ROUND, self._most_runs)]
+            self._try([each for each in misses if screen.verdict(each).sheet])
+        elif count <= self._most_runs and screen.is_complete:
+            self._try(sorted(screen.open_designs(math.inf, count)))
+        else:
+            from v7xsim.whatif.search.optimiser import Optimiser, spread_over
 
-        bench, trials, designs = self._bench, self._trials, self._candidates()
-        features, count = self._features(designs), min(_FIRST_RUNS, most_runs)
-        self._try(designs, spread_over(features, self._efforts(designs), count, bench.scenario.seed))
-        optimiser = Optimiser(features.shape[1], len(trials[0].margins))
-        round_runs, idle_rounds = max(_ROUND, most_runs // _MOST_ROUNDS), 0
-        worth, patience, fewest_runs = _AFTER_SHORT_RUNS if bench.short else _AFTER_FULL_RUNS
+            features = self._features(designs := self._candidates())
+            self._optimiser = Optimiser(features.shape[1], len(self._reserves))
+            count, seed = min(_FIRST_RUNS, self._most_runs), self._bench.scenario.seed
+            self._try([designs[at] for at in spread_over(features, self._efforts(designs), count, seed)])
+            self.ending = self._optimise(self._optimiser)
+
+    def tighten(self, short: Trial, full: Trial) -> None:
+        """A full run missed what its short one met. So short runs must leave more to spare, and the search goes on."""
+        shortfalls = np.array(full.margins)
+        steps = np.where(shortfalls > 0, np.clip(shortfalls / 2, *_RESERVE_STEPS) - short.margins, 0)
+        self._reserves += steps
+        self.trials[:] = [trial.with_reserves(steps.tolist()) for trial in self.trials]
+        self._prices_in_reach = bisect(self._prices, short.loss) + _FIRST_PRICES
+        if self._optimiser:
+            self.ending = self._optimise(self._optimiser)
+
+    def _optimise(self, optimiser: "Optimiser") -> Ending:
+        trials, screen, idle_rounds = self.trials, self._screen, 0
+        worth, patience, fewest_runs = _AFTER_SHORT_RUNS if self._bench.short else _AFTER_FULL_RUNS
         while (designs := self._candidates()) or self._is_widening:
-            if len(trials) >= most_runs:
-                return trials, "budget"
+            if len(trials) >= self._most_runs:
+                return "budget"
             if not designs:
-                self._try([], [])
+                self._prices_in_reach *= 2
                 continue
             modelled, efforts = trials[-_MOST_MODELLED:], self._efforts(designs)
-            places, gains = optimiser.propose(
+            choices = optimiser.propose(
                 modelled,
                 self._features([trial.design for trial in modelled]),
                 self._features(designs),
-                np.array([self._screen.verdict(each).least_loss for each in designs]) if self._prices else None,
+                np.array([screen.verdict(each).least_loss for each in designs]) if self._prices else None,
                 efforts,
-                min(round_runs, most_runs - len(trials)),
+                min(max(_ROUND, self._most_runs // _MOST_ROUNDS), self._most_runs - len(trials)),
             )
-            idle_rounds = 0 if gains[0] >= worth or self._is_widening else idle_rounds + 1
+            (first, gain), *rest = choices
+            idle_rounds = 0 if gain >= worth or self._is_widening else idle_rounds + 1
             if idle_rounds >= patience and len(trials) >= fewest_runs:
-                return trials, "converged"
+                return "converged"
             # A round is filled up with unlikely designs only if they are quick.
-            self._try(
-                designs,
-                [at for at, gain in zip(places, gains, strict=True) if gain >= worth or efforts[at] == 1] or places[:1],
-            )
-        return trials, "exhausted" if self._screen.is_complete else "converged"
+            self._try([designs[first], *(designs[at] for at, gain in rest if gain >= worth or efforts[at] == 1)])
+        return "exhausted" if screen.is_complete else "converged"
 
     @property
     def _is_widening(self) -> bool:
-        return self._prices_in_reach < len(self._prices) and not any(trial.meets for trial in self._trials)
+        return self._prices_in_reach < len(self._prices) and not any(trial.meets for trial in self.trials)
 
-    def _try(self, designs: list[Design], places: list[int]) -> None:
-        self._trials += self._bench.run([Order(designs[place], is_short=True) for place in places])
+    def _try(self, designs: list[Design]) -> None:
+        trials = self._bench.run([Order(design, is_short=True) for design in designs])
+        self.trials += [trial.with_reserves(self._reserves.tolist()) for trial in trials]
         self._prices_in_reach *= 2
 
     def _candidates(self) -> list[Design]:
         """Untried designs whose bounds leave them a chance against the best so far."""
-        screen, leaders = self._screen, sorted(self._trials, key=lambda trial: trial.rank)[:_LEADERS]
+        screen, leaders = self._screen, sorted(self.trials, key=lambda trial: trial.rank)[:_LEADERS]
         to_beat = self._prices[self._prices_in_reach] if self._is_widening else math.inf
         if leaders and leaders[0].meets:
             to_beat = leaders[0].loss
         near = [each for leader in leaders for each in self._bench.space.neighbours(leader.design)]
         designs = [each for each in near if screen.is_open(each, to_beat)]
         designs += screen.open_designs(to_beat, _MOST_CANDIDATES)
-        tried = {trial.design for trial in self._trials}
+        tried = {trial.design for trial in self.trials}
         return [design for design in dict.fromkeys(designs) if design not in tried]
 
     def _sheets(self, designs: list[Design]) -> list[Sheet]:
@@ -119,6 +134,6 @@ class _Explorer:
     def _efforts(self, designs: list[Design]) -> Floats:
         """A design that is slow to simulate must promise more, above all where runs are long."""
         efforts = np.array(list(map(self._screen.effort, designs)))
-        least = min([efforts.min(), *(self._screen.effort(each.design) for each in self._trials)])
+        least = min([efforts.min(), *(self._screen.effort(each.design) for each in self.trials)])
         scaled: Floats = (efforts / least) ** (1 if self._bench.short else 0.5)
         return scaled

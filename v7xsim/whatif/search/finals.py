@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from v7xsim.whatif.metrics import Estimate, estimates
 from v7xsim.whatif.search.aim import Aim, Trial
 from v7xsim.whatif.search.bench import Bench, Order
+from v7xsim.whatif.search.explore import Explorer
+from v7xsim.whatif.search.screen import Screen
 from v7xsim.whatif.ties import Standings, pareto_front
 
 _WITHIN_REACH = math.log(1.15)  # a short run's miss that a full run may yet make good
@@ -26,27 +28,29 @@ class Contender:
         return estimates([each.run for each in (self.trial, *self.repeats)], metrics)
 
 
-def lengthen(bench: Bench, short: list[Trial], most_runs: int) -> list[Trial]:
-    """Full runs, which also show how much of a margin a short run needs."""
-    waiting, full = sorted((each for each in short if each.run), key=lambda each: each.rank), list[Trial]()
-    too_near = math.inf  # the least miss in a short run whose full run failed
-
-    def next_in_line() -> Trial | None:
-        hopeful = [each for each in waiting if each.miss < too_near]
-        if not (winners := [each for each in full if each.meets]):
-            return next((each for each in hopeful if not full or each.miss < _WITHIN_REACH), None)
-        best = min(winners, key=lambda each: each.rank)
-        to_beat = next(each.loss for each in short if each.design == best.design)
-        slack = 0 if to_beat == best.loss else _CLOSE * abs(to_beat)
-        better = [each for each in hopeful if each.loss < to_beat + slack * each.meets and each.miss < _WITHIN_REACH]
-        return next(iter(better), None)
-
-    while len(full) < most_runs and (chosen := next_in_line()):
-        waiting.remove(chosen)
+def lengthen(bench: Bench, explorer: Explorer, most_runs: int) -> list[Trial]:
+    """Full runs for the leader of the short ones, and then for those that might yet beat it."""
+    full: list[Trial] = []
+    while len(full) < most_runs and (chosen := _next_in_line(explorer.trials, full)):
         full += bench.run([Order(chosen.design)])
-        if not full[-1].meets:
-            too_near = chosen.miss
+        if chosen.meets and not full[-1].meets:
+            explorer.tighten(chosen, full[-1])
     return full
+
+
+def _next_in_line(short: list[Trial], full: list[Trial]) -> Trial | None:
+    short_of, done = {each.design: each for each in short}, {each.design for each in full}
+    waiting = sorted((each for each in short if each.run and each.design not in done), key=lambda each: each.rank)
+    if not full:
+        return next(iter(waiting), None)
+    reach = min([_WITHIN_REACH, *(short_of[each.design].miss for each in full if not each.meets)])
+    hopeful = [each for each in waiting if each.meets or each.miss < reach]
+    if (best := min(full, key=lambda each: each.rank)).meets:
+        to_beat = short_of[best.design].loss
+        # An objective that was the same in both runs is known exactly.
+        slack = 0 if to_beat == best.loss else _CLOSE * abs(to_beat)
+        hopeful = [each for each in hopeful if each.loss < to_beat + slack * each.meets]
+    return next(iter(hopeful), None)
 
 
 def confirm(bench: Bench, trials: list[Trial], seeds: int, finalists: int, spare_runs: int) -> list[Contender]:
@@ -76,6 +80,25 @@ def confirm(bench: Bench, trials: list[Trial], seeds: int, finalists: int, spare
     if winner := next((each for each in stronger if not each.is_refuted), None):
         contenders.sort(key=lambda each: each is not winner)
     return contenders
+
+
+def dearer_short_runs(aim: Aim, winner: Trial, short: list[Trial], full: list[Trial]) -> list[Contender]:
+    """Those that lose to the winner, and meet the targets even in a trace's busiest part. They fill out the front."""
+    lengthened = {each.design for each in full}
+    others = (each for each in short if each.design not in lengthened and each.loss > winner.loss)
+    return [
+        Contender(each) for each in sorted(others, key=lambda it: it.rank) if aim.judge(each.design, each.run).meets
+    ]
+
+
+def on_every_graph(bench: Bench, screen: Screen, full: list[Trial]) -> tuple[list[Trial], list[Trial]]:
+    """Short and full runs of each graph, which is the first dimension, with the best setting found of all else."""
+    _, *rest = min(full, key=lambda trial: trial.rank).design
+    done, designs = {trial.design for trial in full}, [(at, *rest) for at in range(bench.space.lengths[0])]
+    missing = [each for each in designs if each not in done and screen.verdict(each).sheet]
+    missing = missing[: bench.left // (1 + bool(bench.short))]
+    short = bench.run([Order(design, is_short=True) for design in missing]) if bench.short else []
+    return short, bench.run(list(map(Order, missing)))
 
 
 def standings(contenders: Sequence[Contender], metric: str, sign: int) -> Standings:

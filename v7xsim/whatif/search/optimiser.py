@@ -82,12 +82,11 @@ class Optimiser:
         known_losses: Floats | None,
         efforts: Floats,
         count: int,
-    ) -> tuple[list[int], list[float]]:
+    ) -> list[tuple[int, float]]:
         """Places among `untried`, and the gain that each should bring for its effort, as a share of the best so far."""
         with threadpool_limits(1):  # more threads only slow matrices this small
             best = self._learn(trials, tried, known_losses)
-            choices = list(islice(self._choices(untried, known_losses, efforts, best), min(count, len(untried))))
-        return [place for place, _ in choices], [gain for _, gain in choices]
+            return list(islice(self._choices(untried, known_losses, efforts, best), min(count, len(untried))))
 
     def _learn(self, trials: Sequence[Trial], tried: Floats, known_losses: Floats | None) -> float:
         """Returns the best loss so far, on the model's scale."""

@@ -26,6 +26,7 @@ class Ranking:
         everyone = [*contenders, *(Contender(it) for part in others for it in sorted(part, key=lambda it: it.rank))]
         self.by_design = {each.trial.design: each for each in everyone}
         self.winner = contenders[0].trial if contenders else None
+        self._winner_repeats = contenders[0].repeats if contenders else []
         verdicts = standings(contenders, bench.aim.objective, bench.aim.sign).against(0) if contenders else ()
         self._verdicts = {each.trial.design: verdict for each, verdict in zip(contenders, verdicts, strict=True)}
 
@@ -62,11 +63,13 @@ class Ranking:
         return next((each.design for each in (*behind, *trials) if each.run), None)
 
     def _gap(self, trial: Trial) -> float:
-        """Behind the winner, as a share of its figure in a run of the same length."""
+        """Behind the winner, as a share of its figure in runs of the same length and seeds."""
         if not self.winner:
             return -1.0
         own = self.winner if trial.design in self._full else self._short[self.winner.design]
-        return (trial.loss - own.loss) / (abs(own.loss) or abs(trial.loss) or 1)
+        seeds = [(trial, own), *zip(self.by_design[trial.design].repeats, self._winner_repeats, strict=False)]
+        theirs, ours = (sum(each.loss for each in side) for side in zip(*seeds, strict=True))
+        return (theirs - ours) / (abs(ours) or abs(theirs) or 1)
 
     def _reason(self, contender: Contender) -> str:
         trial, name = contender.trial, metric_name(self._bench.aim.objective)
@@ -78,7 +81,7 @@ class Ranking:
             return f"on fresh seeds {'; '.join(contender.repeats[0].faults)}"
         gap = self._gap(trial)
         if trial.design not in self._full and gap < 0:
-            return "it has less to spare than a design whose full run missed the targets"
+            return "it did better, but the budget left it no full run"
         if not gap:
             return f"{TIE}, with less to spare" if self._bench.aim.goals else TIE
         if self._verdicts.get(trial.design, -1) >= 0:

@@ -15,7 +15,6 @@ from v7xsim.hardware.fabric.cost import describe_fabric
 from v7xsim.runtime.bounds import step_bounds_ms
 from v7xsim.runtime.deployment import Deployment, Instance
 from v7xsim.serving.single_step import instance_for, resource_bounds_ms
-from v7xsim.whatif.metrics import is_latency
 from v7xsim.workload.arrivals import length_sample, open_load
 
 FIXED_BY_FABRIC = (
@@ -39,8 +38,9 @@ class Demand:
     @classmethod
     def of(cls, workload: Workload, seed: int) -> "Demand":
         sample = length_sample(workload, seed, _LENGTHS_SAMPLED)
-        # A load is a share of what each design sustains.
-        rate_per_s = None if workload.load else open_load(workload, seed, lambda: math.nan).rate_per_s
+        # A load is a share of what each design sustains, and a session's turns wait for the design's answers.
+        load = None if workload.load else open_load(workload, seed, lambda: math.nan)
+        rate_per_s = load.rate_per_s if load and not load.has_sessions else None
         outputs = [each.output_tokens for each in sample]
         return cls(rate_per_s, sorted(each.prompt_tokens for each in sample), float(np.mean(outputs)))
 
@@ -53,7 +53,8 @@ class Sheet:
     usd_per_chip_hour: float
     least_w_per_chip: float
     fabric: dict[str, float]
-    decode_ms: float  # the least time of any decode step, and of a token with it
+    decode_ms: float  # the least time of any decode step
+    most_tokens_gained: int  # by a request in one
     shortest_prefill_ms: float
     median_prefill_ms: float
     prefill_work: float  # the replicas that the offered prompts would keep at their peak
@@ -72,7 +73,8 @@ class Sheet:
             _prefill_ms(prefiller, tokens)
             for tokens in (prompts[0], prompts[len(prompts) // 2], sum(prompts) // len(prompts))
         )
-        decode_ms = max(resource_bounds_ms(decoder, decoder.uniform_shape("decode", 1, 1)).values())
+        lone_token = replace(decoder.uniform_shape("decode", 1, 1), drafts=0, logit_rows=1)
+        decode_ms = max(resource_bounds_ms(decoder, lone_token).values())
         request_bytes = sum(decoder.programs[0].kv_bytes_per_token()) * float(np.mean(demand.prompts))
         in_flight = scenario.workload.concurrency or (demand.rate_per_s or 0) * demand.mean_output * decode_ms / 1e3
         fabric = dict(describe_fabric(network)) if with_fabric else {}
@@ -85,6 +87,7 @@ class Sheet:
             least_w_per_chip=hardware.power.idle_w + sum(standing_w_per_chip(hardware, network.graph).values()),
             fabric={f"fabric.{name}": fabric[name] for name in FIXED_BY_FABRIC if fabric},
             decode_ms=decode_ms,
+            most_tokens_gained=1 + (deployment.speculation.draft_tokens if deployment.speculation else 0),
             shortest_prefill_ms=max(shortest.values()),
             median_prefill_ms=max(median.values()),
             prefill_work=served_per_s * mean[_PEAK] / 1e3,
@@ -112,11 +115,10 @@ class Sheet:
         family, _, statistic = metric.partition(".")
         if metric == "cost.watts":
             return self.chips * self.least_w_per_chip, math.inf
-        if is_latency(metric) and statistic != "std" and family in ("itl_ms", "tpot_ms"):
-            return self.decode_ms, math.inf
-        if is_latency(metric) and statistic != "std" and family in ("ttft_ms", "e2e_ms"):
-            return self.median_prefill_ms if statistic in _TAILS else self.shortest_prefill_ms, math.inf
-        return -math.inf, math.inf
+        prefill_ms = self.median_prefill_ms if statistic in _TAILS else self.shortest_prefill_ms
+        least_ms = {"itl_ms": self.decode_ms, "tpot_ms": self.decode_ms / self.most_tokens_gained}
+        least_ms |= {"ttft_ms": prefill_ms, "e2e_ms": prefill_ms}
+        return least_ms.get(family, -math.inf) if statistic not in ("std", "count") else -math.inf, math.inf
 
     def features(self) -> list[float]:
         """Most metrics go nearly as powers of these."""

@@ -13,10 +13,10 @@ from v7xsim.whatif.axes import Grid, read_axes
 from v7xsim.whatif.naming import plain
 from v7xsim.whatif.runner import Runner
 from v7xsim.whatif.search.aim import Aim
-from v7xsim.whatif.search.bench import Bench, Order
+from v7xsim.whatif.search.bench import Bench
 from v7xsim.whatif.search.deployments import deployment_dimensions
-from v7xsim.whatif.search.explore import explore
-from v7xsim.whatif.search.finals import confirm, front_of, lengthen
+from v7xsim.whatif.search.explore import Explorer
+from v7xsim.whatif.search.finals import confirm, dearer_short_runs, front_of, lengthen, on_every_graph
 from v7xsim.whatif.search.ranking import Ranking
 from v7xsim.whatif.search.record import Finalist, RankedGraph, SearchRecord
 from v7xsim.whatif.search.robustness import robustness
@@ -71,15 +71,13 @@ def run_search(runner: Runner, scenario: Scenario, aim: Aim, request: Request) -
     screen = Screen(scenario, space, bench.aim, stream(scenario.seed, "search"))
     plan = _plan(bench, request)
 
-    explored, ending = explore(bench, screen, max(plan.exploring - len(simulated) * (1 + bool(bench.short)), 1))
-    full = lengthen(bench, explored, plan.full_runs) if bench.short else explored
+    explorer = Explorer(bench, screen, max(plan.exploring - len(simulated) * (1 + bool(bench.short)), 1))
+    explorer.explore()
+    explored = explorer.trials
+    full = lengthen(bench, explorer, plan.full_runs) if bench.short else explored
     if simulated and full:
-        # Every graph is shown beside the others, with the best setting that was found of all else.
-        _, *rest = min(full, key=lambda trial: trial.rank).design
-        designs = [design for at in range(len(simulated)) if screen.verdict(design := (at, *rest)).sheet]
-        missing = [design for design in designs if all(design != trial.design for trial in full)][: bench.left]
-        more = bench.run([Order(design, is_short=True) for design in missing]) if bench.short else []
-        explored, full = [*explored, *more], [*full, *bench.run(list(map(Order, missing[: bench.left])))]
+        more_short, more_full = on_every_graph(bench, screen, full)
+        explored, full = explored + more_short, full + more_full
     contenders = confirm(bench, full, plan.seeds, plan.finalists, 2 * plan.samples)
     ranking = Ranking(bench, contenders, full, explored)
 
@@ -87,6 +85,8 @@ def run_search(runner: Runner, scenario: Scenario, aim: Aim, request: Request) -
     leader = ranking.finalist(order[0]) if order else _misfit(space, screen)
     # A mean over seeds and one seed's figure do not belong on one curve.
     standing = [it for it in contenders if not it.is_refuted and (it.repeats or plan.finalists == 1 or not plan.seeds)]
+    if contenders and plan.finalists == 1:
+        standing += dearer_short_runs(bench.aim, contenders[0].trial, explored, full)
     front = dict.fromkeys(each.trial.design for each in (*contenders[:1], *front_of(standing, bench.aim)))
     rival = ranking.rival([each for each in runners_up if screen.effort(each) <= _AFFORDABLE * screen.effort(order[0])])
     robust = robustness(bench, order[0], rival, plan.samples) if contenders else None
@@ -112,7 +112,7 @@ def run_search(runner: Runner, scenario: Scenario, aim: Aim, request: Request) -
         runs=bench.runs,
         short_runs=bench.short_runs,
         short_requests=bench.short.requests if bench.short else None,
-        ending=ending,
+        ending=explorer.ending,
         tried=list(map(ranking.tried, order)),
         warnings=[*_cautions(space, aim, leader, graphs), *(leader.result.warnings if leader.result else ())],
     )
