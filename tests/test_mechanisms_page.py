@@ -84,6 +84,7 @@ def test_each_script_leaves_the_other_s_sections_alone(script, tmp_path):
     before = f"# Title\n\n## First\n\nstale\n\n{old}\n## Last\n\ntext\n"
     assert markdown.with_section(before, new) == before.replace(old, new)
 
-    page.write_text(before, encoding="utf-8")
+    best = f"{markdown.BEST_NODE_HEADING}\n\nkept\n"
+    page.write_text(f"{before}\n{best}", encoding="utf-8")
     script("findings").write(page, ["# Title", "## First\n\nfresh"])
-    assert page.read_text(encoding="utf-8") == f"# Title\n\n## First\n\nfresh\n\n{old}"
+    assert page.read_text(encoding="utf-8") == f"# Title\n\n## First\n\nfresh\n\n{best}\n{old}"

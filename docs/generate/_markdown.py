@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
-MECHANISMS_HEADING = "## When does each mechanism matter?"  # in findings.md, which two scripts share
+# The sections of findings.md that have scripts of their own.
+BEST_NODE_HEADING = "## The best node on the v7x's own budget"
+MECHANISMS_HEADING = "## When does each mechanism matter?"
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int] = ()) -> str:
