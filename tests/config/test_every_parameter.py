@@ -85,7 +85,7 @@ SCENARIOS = [
     # An operator waits for the slowest of its reads, so the other prefetches show only once activations have one.
     (stepping(hw(hbm__regions__activations__prefetch_bytes=64), model="moe", phase="prefill"), PREFETCHES),
     (stepping(hw(hbm__compression_ratio=2)), "hbm.regions.activations.mode"),
-    (stepping(model="moe"), "moe. kernel.routing hbm.regions.experts hbm.remap"),
+    (stepping(model="moe"), "moe. kernel.routing kernel.expert hbm.regions.experts hbm.remap"),
     (stepping(hw(moe__router="car"), model="moe"), "moe.car"),
     (
         stepping(hw(bringup__firmware="1.1.0"), model="moe"),
@@ -150,6 +150,7 @@ OTHER_VALUES = {
     "tensorcore.narrow_efficiency": 0.01,
     "tensorcore.unpacking_efficiency": 0.001,
     "kernel.unsplit_queries": 4096,
+    "kernel.expert_tile": 65536,
     "tensorcore.tile": 13,
     "tensorcore.elements_per_thread": 64,
     "tensorcore.feed_headroom": 4,

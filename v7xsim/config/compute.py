@@ -65,6 +65,9 @@ class Kernel(Section):
     unsplit_queries: int = assumed(
         0, "", None, "Queries of a prompt that one array takes through all their keys; 0 if arrays share the keys."
     )
+    expert_tile: int = assumed(
+        0, "", None, "Side of the blocks in which a kernel works on an expert; 0 if it needs none."
+    )
     routing_us: float = assumed(0.0, "µs", None, "The small kernels that sort a layer's tokens by expert, and back.")
     unhidden: float = assumed(0.0, "", (0, 0.3), "Share of loading or computing that fails to overlap.", le=1)
     prefetch_mib: float = assumed(

@@ -155,6 +155,7 @@ class Collectives(Section):
     )
     launch_us: float = assumed(0.0, "µs", (0, 10), "Fixed cost of a collective; none, as the CAR times it.")
     ring_us: float = assumed(0.0, "µs", (0, 10), "What a general library adds to a direct exchange; as above.")
+    jitter_us: float = assumed(0.0, "µs", None, "Standard deviation of the times at which chips reach a collective.")
     overlap: float = assumed(0.0, "", None, "Share of a collective that hides behind compute.", le=0.95)
     merges_copies: bool = assumed(False, "", None, "The low-latency exchange too sends a token only once to a chip.")
     low_latency: ExchangeKernel = ExchangeKernel.model_construct()

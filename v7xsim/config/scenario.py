@@ -10,7 +10,6 @@ from v7xsim.config.engine import STORED_AS, Engine, disagreement
 from v7xsim.config.fabric import Endpoint
 from v7xsim.config.hardware import Hardware
 from v7xsim.config.memory import BankNumber
-from v7xsim.config.model import DTYPE_BYTES as DTYPE_BYTES
 from v7xsim.config.model import Dtype, Model
 from v7xsim.config.parallel import BatchSize, Parallel
 from v7xsim.config.section import LARGEST, SMALLEST, Section

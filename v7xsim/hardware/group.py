@@ -1,6 +1,7 @@
 """A group of chips that work in lock step, with the host and the arbiter that drive them."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import simpy
 
@@ -80,8 +81,9 @@ class ChipGroup:
         sim, config = self.sim, self.sim.hardware.collectives
         start_ps, overlap = sim.env.now, 1.0 if is_hidden else config.overlap
         self._allow_prefetch()
-        if config.launch_us:
-            yield sim.wait(config.launch_us * US)
+        last_chip_us = config.jitter_us and config.jitter_us * _latest_of(len(self._numbers))
+        if delay_us := config.launch_us + last_chip_us:
+            yield sim.wait(delay_us * US)
         yield from self._wait_for_hidden()
         count_collective(sim, schedule)
         count_transfer(sim.counters, transfer, len(self._numbers), name)
@@ -178,3 +180,11 @@ class ChipGroup:
     def _spend(self, name: str, cause: str, time_ps: float) -> Process:
         yield self.sim.wait(time_ps)
         self.sim.counters["time", name, cause] += round(time_ps)
+
+
+@cache
+def _latest_of(chips: int) -> float:
+    """The expected largest of that many normal draws, in standard deviations (Blom, 1958)."""
+    from statistics import NormalDist
+
+    return NormalDist().inv_cdf((chips - 0.375) / (chips + 0.25))

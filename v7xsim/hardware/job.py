@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from v7xsim.config.hardware import Hardware
 from v7xsim.hardware.hbm.stacks import Access, Prices, Transfer
-from v7xsim.hardware.pipeline.array import array_time, least_cycles
+from v7xsim.hardware.pipeline.array import array_time, in_blocks, least_cycles
 from v7xsim.models.operators import ACCUMULATOR_BYTES, Work
 from v7xsim.units import MIB, NS, S
 
@@ -50,9 +50,10 @@ def price(
 ) -> Job:
     """A faster kernel shortens the work of the compute units, down to their peak; the bytes must still move."""
     core, mxu, kernel, queries = hardware.tensorcore, hardware.mxu, hardware.kernel, _prompt_queries(work)
+    expert_tile = kernel.expert_tile if work.reads and work.reads[0].region == "experts" else 0
     active = starved = lanes = narrow = waves = ideal = 0.0
     for gemm in work.gemms:
-        time = array_time(core, gemm, kernel.unsplit_queries if queries else 0)
+        time = array_time(core, in_blocks(gemm, expert_tile), kernel.unsplit_queries if queries else 0)
         active += time.active_cycles
         starved += time.starved_cycles
         lanes += time.active_cycles * time.lane_use

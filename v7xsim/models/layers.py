@@ -10,7 +10,7 @@ from v7xsim.models import exchange, matrices
 from v7xsim.models.attention import AttentionKernels
 from v7xsim.models.blocks import Attention, Recurrence
 from v7xsim.models.caches import Cache, caches_of, one_part
-from v7xsim.models.layer_input import LayerInput as LayerInput
+from v7xsim.models.layer_input import LayerInput
 from v7xsim.models.matrices import UNQUANTISED, Linear, Matrix
 from v7xsim.models.operators import (
     ACTIVATION_BYTES,

@@ -9,7 +9,7 @@ from v7xsim.models.operators import ACTIVATION_BYTES, Collective, Kernel, Operat
 OPERATOR_NAMES = (
     *("norm", "qkv", "rope", "attention", "attention_out", "mlp_up", "activation", "mlp_down", "logits"),
     *("router", "experts_up", "experts_down", "shared_up", "shared_down", "transpose", "quantise", "cache_write"),
-    *("sample", "indexer", "compress", "recurrence", "convolution", "gate"),
+    *("experts_sum", "sample", "indexer", "compress", "recurrence", "convolution", "gate"),
     *("residual_mix", "experts_latent", "per_layer_up", "per_layer_down", "prediction_input"),
 )
 
@@ -75,15 +75,18 @@ def _unfused(operator: Operator) -> list[Operator]:
 
 
 def _with_own_kernels(operator: Operator) -> list[Operator]:
-    """A serving engine launches one kernel to store new KV, and one to scale the input of each narrow GEMM."""
+    """A serving engine launches kernels to store new KV, to scale a narrow GEMM's input, and to sum the experts."""
     if not isinstance(operator, Kernel):
         return [operator]
+    pieces: list[Operator] = [operator]
+    if operator.kind == "gemm" and (width := DTYPE_BYTES[(gemm := operator.parts[0].gemms[0]).arithmetic]) < 2:
+        values = gemm.rows * gemm.inner * gemm.copies
+        pieces.insert(0, elementwise("quantise", values, values * width / ACTIVATION_BYTES, _SCALING_FLOPS * values))
     if operator.name == "rope":
-        return [operator, elementwise("cache_write", 0, 0, 0)]  # attention counts its bytes
-    if operator.kind != "gemm" or (width := DTYPE_BYTES[(gemm := operator.parts[0].gemms[0]).arithmetic]) >= 2:
-        return [operator]
-    values = gemm.rows * gemm.inner * gemm.copies
-    return [elementwise("quantise", values, values * width / ACTIVATION_BYTES, _SCALING_FLOPS * values), operator]
+        pieces.append(elementwise("cache_write", 0, 0, 0))  # attention counts its bytes
+    elif operator.name == "experts_down":
+        pieces.append(elementwise("experts_sum", _output_values(operator), 0, _output_values(operator)))
+    return pieces
 
 
 def _with_sampling(operators: list[Operator], passes: int) -> list[Operator]:

@@ -10,6 +10,7 @@ from v7xsim.models.operators import Gemm
 
 # Attention is tuned once for all context lengths, as for a long one.
 _TYPICAL_KEYS = 4096
+_FEWEST_ROWS = 16  # of a matrix instruction
 
 
 class ArrayTime(NamedTuple):
@@ -41,6 +42,15 @@ def array_time(core: TensorCore, gemm: Gemm, unsplit_rows: int = 0) -> ArrayTime
     inner = _TYPICAL_KEYS if gemm.keys_along == "inner" else gemm.inner
     feed = tune(core, gemm.rows, inner, _TYPICAL_KEYS if gemm.keys_along == "columns" else gemm.columns)
     return ArrayTime(cycles, cycles * (feed.slowdown - 1), waves, feed.lane_use)
+
+
+def in_blocks(gemm: Gemm, side: int) -> Gemm:
+    """Experts get unequal numbers of rows, so the last block of each is half empty. Few rows take a smaller block."""
+    if not side:
+        return gemm
+    rows = max(gemm.rows + min(gemm.rows, side) / 2, _FEWEST_ROWS)
+    inner, columns = (math.ceil(length / side) * side for length in (gemm.inner, gemm.columns))
+    return gemm._replace(rows=rows, inner=inner, columns=columns)
 
 
 def least_cycles(core: TensorCore, gemm: Gemm) -> float:
