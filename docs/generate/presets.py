@@ -1,45 +1,115 @@
-"""Fits the real chips' presets to the bundled measurements, and writes the values into their files."""
+"""Fits the real chips and the engines to the bundled measurements, and writes the values into their files.
+
+Each stage holds what the ones before it have fitted. With arguments, only the stages of those names run.
+"""
 
 import re
 import sys
+from pathlib import Path
+from typing import NamedTuple
 
 import v7xsim
-from v7xsim.config.hardware_files import preset_file
-from v7xsim.config.presets import HARDWARE_DIR
+from v7xsim.config.presets import ENGINE_DIR, HARDWARE_DIR
 from v7xsim.validation.compare import POINTS_DIR
+from v7xsim.validation.fit import fit_values
+from v7xsim.validation.measurements import read_measurements
 
 # Round guesses, the same for every chip, so that a fit does not depend on the last one.
-START = {
+KERNELS = {
     "hbm.efficiency": 0.9,
     "tensorcore.gemm_efficiency": 0.75,
     "tensorcore.attention_efficiency": 0.5,
     "kernel.gemm_us": 4,
     "kernel.attention_us": 8,
-    "kernel.vector_us": 2,
     "kernel.sequence_ns": 10,
+    "kernel.query_ns": 0.3,
     "kernel.unhidden": 0.1,
-    "collectives.launch_us": 4,
-    "collectives.ring_us": 4,
-    "collectives.overlap": 0.1,
-    "topology.link_efficiency": 0.75,
-    "topology.link_latency_ns": 500,
-    "collectives.handshakes": 4,
-    "collectives.in_switch_efficiency": 0.9,
-    "collectives.in_switch_us": 20,
-    "cluster.latency_ns": 5000,
-    "host.sequence_us": 10,
-    "host.eager_launch_us": 10,
 }
-# Ironwood has too few measurements to fit, and borrows its predecessor's values.
-BORROWERS = {"tpu-v6e": ["ironwood"]}
+LINKS = {"collectives.ring_us": 4, "topology.link_efficiency": 0.75, "topology.link_latency_ns": 500}
+CHUNKS = {"collectives.launch_us": 4, "collectives.handshakes": 4}
+IN_SWITCH = {"collectives.in_switch_efficiency": 0.9, "collectives.in_switch_us": 20}
+JITTER, NARROW = {"collectives.jitter_us": 5}, {"tensorcore.narrow_efficiency": 0.8}
+UNPACKING, ROUTING, LAUNCH = {"tensorcore.unpacking_efficiency": 0.3}, {"kernel.routing_us": 50}, "host.eager_launch_us"
 
-for name in sys.argv[1:] or ["a100", "h100", "tpu-v6e"]:
-    keys = [key for key, source in preset_file(name)["origins"].items() if source["origin"] == "fitted"]
-    start = v7xsim.load_scenario(None, {"hardware.preset": name} | {f"hardware.{key}": START[key] for key in keys})
-    fit = v7xsim.calibrate(POINTS_DIR / f"{name}.csv", start, keys=keys)
-    for path in (HARDWARE_DIR / f"{each}.toml" for each in [name, *BORROWERS.get(name, [])]):
-        text = path.read_text(encoding="utf-8")
-        for key, value in fit.values.items():
-            text = re.sub(rf"^{re.escape(key)} = .*", f"{key} = {value:g}", text, flags=re.MULTILINE)
-        path.write_text(text, encoding="utf-8")
-    print(name, fit.values)
+
+class Into(NamedTuple):
+    """Files that take some fitted values, at the first or a later line that sets them."""
+
+    files: list[Path]
+    start: dict[str, float]
+    line: int = 0
+
+
+def chips(names: str, start: dict[str, float]) -> Into:
+    return Into([HARDWARE_DIR / f"{name}.toml" for name in names.split()], start)
+
+
+def engines(names: str, start: dict[str, float], line: int = 0) -> Into:
+    return Into([ENGINE_DIR / f"{name}.toml" for name in names.split()], start, line)
+
+
+# A chip with too few measurements of its own borrows from its nearest relative.
+HOPPER_ON, BLACKWELL, VLLM = "h100 h200 b200 gb200", "b200 gb200", "vllm vllm-0.10"
+# For each stage: the chip, a pattern for the groups of its rows, and what is fitted.
+STAGES = {
+    "kernels": ("h100", "steps|kernels", [chips(HOPPER_ON, KERNELS | {"kernel.vector_us": 2, LAUNCH: 10})]),
+    "links": ("h100", "NCCL|reduce", [chips(HOPPER_ON, LINKS | CHUNKS | IN_SWITCH | {"cluster.latency_ns": 5000})]),
+    "minimal": (
+        "h100",
+        "replays",
+        [engines("minimal", {"host.step_us": 200, "host.sequence_us": 1, "tensorcore.attention_efficiency": 0.3})],
+    ),
+    "vllm": (
+        "h100",
+        "InferenceMAX|BLIS",
+        [
+            chips(HOPPER_ON, JITTER | NARROW),
+            chips("h100 h200 a100", UNPACKING),
+            engines(VLLM, ROUTING | {LAUNCH: 30}),
+            engines(f"{VLLM} sglang trtllm", {"host.request_us": 7000}),
+        ],
+    ),
+    "b200-links": ("b200", "NCCL", [chips(BLACKWELL, LINKS | IN_SWITCH)]),
+    # Its prompts are short and wait for the host, so these rows say little of narrow GEMMs.
+    "b200": (
+        "b200",
+        "InferenceMAX",
+        [chips(BLACKWELL, JITTER | {"hbm.efficiency": 0.9}), engines("vllm-0.10", {LAUNCH: 40}, line=1)],
+    ),
+    "sglang": ("h200", "sglang", [engines("sglang", ROUTING | {LAUNCH: 50})]),
+    "trtllm": ("h200", "trtllm", [engines("trtllm", ROUTING | {LAUNCH: 50})]),
+    "a100": ("a100", "", [chips("a100", KERNELS | LINKS | CHUNKS | JITTER)]),
+    "tpu-v6e": (
+        "tpu-v6e",
+        "",
+        [
+            chips(
+                "tpu-v6e ironwood",
+                {"tensorcore.gemm_efficiency": 0.75, "host.sequence_us": 10, "collectives.overlap": 0.1},
+            )
+        ],
+    ),
+}
+
+
+def run_stage(chip: str, groups: str, targets: list[Into]) -> dict[str, float]:
+    start = {key: value for target in targets for key, value in target.start.items()}
+    base = v7xsim.load_scenario(None, {"hardware.preset": chip} | {f"hardware.{key}": start[key] for key in start})
+    rows = [row for row in read_measurements(POINTS_DIR / f"{chip}.csv").rows if re.search(groups, row.group)]
+    _, values = fit_values(base, rows, list(start))
+    for target in targets:
+        for path in target.files:
+            text = path.read_text(encoding="utf-8")
+            for key in target.start:
+                found = list(re.finditer(rf"(?m)^(?:hardware\.)?{re.escape(key)} = (\S+)", text))[target.line]
+                text = f"{text[: found.start(1)]}{values[key]:g}{text[found.end(1) :]}"
+            path.write_text(text, encoding="utf-8")
+    return values
+
+
+if __name__ == "__main__":
+    from concurrent.futures import ProcessPoolExecutor
+
+    for name in sys.argv[1:] or STAGES:
+        with ProcessPoolExecutor(1) as fresh:  # presets are read once in a process
+            print(name, fresh.submit(run_stage, *STAGES[name]).result(), flush=True)
