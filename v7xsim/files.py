@@ -15,15 +15,15 @@ from v7xsim.errors import InputError
 from v7xsim.units import MIB
 from v7xsim.version import FORMAT, __version__
 
-MAX_TEXT_BYTES = 4 * MIB
+MAX_TEXT_MIB = 4
 
 
-def read_text(path: Path, what: str) -> str:
+def read_text(path: Path, what: str, most_mib: int = MAX_TEXT_MIB) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_TEXT_BYTES + 1)
-        if len(data) > MAX_TEXT_BYTES:
-            raise InputError(f"{path}: a {what} may be at most {MAX_TEXT_BYTES // MIB} MiB.")
+            data = file.read(most_mib * MIB + 1)
+        if len(data) > most_mib * MIB:
+            raise InputError(f"{path}: a {what} may be at most {most_mib} MiB.")
         return data.decode("utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read the {what} {path}: {error.strerror}. Check the path.") from error

@@ -1,11 +1,8 @@
 """One collective on a scenario's network."""
 
-from pathlib import Path
-
-from v7xsim.api.reporting import Reported, sparing_a_run, write_report
+from v7xsim.api.reporting import Reported, save_answer
 from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario
-from v7xsim.files import staging
-from v7xsim.report.document import Document, Plot
+from v7xsim.report.document import Document
 from v7xsim.timing.collective import CollectiveRecord, time_collective
 from v7xsim.whatif.pages.collective import collective_document
 
@@ -28,9 +25,5 @@ def collective(
     record = time_collective(as_scenario(scenario).hardware, op, bytes, with_curves=out is not None)
     result = CollectiveResult.model_construct(**dict(record))
     if out is not None:
-        with staging(Path(out)) as draft:
-            document = collective_document(result)
-            write_report(draft, "collective.json", result, document, sparing_a_run(out, "report.html", "collective"))
-            for plot in (block for block in document.blocks if isinstance(block, Plot)):
-                (draft / f"{plot.name}.png").write_bytes(plot.picture("png", dpi=150))
+        save_answer(out, "collective", result)
     return result

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from v7xsim.errors import InputError
+from v7xsim.files import staging
 from v7xsim.metrics.record import Record
-from v7xsim.report.document import Document
+from v7xsim.report.document import Document, Plot
 
 _SUFFIXES = {".csv", ".gz", ".html", ".ipynb", ".jpg", ".json", ".jsonl", ".pdf", ".png", ".py", ".svg", ".toml"}
 
@@ -39,6 +40,15 @@ def write_report(folder: Path, json_name: str, record: Record, document: Documen
 
     (folder / json_name).write_text(record.model_dump_json(indent=1), encoding="utf-8")
     (folder / page_name).write_text(page(document), encoding="utf-8")
+
+
+def save_answer(out: str | PathLike[str], stem: str, result: Displayed) -> None:
+    """Its JSON, its page and each of its plots."""
+    with staging(Path(out)) as draft:
+        document = result._document()
+        write_report(draft, f"{stem}.json", result, document, sparing_a_run(out, "report.html", stem))
+        for plot in (block for block in document.blocks if isinstance(block, Plot)):
+            (draft / f"{plot.name}.png").write_bytes(plot.picture("png", dpi=150))
 
 
 def sparing_a_run(folder: str | PathLike[str], name: str, stem: str) -> str:

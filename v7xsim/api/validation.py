@@ -1,9 +1,10 @@
 """How close the model comes to real chips, and fitting it to another."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
-from v7xsim.api.reporting import Reported
+from v7xsim.api.reporting import Reported, save_answer
 from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario
 from v7xsim.files import replacing
 from v7xsim.report.document import Document
@@ -24,14 +25,24 @@ class CalibrationResult(Reported, Calibration):
 
 
 def validate(
-    scenario: ScenarioLike = None, *, measurements: PathLike | None = None, on_progress: Progress = None
+    scenario: ScenarioLike = None,
+    *,
+    measurements: PathLike | None = None,
+    out: PathLike | None = None,
+    on_progress: Progress = None,
 ) -> ValidationResult:
-    """Simulates a CSV file of measurements, or else the bundled ones: of every real chip, or of this scenario's."""
+    """Simulates a file of measurements, or else the bundled ones: of every real chip, or of this scenario's.
+
+    `out` names a folder for a report, with measured and simulated distributions.
+    """
     if measurements is not None:
         found = compare.validate_own(as_scenario(scenario), Path(measurements), on_progress)
     else:
         found = compare.validate(None if scenario is None else as_scenario(scenario), on_progress)
-    return ValidationResult.model_construct(**dict(found))
+    result = ValidationResult.model_construct(**dict(found))
+    if out is not None:
+        save_answer(out, "validation", result)
+    return result
 
 
 def calibrate(
@@ -41,14 +52,20 @@ def calibrate(
     keys: Sequence[str] = (),
     hold_back: float = 0.25,
     out: PathLike | None = None,
+    report: PathLike | None = None,
     on_progress: Progress = None,
 ) -> CalibrationResult:
-    """Fits the scenario's hardware to a CSV file of measurements. `out` names the hardware file to write."""
+    """Fits the scenario's hardware to a file of measurements.
+
+    `out` names the hardware file to write, and `report` a folder for a page with plots.
+    """
     arguments = as_scenario(scenario), Path(measurements), keys, hold_back, on_progress
-    if out is None:
-        return CalibrationResult.model_construct(**dict(fit.calibrate(*arguments)))
-    with replacing(Path(out)) as draft:
-        draft.touch()  # so that a place that cannot be written shows before the fit, not after it
-        calibration = fit.calibrate(*arguments)
-        draft.write_text(calibration.hardware_toml, encoding="utf-8")
-    return CalibrationResult.model_construct(**dict(calibration))
+    with nullcontext() if out is None else replacing(Path(out)) as draft:
+        if draft:
+            draft.touch()  # so that a place that cannot be written shows before the fit, not after it
+        result = CalibrationResult.model_construct(**dict(fit.calibrate(*arguments)))
+        if draft:
+            draft.write_text(result.hardware_toml, encoding="utf-8")
+    if report is not None:
+        save_answer(report, "calibration", result)
+    return result

@@ -24,7 +24,7 @@ class Subject(StrEnum):
 
 @commands.command("list")
 def list_bundled(as_json: options.JsonOption = False) -> None:
-    """List the bundled hardware, models and scenarios."""
+    """List the bundled hardware, engines, models and scenarios."""
     from v7xsim.explain.inspection import catalogue
     from v7xsim.explain.pages.inspection import catalogue_document
 

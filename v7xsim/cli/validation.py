@@ -11,14 +11,16 @@ from v7xsim.cli.output import emit, progress
 from v7xsim.errors import InputError
 
 commands = typer.Typer()
+_FILES = "CSV, the JSON of vllm bench serve, or the output of nccl-tests"
 
 
 @commands.command()
 def validate(
-    file: Annotated[Path | None, typer.Argument(metavar="FILE", help="Your own: CSV, or from nccl-tests.")] = None,
+    file: Annotated[Path | None, typer.Argument(metavar="FILE", help=f"Your own: {_FILES}.")] = None,
     hardware: options.HardwareOption = None,
     model: options.ModelOption = None,
     every_point: Annotated[bool, typer.Option("--all", help="Lists every point, not only the worst.")] = False,
+    out: options.OutOption = None,
     settings: options.SetOption = None,
     seed: options.SeedOption = None,
     plugins: options.PluginOption = None,
@@ -34,20 +36,22 @@ def validate(
         raise InputError("--model is for the rows of your own file. The bundled ones name their models.")
     scenario = scenario_from(None, hardware, model, seed, settings, plugins)
     with progress("points") as report:
-        result = validation.validate(scenario if hardware else None, measurements=file, on_progress=report)
+        result = validation.validate(scenario if hardware else None, measurements=file, out=out, on_progress=report)
     emit(as_json, result, lambda: validation_document(result, every_point), result.warnings)
 
 
 @commands.command()
 def calibrate(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Measurements as CSV, or from nccl-tests.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help=f"Measurements: {_FILES}.")],
     hardware: Annotated[str, typer.Option(metavar="NAME_OR_FILE", help="The chip to start from.")] = "h100",
     model: options.ModelOption = None,
     fit: Annotated[str, typer.Option(metavar="KEY,…", help="Fits only these parameters.")] = "",
-    hold_back: Annotated[float, typer.Option(metavar="SHARE", help="Of the rows, to check the fit on.")] = 0.25,
-    out: Annotated[Path, typer.Option(metavar="FILE.toml", help="The hardware file to write.")] = Path(
-        "calibrated.toml"
-    ),
+    hold_back: Annotated[
+        float, typer.Option(metavar="SHARE", help="Of the rows or requests, to check the fit on.")
+    ] = 0.25,
+    out: Annotated[
+        Path, typer.Option(metavar="FILE.toml|DIR", help="The hardware file to write, or a folder for it and a report.")
+    ] = Path("calibrated.toml"),
     settings: options.SetOption = None,
     seed: options.SeedOption = None,
     plugins: options.PluginOption = None,
@@ -58,8 +62,10 @@ def calibrate(
     from v7xsim.validation.page import calibration_document
 
     scenario = scenario_from(None, hardware, model, seed, settings, plugins)
-    target = out if out.suffix == ".toml" else out / "calibrated.toml"
+    target, folder = (out, None) if out.suffix == ".toml" else (out / "calibrated.toml", out)
     keys = [key.strip() for key in fit.split(",") if key.strip()]
     with progress("trials") as report:
-        result = validation.calibrate(file, scenario, keys=keys, hold_back=hold_back, out=target, on_progress=report)
+        result = validation.calibrate(
+            file, scenario, keys=keys, hold_back=hold_back, out=target, report=folder, on_progress=report
+        )
     emit(as_json, result, lambda: calibration_document(result, str(target)), result.warnings)

@@ -19,16 +19,20 @@ class Parameter:
     note: str
 
 
+def is_real_chip(preset: str) -> bool:
+    return any(source["origin"] == "published" for source in preset_file(preset).get("origins", {}).values())
+
+
 def parameters(hardware: Hardware) -> list[Parameter]:
     """Keys are as in a scenario. A value that differs from its preset's has the origin `user`."""
     listed = preset_file(hardware.preset).get("origins", {})
     preset_sources = {key: Source(**source) for key, source in listed.items()}
-    is_real_chip = any(source.origin == "published" for source in preset_sources.values())
+    is_real = is_real_chip(hardware.preset)
     preset_values = {key: value for key, value, _, _ in _leaves(load_hardware(hardware.preset))}
     found = []
     for key, value, notes, meaning in _leaves(hardware):
         # The write-up documents nothing about a real chip.
-        source = Source(origin="assumed" if is_real_chip else notes["origin"], note=meaning)
+        source = Source(origin="assumed" if is_real else notes["origin"], note=meaning)
         if key in hardware.origins:
             source = hardware.origins[key]
         elif value != preset_values[key]:

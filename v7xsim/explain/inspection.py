@@ -7,6 +7,7 @@ from typing import Any
 from v7xsim.config import presets
 from v7xsim.config.hardware_files import load_hardware
 from v7xsim.config.parameters import parameters
+from v7xsim.config.profiles import profile_file
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import InputError
 from v7xsim.files import read_toml
@@ -26,6 +27,7 @@ def catalogue() -> dict[str, dict[str, str]]:
     """Each bundled name, with a line about it."""
     return {
         "hardware": {name: load_hardware(name).description for name in presets.names(presets.HARDWARE_DIR)},
+        "engines": {name: profile_file(name)["description"] for name in presets.names(presets.ENGINE_DIR)},
         "models": {
             name: read_toml(presets.MODEL_DIR / f"{name}.toml", "model")["description"]
             for name in presets.names(presets.MODEL_DIR)

@@ -216,6 +216,13 @@ class Verification(Record):
     contended_steps: int = 0  # of the steps, those that met other work on a link or a bank
 
 
+class Accuracy(Record):
+    sentence: str
+    held_back_runs: int = 0  # of this chip, engine and kind of model
+    errors: dict[str, float] = {}  # their mean absolute error, by metric
+    outside: list[str] = []  # how this run differs from all that were measured
+
+
 class RunRecord(Record):
     format: Literal[1] = 1
     version: str
@@ -262,6 +269,7 @@ class RunRecord(Record):
     alarms: list[Alarm]
     samples: Samples
     verification: Verification | None = None
+    accuracy: Accuracy | None = None  # on a real chip
     warnings: list[str]
 
 

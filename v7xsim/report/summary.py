@@ -22,7 +22,8 @@ def run_title(run: RunRecord) -> str:
     split += ", data-parallel attention" * (group.attention == "data")
     if group.role != "both":
         split = "disaggregated"
-    return f"{run.model} on {scenario.hardware.preset} ({split}), {scenario.workload.kind} workload"
+    engine = f" with {scenario.engine.preset}" if scenario.engine.preset != "none" else ""
+    return f"{run.model} on {scenario.hardware.preset} ({split}){engine}, {scenario.workload.kind} workload"
 
 
 def run_summary(run: RunRecord) -> Document:
@@ -46,6 +47,8 @@ def run_summary(run: RunRecord) -> Document:
         errors = f"mean error {percent(check.mean_error)}, worst {percent(check.worst_error)} (step {check.worst_step})"
         blocks.append(Text(f"fast {verdict} event on {check.steps} sampled steps{contended}: {errors}."))
     blocks.append(Text(run.scenario.hardware.validation, "quiet"))
+    if run.accuracy:
+        blocks.append(Text(run.accuracy.sentence, "warning" if run.accuracy.outside else "plain"))
     if run.scenario.hardware.preset.startswith("v7x") and run.model == "llama3-70b":
         blocks.append(
             Text(

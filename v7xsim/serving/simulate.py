@@ -17,20 +17,20 @@ from v7xsim.workload.arrivals import Load, open_load
 MAX_EVENT_CHIP_LAYERS = 3_000_000
 
 
-def simulate(scenario: Scenario, hooks: Hooks | None = None, verify: int = 0) -> RunRecord:
-    """`verify` replays that many sampled steps of the fast resolution at event level, to see how well they agree."""
+def simulate(scenario: Scenario, hooks: Hooks | None = None, verify: int = 0, load: Load | None = None) -> RunRecord:
+    """`verify` replays that many sampled steps at event level. A `load` takes the place of the scenario's."""
     hooks, deployment = hooks or Hooks(), Deployment(scenario)
     sampler = StepSampler(verify, scenario.seed)
     if scenario.fidelity == "event":
         _rehearse_fast(deployment, sampler)
     elif verify:
         hooks = hooks.also_on_step(sampler.see)
-    run = build(deployment, _open(scenario), hooks)
+    run = build(deployment, load or open_workload(scenario), hooks)
     run.play()
     return summarise(run, sampler.verify(deployment.planner))
 
 
-def _open(scenario: Scenario) -> Load:
+def open_workload(scenario: Scenario) -> Load:
     load = open_load(scenario.workload, scenario.seed, lambda: sustainable_rate_per_s(scenario))
     if (scenario.workload.prefix or load.has_sessions) and not scenario.scheduler.prefix_cache:
         shared = "a session's earlier turns" if load.has_sessions else "the tokens of workload.prefix"
@@ -53,4 +53,4 @@ def _rehearse_fast(deployment: Deployment, sampler: StepSampler) -> None:
             )
 
     fast = load_scenario(scenario, {"fidelity": "fast"})
-    build(Deployment(fast), _open(fast), Hooks(on_step=check).also_on_step(sampler.see)).play()
+    build(Deployment(fast), open_workload(fast), Hooks(on_step=check).also_on_step(sampler.see)).play()

@@ -6,6 +6,7 @@ from v7xsim.metrics import record
 from v7xsim.metrics.counters import Counters, add_into, family, new_counters, sum_by, total
 from v7xsim.metrics.record import TRIANGLE_HBM, TRIANGLE_MFU, TRIANGLE_P99_MS, Latency, RunRecord, Verification
 from v7xsim.metrics.statistics import ONE_CHIP, PHASES, Statistics
+from v7xsim.serving.accuracy import assess
 from v7xsim.serving.breakdown import causes_ps, find_bottleneck, named_counters, operator_rows
 from v7xsim.serving.instruments import raised_alarms, read_samples
 from v7xsim.serving.pricing import priced
@@ -139,7 +140,7 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
         verification=verification,
         warnings=_warnings(run, latencies),
     )
-    return priced(result, network.graph)
+    return priced(result.model_copy(update={"accuracy": assess(deployment, result)}), network.graph)
 
 
 def _with_trace_hash(scenario: Scenario, sha256: str | None) -> Scenario:

@@ -4,13 +4,19 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from statistics import fmean, median
+from typing import NamedTuple
 
-from v7xsim.config.loading import load_scenario
+import numpy as np
+
+from v7xsim.config.loading import DEFAULT_MODEL, load_scenario
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import InputError
-from v7xsim.metrics.record import Record
-from v7xsim.validation.measurements import Measurement, read_measurements, unread
-from v7xsim.validation.predict import Predictor
+from v7xsim.metrics.record import Latency, Record, RunRecord
+from v7xsim.validation.measurement import Measurement
+from v7xsim.validation.measurements import read_measurements
+from v7xsim.validation.predict import Predictor, preset_named
+from v7xsim.validation.served import Served
 
 POINTS_DIR = Path(__file__).parent / "points"
 Progress = Callable[[int, int], None] | None
@@ -34,24 +40,45 @@ class Errors(Record):
     points: int
     mean_error: float | None
     worst_error: float | None
+    median_error: float | None = None
 
     @classmethod
     def of(cls, points: Iterable[Point]) -> "Errors":
         sizes = [abs(point.error) for point in points]
-        mean = sum(sizes) / len(sizes) if sizes else None
-        return cls(points=len(sizes), mean_error=mean, worst_error=max(sizes, default=None))
+        if not sizes:
+            return cls(points=0, mean_error=None, worst_error=None)
+        return cls(points=len(sizes), mean_error=fmean(sizes), worst_error=max(sizes), median_error=median(sizes))
 
 
 class Group(Errors):
     hardware: str
     group: str
     fitted: bool
+    by_metric: dict[str, Errors] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+
+class Curves(Record):
+    """One latency of one run, as (percentile, milliseconds)."""
+
+    run: str
+    latency: str
+    measured: list[tuple[float, float]]
+    simulated: list[tuple[float, float]]
 
 
 class Validation(Record):
     groups: list[Group]
     points: list[Point]
     warnings: list[str]
+    distributions: list[Curves] = []  # noqa: RUF012 (pydantic copies defaults)
+
+
+class Compared(NamedTuple):
+    """One experiment."""
+
+    points: list[Point]
+    curves: list[Curves]
+    run: RunRecord | None
 
 
 def validated_presets() -> list[str]:
@@ -60,56 +87,78 @@ def validated_presets() -> list[str]:
 
 def validate(base: Scenario | None = None, on_progress: Progress = None) -> Validation:
     """Against the bundled points: of every real chip, or of the one that `base` has or builds on."""
+    return summed_up(compare_bundled(base, on_progress), [])
+
+
+def compare_bundled(base: Scenario | None = None, on_progress: Progress = None) -> Iterator[Compared]:
     scenarios = [base] if base else [load_scenario(None, {"hardware.preset": name}) for name in validated_presets()]
     cases = []
     for scenario in scenarios:
         if (name := scenario.hardware.preset) not in validated_presets():
             others = ", ".join(validated_presets())
             raise InputError(f"No measurements of {name} are bundled, only of {others}. Give a file of your own.")
-        cases.append((scenario, read_measurements(POINTS_DIR / f"{name}.csv")))
-    return _validation(cases, [], on_progress)
+        cases.append((scenario, read_measurements(POINTS_DIR / f"{name}.csv").rows))
+    return _compare_all(cases, on_progress)
 
 
 def validate_own(base: Scenario, path: Path, on_progress: Progress = None) -> Validation:
     """Against a user's file. A row counts as held back unless it says otherwise."""
-    rows, warnings = read_own(path, base)
+    base, rows, warnings = read_own(path, base)
     if any(source.note == fitted_to(path) for source in base.hardware.origins.values()):
         warnings.append(f"This hardware was fitted to {path.name}, so rows shown as held back may not have been.")
     rows = [row.model_copy(update={"held_back": row.held_back or "yes"}) for row in rows]
-    return _validation([(base, rows)], warnings, on_progress)
+    return summed_up(_compare_all([(base, rows)], on_progress), warnings)
 
 
-def read_own(path: Path, base: Scenario) -> tuple[list[Measurement], list[str]]:
-    """The rows of a user's file, and warnings of whatever will have no effect."""
-    rows = read_measurements(path)
-    warnings = list(unread(path, rows))
-    if base.parallel.tensor not in ("auto", 1):
+def read_own(
+    path: Path, base: Scenario, hold_back: float | None = None
+) -> tuple[Scenario, list[Measurement], list[str]]:
+    """The scenario with the file's model, the file's rows, and warnings of whatever the user may not have meant."""
+    file = read_measurements(path, hold_back)
+    runs, warnings = [row for row in file.rows if row.is_run], file.warnings
+    if file.model_id and base.model.preset == DEFAULT_MODEL:
+        if preset := preset_named(file.model_id):
+            base = load_scenario(base, {"model.preset": preset})
+        else:
+            warnings.append(f"{file.model_id} is no preset, so {DEFAULT_MODEL} is simulated. Choose with --model.")
+    if base.parallel.tensor not in ("auto", 1) and len(runs) < len(file.rows):
         warnings.append("parallel.tensor is ignored: a row runs on the chips in its tensor column, or else on one.")
-    return rows, warnings
+    if base.parallel.tensor == "auto" and any((row.trace or not row.line) and not row.tensor for row in runs):
+        warnings.append(f"{path} does not say how many chips served it, so one does. Set parallel.tensor for more.")
+    if base.engine.preset == "none" and any((row.trace or not row.line) and not row.engine for row in runs):
+        warnings.append("The serving software is left out. Name it, as in --set engine.preset=vllm.")
+    return base, file.rows, warnings
 
 
 def fitted_to(path: Path) -> str:
     return f"Fitted to {path.name}."
 
 
-def _validation(
-    cases: list[tuple[Scenario, list[Measurement]]], warnings: list[str], on_progress: Progress
-) -> Validation:
-    points: list[Point] = []
+def summed_up(compared: Iterable[Compared], warnings: list[str]) -> Validation:
+    points, distributions = list[Point](), list[Curves]()
+    for each in compared:
+        points += each.points
+        distributions += each.curves
+    return Validation(groups=_groups(points), points=points, warnings=warnings, distributions=distributions)
+
+
+def _compare_all(cases: list[tuple[Scenario, list[Measurement]]], on_progress: Progress) -> Iterator[Compared]:
+    done, count = 0, sum(len(rows) for _, rows in cases)
     for scenario, rows in cases:
-        for point in compare(scenario, rows):
-            points.append(point)
+        for each in compare(scenario, rows):
+            yield each
+            done += len(each.points)
             if on_progress:
-                on_progress(len(points), sum(len(rows) for _, rows in cases))
-    return Validation(groups=_groups(points), points=points, warnings=warnings)
+                on_progress(done, count)
 
 
-def compare(scenario: Scenario, rows: list[Measurement]) -> Iterator[Point]:
-    """With whole runs and steps, as a user gets them."""
+def compare(scenario: Scenario, rows: list[Measurement]) -> Iterator[Compared]:
+    """Each experiment in turn, with whole runs and steps, as a user gets them."""
     with tempfile.TemporaryDirectory() as scratch:
         predictor = Predictor(scenario, Path(scratch))
         for together in experiments(rows):
-            yield from [
+            (values, run), first = predictor.predict(together, {}), together[0]
+            points = [
                 Point(
                     hardware=scenario.hardware.preset,
                     group=row.group or row.title,
@@ -121,8 +170,26 @@ def compare(scenario: Scenario, rows: list[Measurement]) -> Iterator[Point]:
                     fitted=row.held_back != "yes",
                     source=row.source,
                 )
-                for row, simulated in zip(together, predictor.predict(together, {}), strict=True)
+                for row, simulated in zip(together, values, strict=True)
             ]
+            served = predictor.served(first.experiment) if first.trace else None
+            curves = list(_curves(together, served, run)) if run and (served or not first.line) else []
+            yield Compared(points, curves, run)
+
+
+def _curves(rows: list[Measurement], served: Served | None, run: RunRecord) -> Iterator[Curves]:
+    """A summary has only the percentiles that it names."""
+    samples = served.samples() if served else {}
+    for name in ("ttft_ms", "tpot_ms", "itl_ms", "e2e_ms"):
+        simulated: Latency = getattr(run, name)
+        if name in samples:
+            ranks = [rank for rank, _ in simulated.curve]
+            measured = list(zip(ranks, np.percentile(samples[name], ranks).tolist(), strict=True))
+        else:
+            named = [row for row in rows if str(row.metric).startswith(f"{name}.p") and not row.end]
+            measured = sorted((float(str(row.metric).removeprefix(f"{name}.p")), row.value) for row in named)
+        if measured and simulated.curve:
+            yield Curves(run=rows[0].run or rows[0].group, latency=name, measured=measured, simulated=simulated.curve)
 
 
 def experiments(rows: Iterable[Measurement]) -> list[list[Measurement]]:
@@ -138,18 +205,31 @@ def _groups(points: list[Point]) -> list[Group]:
     for point in points:
         together[point.hardware, point.group, point.fitted].append(point)
     return [
-        Group(hardware=hardware, group=group, fitted=fitted, **dict(Errors.of(members)))
+        Group(
+            hardware=hardware,
+            group=group,
+            fitted=fitted,
+            by_metric=errors_by_metric(members),
+            **dict(Errors.of(members)),
+        )
         for (hardware, group, fitted), members in together.items()
     ]
 
 
+def errors_by_metric(points: list[Point]) -> dict[str, Errors]:
+    metrics = dict.fromkeys(point.metric for point in points)
+    return {metric: Errors.of(point for point in points if point.metric == metric) for metric in metrics}
+
+
 def _case(row: Measurement) -> str:
+    load = f"{row.rate_per_s:g}/s of" if row.rate_per_s else f"{row.clients or row.batch} ×"
     what = {
         "gemm": f"[{row.m}, {row.k}] × [{row.k}, {row.n}]",
         "collective": f"{row.title} of {row.message_bytes or 0:,} B",
-        "requests": f"{row.batch} × {row.prompt_tokens} in, {row.output_tokens} out",
+        "requests": f"{load} {row.prompt_tokens} in, {row.output_tokens} out",
+        "replay": f"requests {(row.first or 0) + 1:,} to {row.end:,}" if row.end else row.run or "all requests",
         "attention": f"{row.heads}/{row.kv_heads or row.heads} heads, {row.phase} {row.batch} × {row.context}",
         "step": f"{row.phase} {row.batch} × {row.context}",
     }[row.kind]
     chips = f"{row.tensor} chips" * ((row.tensor or 1) > 1) + f" in {row.nodes} nodes" * (row.nodes > 1)
-    return ", ".join(filter(None, (row.model, what, chips)))
+    return ", ".join(filter(None, (row.model, row.weight_dtype, what, chips)))

@@ -19,8 +19,20 @@ from v7xsim.counts import counted
 from v7xsim.errors import InputError, suggest
 from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.record import Record
-from v7xsim.validation.compare import Errors, Point, Progress, compare, experiments, fitted_to, read_own
-from v7xsim.validation.measurements import Measurement
+from v7xsim.models.operators import Kernel
+from v7xsim.runtime.batch_shape import BatchShape
+from v7xsim.validation.compare import (
+    Curves,
+    Errors,
+    Point,
+    Progress,
+    compare,
+    experiments,
+    fitted_to,
+    read_own,
+    summed_up,
+)
+from v7xsim.validation.measurement import Measurement
 from v7xsim.validation.predict import Predictor
 from v7xsim.version import FORMAT
 
@@ -45,8 +57,13 @@ KNOBS = {
     "kernel.attention_us": _knob(0, 500, 10, "model", "attention"),
     "kernel.vector_us": _knob(0, 200, 3, "model"),
     "kernel.sequence_ns": _knob(0, 5000, 100, "model", "attention"),
+    "kernel.query_ns": _knob(0, 100, 0.5, "attention"),
+    "kernel.routing_us": _knob(0, 2000, 40, "experts"),
+    "tensorcore.narrow_efficiency": _knob(0.1, 1, 0.15, "narrow"),
+    "tensorcore.unpacking_efficiency": _knob(0.02, 1, 0.1, "unpacking"),
     "kernel.unhidden": _knob(0, 1, 0.2, "model", "gemm", "attention"),
     "collectives.launch_us": _knob(0, 500, 10, "links"),
+    "collectives.jitter_us": _knob(0, 200, 5, "group"),
     "collectives.ring_us": _knob(0, 500, 10, "collective"),
     "topology.link_efficiency": _knob(0.1, 1, 0.2, "links"),
     "collectives.overlap": _knob(0, 0.95, 0.3, "links", by_default=False),
@@ -58,6 +75,7 @@ KNOBS = {
     "cluster.latency_ns": _knob(0, 200_000, 5000, "network"),
     "host.step_us": _knob(0, 100_000, 2000, "requests"),
     "host.sequence_us": _knob(0, 2000, 50, "requests"),
+    "host.request_us": _knob(0, 1_000_000, 10_000, "front end"),
     "host.eager_launch_us": _knob(0, 500, 20, "eager"),
 }
 # Where the data say little, a parameter stays near its start.
@@ -78,6 +96,7 @@ class Calibration(Record):
     points: list[Point]
     hardware_toml: str
     warnings: list[str]
+    distributions: list[Curves] = []  # noqa: RUF012 (pydantic copies defaults)
 
 
 def calibrate(
@@ -88,25 +107,18 @@ def calibrate(
     on_progress: Progress = None,
 ) -> Calibration:
     """Fits `keys`, or else every parameter that the rows bear on."""
-    if not 0 <= hold_back <= 0.5:
-        raise InputError("The share of rows held back must be from 0 to 0.5.")
+    if not 0 <= hold_back <= 0.9:
+        raise InputError("The share of rows held back must be from 0 to 0.9.")
     keys = [stored_key(key).removeprefix("hardware.") for key in keys]
     for key in keys:
         if key not in KNOBS:
             raise InputError(f"{key!r} cannot be fitted. {suggest(key, KNOBS)}")
-    rows, warnings = read_own(path, base)
+    base, rows, warnings = read_own(path, base, hold_back)
     rows = _with_held_back(rows, hold_back)
-    training = experiments(row for row in rows if row.held_back != "yes")
-    if not training:
-        raise InputError("Every row is held back, so nothing is left to fit on.")
-    with tempfile.TemporaryDirectory() as scratch:
-        predictor = Predictor(base, Path(scratch))
-        traits = [_traits(together[0], predictor.scenario(together[0])) for together in training]
-        now = dict(flattened(base.hardware.model_dump()))
-        start = {key: float(now[key]) for key in _keys_to_fit(keys, frozenset().union(*traits))}
-        values = _least_squares(predictor, training, traits, start, on_progress)
+    start, values = fit_values(base, rows, keys, on_progress)
     fitted = load_scenario(base, {f"hardware.{key}": value for key, value in values.items()})
-    points = list(compare(fitted, rows))
+    validation = summed_up(compare(fitted, rows), warnings)
+    points = validation.points
     held_back = Errors.of(point for point in points if not point.fitted)
     errors = Errors.of(point for point in points if point.fitted)
     if (errors.mean_error or 0) > _POOR_FIT:
@@ -122,7 +134,25 @@ def calibrate(
         points=points,
         hardware_toml=_hardware_toml(fitted, list(values), path, held_back),
         warnings=warnings,
+        distributions=validation.distributions,
     )
+
+
+def fit_values(
+    base: Scenario, rows: list[Measurement], keys: list[str], on_progress: Progress = None
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Each parameter's start, and its fitted value."""
+    if not (training := experiments(row for row in rows if row.held_back != "yes")):
+        raise InputError("Every row is held back, so nothing is left to fit on.")
+    with tempfile.TemporaryDirectory() as scratch:
+        predictor = Predictor(base, Path(scratch))
+        traits = [_traits(together[0], predictor) for together in training]
+        start = {}
+        for key in _keys_to_fit(keys, frozenset().union(*traits)):
+            # A row's engine may have a value of its own.
+            row = next(together[0] for together, shown in zip(training, traits, strict=True) if _bears_on(key, shown))
+            start[key] = float(dict(flattened(predictor.scenario(row).hardware.model_dump()))[key])
+        return start, _least_squares(predictor, training, traits, start, on_progress)
 
 
 def _with_held_back(rows: list[Measurement], share: float) -> list[Measurement]:
@@ -136,22 +166,39 @@ def _with_held_back(rows: list[Measurement], share: float) -> list[Measurement]:
     ]
 
 
-def _traits(row: Measurement, scenario: Scenario) -> frozenset[str]:
+def _traits(row: Measurement, predictor: Predictor) -> frozenset[str]:
     """What an experiment exercises, in the words of `Knob.shown_by`."""
+    scenario = predictor.scenario(row)
+    program = predictor.program(row) if row.is_run or row.kind in ("step", "gemm") else None
+    gemms = [
+        gemm
+        for operators, _ in (program.layers(BatchShape(chunks=((1, 0),))) if program else ())
+        for operator in operators
+        if isinstance(operator, Kernel) and operator.kind == "gemm"
+        for gemm in operator.parts[0].gemms
+    ]
+    speedup = scenario.hardware.tensorcore.speedup
     traits = {
         row.kind: True,
-        "model": row.kind in ("step", "requests"),
+        "requests": row.is_run,
+        "model": row.is_run or row.kind == "step",
+        "experts": bool(program and program.router),
+        "narrow": any(speedup(gemm.arithmetic) > 1 for gemm in gemms),
+        "unpacking": any(gemm.dtype.endswith("fp4") and speedup(gemm.arithmetic) == 1 for gemm in gemms),
+        "front end": row.is_run and scenario.engine.request_us > 0,
         "links": scenario.parallel.tensor != 1 or scenario.parallel.pipeline > 1,
+        "group": row.is_run and scenario.parallel.tensor != 1,
         "network": scenario.hardware.cluster.nodes > 1,
         "in-switch": row.title == "all-reduce" and scenario.hardware.collectives.in_switch_efficiency > 0,
-        "eager": not scenario.software.graph_capture,
+        "eager": not scenario.software.graph_capture or bool(program and program.graphs.hold_only_some),
     }
     return frozenset(trait for trait, applies in traits.items() if applies)
 
 
 def _bears_on(key: str, traits: frozenset[str]) -> bool:
-    """A model on several chips feels what only a lone collective shows clearly."""
-    return bool(KNOBS[key].shown_by & (traits | {"collective"} if "links" in traits else traits))
+    """A model feels what only a lone collective or a lone attention kernel shows clearly."""
+    felt = {"collective"} if "links" in traits else set()
+    return bool(KNOBS[key].shown_by & (traits | felt | ({"attention"} if "model" in traits else set())))
 
 
 def _keys_to_fit(asked: list[str], traits: frozenset[str]) -> list[str]:
@@ -177,7 +224,7 @@ def _least_squares(
     @cache
     def misses(index: int, values: tuple[tuple[str, float], ...]) -> list[float]:
         rows = training[index]
-        pairs = zip(rows, predictor.predict(rows, dict(values), quick=True), strict=True)
+        pairs = zip(rows, predictor.predict(rows, dict(values), quick=True).values, strict=True)
         return [_softened(math.log(value / row.value)) * math.sqrt(row.weight) for row, value in pairs]
 
     def residuals(moves: Floats) -> Floats:

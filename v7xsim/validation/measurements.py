@@ -1,42 +1,25 @@
-"""Reads measurements: nccl-tests' output, or a CSV file with one for each time column of each row."""
+"""Reads measurements: a table of figures, served requests, or the output of vLLM's benchmark or of nccl-tests."""
 
-import csv
-import io
-import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any
 
-from pydantic import Field, model_validator
+import numpy as np
 
-from v7xsim.config.fabric import MAX_CHIPS
-from v7xsim.config.scenario import DTYPE_BYTES
-from v7xsim.config.section import Section
+from v7xsim.config.model import DTYPE_BYTES
 from v7xsim.config.validation import validate
-from v7xsim.config.workload import MAX_TOKENS
 from v7xsim.errors import InputError, suggest
 from v7xsim.files import printed_lines, read_text
 from v7xsim.timing.collective import op_named
+from v7xsim.validation.cells import WHAT, Row, at_line, read_rows
+from v7xsim.validation.measurement import Measurement, Size, dtype_in
 from v7xsim.validation.nccl_tests import is_nccl_tests, nccl_tests_rows
-
-Kind = Literal["step", "requests", "gemm", "attention", "collective"]
-Size = int | None
+from v7xsim.validation.served import KNOWN_COLUMNS, Served, figure_of, read_runs
+from v7xsim.validation.vllm_bench import is_bench, read_bench
 
 MAX_MEASUREMENTS = 2000
-_WHAT = "file of measurements"
-_DELIMITERS = ",;\t|"
-_COLUMN_ALIASES = {
-    "tp": "tensor",
-    "n_gpus": "tensor",
-    "batch_size": "batch",
-    "concurrency": "batch",
-    "batch_or_concurrency": "batch",
-    "input_len": "prompt_tokens",
-    "output_len": "output_tokens",
-    "num_heads": "heads",
-    "num_key_value_heads": "kv_heads",
-}
 # Columns that hold a time: milliseconds in their unit, and the software that they were measured with.
 _TIME_COLUMNS = {
     "time_ms": (1.0, ""),
@@ -49,7 +32,6 @@ _TIME_COLUMNS = {
 }
 _TIME_UNITS_MS = {"ms": 1.0, "s": 1e3, "us": 1e-3, "µs": 1e-3}
 _RATE_UNITS = {"tok/s": 1.0, "tokens/s": 1.0, "req/s": 1.0}
-_DTYPES = {name: name for name in DTYPE_BYTES} | {"float16": "bf16", "16-bit": "bf16", "float8": "fp8"}
 _METRICS = {
     "output_throughput": "throughput.output_tokens_per_s",
     "e2e_latency": "e2e_ms.mean",
@@ -59,154 +41,147 @@ _METRICS = {
         for suffix, figure in (("", "mean"), ("_mean", "mean"), ("_median", "p50"), ("_p99", "p99"))
     },
 }
-_NEEDS: dict[Kind, tuple[str, ...]] = {
-    "gemm": ("m", "n", "k"),
-    "collective": ("message_bytes", "tensor"),
-    "requests": ("prompt_tokens", "metric"),
-    "attention": ("phase", "context", "heads", "head_dim"),
-    "step": ("phase", "context"),
-}
+_OF_A_RUN = ("model", "engine", "dtype", "kv_dtype", "tensor", "nodes", "settings", "clients", "batch")
+_TTFT_WEIGHT = 0.3  # it depends on where in a step a request arrives, and so is the noisier
+_STRETCHES = 4  # of the requests that a fit is made on, so that it sees how latency moves with the load
 
 
-class Measurement(Section):
-    line: int
-    value: float = Field(gt=0)
-    metric: str | None = None  # of requests; any other value is a time in milliseconds
-    group: str = ""
-    source: str = ""
-    held_back: Literal["yes", "no"] | None = None
-    weight: float = Field(1.0, ge=0)
-    settings: str = ""  # KEY=VALUE, parted by spaces
-    model: str | None = None
-    dtype: str | None = None
-    tensor: Size = Field(None, ge=1, le=MAX_CHIPS)
-    nodes: int = Field(1, ge=1, le=MAX_CHIPS)
-    op: str = "all-reduce"
-    batch: int = Field(1, ge=1, le=65_536)
-    phase: Literal["prefill", "decode"] | None = None
-    context: Size = Field(None, ge=1, le=MAX_TOKENS)
-    prompt_tokens: Size = Field(None, ge=1, le=MAX_TOKENS)
-    output_tokens: int = Field(200, ge=1, le=MAX_TOKENS)
-    is_static: bool = False
-    layers: Size = Field(None, ge=1)
-    hidden: Size = Field(None, ge=1)
-    heads: Size = Field(None, ge=1)
-    kv_heads: Size = Field(None, ge=1)
-    head_dim: Size = Field(None, ge=1)
-    ffn: Size = Field(None, ge=1)
-    vocab: Size = Field(None, ge=1)
-    m: Size = Field(None, ge=1, le=MAX_TOKENS)
-    n: Size = Field(None, ge=1, le=MAX_TOKENS)
-    k: Size = Field(None, ge=1, le=MAX_TOKENS)
-    message_bytes: Size = Field(None, ge=1, le=2**40)
-
-    @property
-    def kind(self) -> Kind:
-        if self.m or self.message_bytes or self.prompt_tokens:
-            return "gemm" if self.m else "collective" if self.message_bytes else "requests"
-        return "attention" if self.heads and not (self.layers or self.model) else "step"
-
-    @property
-    def title(self) -> str:
-        return (op_named(self.op) if self.kind == "collective" else self.kind).replace("_", "-")
-
-    @property
-    def weight_dtype(self) -> str | None:
-        """The one that the cell mentions, as in torch.bfloat16."""
-        return next((dtype for word, dtype in _DTYPES.items() if word in (self.dtype or "").lower()), None)
-
-    @property
-    def experiment(self) -> "Measurement":
-        """What was run, without what was read from it."""
-        return self.model_copy(update={"line": 0, "value": 1.0, "metric": None, "weight": 1.0, "held_back": None})
-
-    @model_validator(mode="after")
-    def _check_columns(self) -> Self:
-        shape = ("hidden", "heads", "ffn", "vocab") if self.layers else ()
-        if missing := [name for name in _NEEDS[self.kind] + shape if getattr(self, name) is None]:
-            raise ValueError(f"a row of {self.title} needs {' and '.join(missing)}")
-        if self.kind == "collective" and (self.tensor or 1) % self.nodes:
-            raise ValueError("tensor counts the chips of all nodes, and so must be a multiple of nodes")
-        if self.metric and self.kind != "requests":
-            raise ValueError("only a row of requests has a metric. Add prompt_tokens, or give a time and no metric")
-        return self
+@dataclass
+class MeasurementFile:
+    rows: list[Measurement] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    model_id: str | None = None  # as the engine named it
 
 
-def read_measurements(path: Path) -> list[Measurement]:
-    found: list[Measurement] = []
-    for measurement in _read(path):
-        found.append(measurement)
-        if len(found) > MAX_MEASUREMENTS:
-            raise InputError(f"{path} has over {MAX_MEASUREMENTS:,} measurements. Keep a sample of them.")
-    if not found:
-        raise InputError(f"{path} has no rows below its header.")
+def read_measurements(path: Path, hold_back: float | None = None) -> MeasurementFile:
+    """For a fit, `hold_back` is the share of a run's requests, the last ones, that is left to check it on."""
+    if is_bench(path):
+        file = _from_bench(path, hold_back)
+    elif is_nccl_tests(text := printed_lines(read_text(path, WHAT))):
+        file = MeasurementFile(_at_most(path, _from_nccl_tests(path, text)))
+    elif runs := read_runs(path):
+        file = _from_runs(path, runs, hold_back)
+    else:
+        rows = list(
+            islice(read_rows(path, lambda name: name == "value" or name in _TIME_COLUMNS), MAX_MEASUREMENTS + 1)
+        )
+        file = MeasurementFile(_at_most(path, _from_table(path, rows)))
+        file.warnings += _ignored(path, rows, {*Measurement.model_fields, *_TIME_COLUMNS, "unit", "notes"})
+    if not file.rows:
+        raise InputError(
+            f"{path} has no rows below a header with time_ms, time_us, value, or a request's ttft_ms or "
+            "first_token_s. See docs/validation.md."
+        )
+    for dtype in dict.fromkeys(cell for row in file.rows for cell in (row.dtype, row.kv_dtype)):
+        if dtype and not dtype_in(dtype):
+            hint = suggest(dtype, DTYPE_BYTES)
+            file.warnings.append(f"The dtype {dtype!r} is unknown, so its rows keep the model's own. {hint}")
+    return file
+
+
+def read_served(path: Path, run: str) -> Served:
+    served = read_bench(path)[1] if is_bench(path) else read_runs(path).get(run, (None, None))[1]
+    if not served:
+        raise InputError(f"{path} lists no requests{f' of the run {run!r}' if run else ''} with their times.")
+    return served
+
+
+def _at_most(path: Path, rows: Iterator[Measurement]) -> list[Measurement]:
+    if len(found := list(islice(rows, MAX_MEASUREMENTS + 1))) > MAX_MEASUREMENTS:
+        raise InputError(f"{path} has over {MAX_MEASUREMENTS:,} measurements. Keep a sample of them.")
     return found
 
 
-def unread(path: Path, rows: list[Measurement]) -> Iterator[str]:
-    """Warnings of what the file says in vain. A misspelt column would otherwise fall back to its default unseen."""
-    if is_nccl_tests(printed_lines(read_text(path, _WHAT))):
-        return
-    known = {*Measurement.model_fields, *_TIME_COLUMNS, "unit", "notes"}
-    if columns := dict.fromkeys(name for _, cells, _ in _rows(path) for name in cells if name and name not in known):
+def _ignored(path: Path, rows: list[Row], known: set[str]) -> Iterator[str]:
+    """A misspelt column would otherwise fall back to its default unseen."""
+    if columns := dict.fromkeys(name for row in rows for name in row.cells if name and name not in known):
         yield f"These columns of {path} are ignored: {', '.join(columns)}. docs/validation.md lists the known ones."
-    for dtype in dict.fromkeys(row.dtype for row in rows if row.dtype and not row.weight_dtype):
-        yield f"The dtype {dtype!r} is unknown, so its rows keep the model's own. {suggest(dtype, DTYPE_BYTES)}"
 
 
-def _read(path: Path) -> Iterator[Measurement]:
-    if is_nccl_tests(text := printed_lines(read_text(path, _WHAT))):
-        for fields in nccl_tests_rows(path, text):
-            with _at_line(path, fields["line"]):
-                yield validate(Measurement, fields)
+def _from_nccl_tests(path: Path, text: str) -> Iterator[Measurement]:
+    for fields in nccl_tests_rows(path, text):
+        with at_line(path, fields["line"]):
+            yield validate(Measurement, fields)
+
+
+def _from_bench(path: Path, hold_back: float | None) -> MeasurementFile:
+    bench, served = read_bench(path)
+    file, fields = MeasurementFile(model_id=bench.model_id), {"line": 0, "group": path.stem} | bench.load
+    if served:
+        file.rows = _figures_of_requests(served, fields | {"trace": str(path)}, hold_back)
     else:
-        for line, cells, delimiter in _rows(path):
-            with _at_line(path, line):
-                yield from _measurements(line, cells, delimiter)
+        fields["requests"] = bench.completed
+        fields["prompt_tokens"] = max(round(bench.total_input_tokens / bench.completed), 1)
+        fields["output_tokens"] = max(round(bench.total_output_tokens / bench.completed), 1)
+        readings = ({"metric": metric, "value": value} for metric, value in bench.figures.items())
+        file.rows = [validate(Measurement, fields | reading, f"{path}: ") for reading in readings]
+        file.warnings.append(
+            f"{path} is a summary, so every request gets the mean lengths. --save-detailed keeps each."
+        )
+    if "rate_per_s" in fields and not bench.start_times:
+        cap = f", without the limit of {bench.max_concurrency} at once" if bench.max_concurrency else ""
+        file.warnings.append(f"{path} has no sending times, so they are drawn at its request rate{cap}.")
+    return file
 
 
-@contextmanager
-def _at_line(path: Path, line: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}, line {line}: {error}") from None
+def _from_runs(path: Path, runs: dict[str, tuple[Row, Served]], hold_back: float | None) -> MeasurementFile:
+    """A run's first row says what served it."""
+    file = MeasurementFile()
+    for run, (row, served) in runs.items():
+        with at_line(path, row.line):
+            fields = _fields(row._replace(cells={name: row.cells[name] for name in _OF_A_RUN if name in row.cells}))
+            if "batch" in fields:
+                fields["clients"] = fields.pop("batch")
+            fields |= {"trace": str(path), "run": run, "group": run or path.stem}
+            file.rows += _figures_of_requests(served, fields, hold_back)
+    file.rows = _at_most(path, iter(file.rows))
+    file.warnings += _ignored(path, [row for row, _ in runs.values()], {*KNOWN_COLUMNS, *_OF_A_RUN})
+    return file
 
 
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str], str]]:
-    lines = io.StringIO(read_text(path, _WHAT), newline=None).readlines()
-    for start, text in enumerate(lines[:100]):
-        delimiter = max(_DELIMITERS, key=text.count)
-        header = [_column(name) for name in text.split(delimiter)]
-        if len(header) > 1 and ("value" in header or any(name in _TIME_COLUMNS for name in header)):
-            reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
-            try:
-                for cells in reader:
-                    if not "".join(cells).strip() or cells[0].startswith("#"):
-                        continue
-                    if "".join(cells[len(header) :]).strip():
-                        raise csv.Error("the row has more cells than the header")
-                    named = {name: cell.strip() for name, cell in zip(header, cells, strict=False) if cell.strip()}
-                    yield start + 1 + reader.line_num, named, delimiter
-            except csv.Error as error:
-                raise InputError(f"{path}, line {start + 1 + reader.line_num}: {error}. Correct its quotes.") from None
-            return
-    raise InputError(f"{path} has no header with a time_ms, a time_us or a value column. See docs/validation.md.")
+def _figures_of_requests(served: Served, fields: dict[str, Any], hold_back: float | None) -> list[Measurement]:
+    def figures(first: Size, end: Size, held_back: str, latencies: str, names: str) -> Iterator[Measurement]:
+        for latency, samples in served.samples(slice(first, end)).items():
+            for name in names.split() if latency in latencies else ():
+                if value := figure_of(samples, name):
+                    reading = {"metric": f"{latency}.{name}", "value": value, "held_back": held_back}
+                    reading |= {"first": first, "end": end, "weight": _TTFT_WEIGHT if latency == "ttft_ms" else 1}
+                    yield validate(Measurement, fields | reading)
+
+    if hold_back is None:
+        return list(figures(None, None, "yes", "ttft_ms tpot_ms itl_ms e2e_ms", "mean p50 p90 p99"))
+    count = len(served.ttft_ms)
+    fitted = max(served.first_held_back or round(count * (1 - hold_back)), 1)
+    ends = np.unique(np.linspace(0, fitted, _STRETCHES + 1).round().astype(int)).tolist()
+    rows = [row for first, end in pairwise(ends) for row in figures(first, end, "no", "ttft_ms tpot_ms", "mean")]
+    return [*rows, *figures(fitted, count, "yes", "ttft_ms tpot_ms e2e_ms", "mean p99")]
 
 
-def _column(name: str) -> str:
-    folded = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
-    return _COLUMN_ALIASES.get(folded, folded)
+def _from_table(path: Path, rows: list[Row]) -> Iterator[Measurement]:
+    for row in rows:
+        with at_line(path, row.line):
+            yield from _figures_of_row(row, path.parent)
 
 
-def _measurements(line: int, cells: dict[str, str], delimiter: str) -> Iterator[Measurement]:
-    fields: dict[str, Any] = {name: cell for name, cell in cells.items() if name in Measurement.model_fields}
-    fields |= {name: fields[name].lower() for name in ("phase", "metric", "held_back") if name in fields}
-    fields["line"] = line
+def _fields(row: Row) -> dict[str, Any]:
+    fields: dict[str, Any] = {"line": row.line}
+    for name in row.cells.keys() & Measurement.model_fields.keys() - {"line", "value"}:
+        kind = Measurement.model_fields[name].annotation
+        is_whole, cell = kind in (int, Size), row.cells[name]
+        if is_whole or kind in (float, float | None):
+            fields[name] = row.number(name, is_whole)
+        else:
+            fields[name] = cell.lower() if name in ("phase", "metric", "held_back", "engine") else cell
+    return fields
+
+
+def _figures_of_row(row: Row, folder: Path) -> Iterator[Measurement]:
+    """One for each column that holds a measured value."""
+    cells, fields = row.cells, _fields(row)
     fields.setdefault("is_static", "static" in cells.get("notes", "").lower())
     op_named(fields.get("op", "all-reduce"))
-    if "weight" in fields:
-        fields["weight"] = _number(fields["weight"], delimiter)
+    if "trace" in fields:
+        fields["trace"] = str(folder / fields["trace"])
     if "metric" in fields and "." not in fields["metric"]:
         if fields["metric"] not in _METRICS:
             raise InputError(f"unknown metric {fields['metric']!r}. {suggest(fields['metric'], _METRICS)}")
@@ -221,14 +196,5 @@ def _measurements(line: int, cells: dict[str, str], delimiter: str) -> Iterator[
     for name, (scale, software) in columns.items():
         settings = f"{cells.get('settings', '')} {software}".strip()
         group = fields.get("group", "") + (f", {name.removesuffix('_ms').replace('_', ' ')}" if software else "")
-        changes = {"value": _number(cells[name], delimiter) * scale, "settings": settings, "group": group.lstrip(", ")}
+        changes = {"value": row.number(name) * scale, "settings": settings, "group": group.lstrip(", ")}
         yield validate(Measurement, fields | changes)
-
-
-def _number(text: str, delimiter: str) -> float:
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) and delimiter != ";":
-        raise InputError(f"{text!r} may have a decimal comma or a thousands mark. Write it with a decimal point.")
-    try:
-        return float(text.replace(",", "."))
-    except ValueError:
-        raise InputError(f"{text!r} is not a plain number. Write it as in 1234.5.") from None

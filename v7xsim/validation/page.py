@@ -1,11 +1,21 @@
-"""The tables of `validate` and `calibrate`."""
+"""The pages of `validate` and `calibrate`."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import groupby
+from typing import TYPE_CHECKING
 
 from v7xsim.counts import counted
-from v7xsim.report.document import Block, Document, Heading, Table, Text, number, percent
-from v7xsim.validation.compare import Errors, Group, Point, Validation
+from v7xsim.report.document import Block, Document, Heading, Plot, Table, Text, number, percent
+from v7xsim.serving.accuracy import FIGURES
+from v7xsim.validation.compare import Curves, Errors, Group, Point, Validation
 from v7xsim.validation.fit import Calibration
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 WORST_SHOWN = 10
+_ALL_SHOWN = 20  # the figures of one run
 
 
 def groups_table(groups: list[Group]) -> Table:
@@ -15,12 +25,29 @@ def groups_table(groups: list[Group]) -> Table:
             each.group,
             _role(each.fitted),
             str(each.points),
-            percent(each.mean_error),
-            percent(each.worst_error),
+            *map(percent, (each.mean_error, each.worst_error)),
         )
         for each in groups
     ]
     return Table(("hardware", "measurements", "role", "points", "mean error", "worst"), rows, "lllrrr")
+
+
+def serving_table(groups: list[Group]) -> Table:
+    """The mean error of each figure."""
+    rows = [
+        (
+            f"{each.hardware}: {each.group}",
+            _role(each.fitted),
+            str(each.by_metric["ttft_ms.mean"].points),
+            *(percent(each.by_metric[key].mean_error if key in each.by_metric else None) for key in FIGURES),
+        )
+        for each in groups
+    ]
+    return Table(("serving", "role", "runs", *FIGURES.values()), rows, "llr" + "r" * len(FIGURES))
+
+
+def is_serving(group: Group) -> bool:
+    return {"ttft_ms.mean", "tpot_ms.mean"} <= group.by_metric.keys()
 
 
 def points_table(points: list[Point]) -> Table:
@@ -44,29 +71,47 @@ def worst_points(points: list[Point]) -> list[Point]:
 
 
 def validation_document(validation: Validation, every_point: bool = False) -> Document:
+    every_point = every_point or len(validation.points) <= _ALL_SHOWN
     points = validation.points if every_point else worst_points(validation.points)
+    serving = [group for group in validation.groups if is_serving(group)]
+    others = [group for group in validation.groups if not is_serving(group)]
     return Document(
         "Simulated against measured",
         [
-            groups_table(validation.groups),
+            *[groups_table(others)] * bool(others),
+            *[serving_table(serving)] * bool(serving),
             Heading("Every point" if every_point else "The worst cases (--all shows every point)"),
             points_table(points),
+            *_plots(validation.distributions),
         ],
     )
 
 
 def calibration_document(calibration: Calibration, path: str | None = None) -> Document:
     rows = [(key, number(calibration.start[key]), number(value)) for key, value in calibration.values.items()]
+    is_short = len(calibration.points) <= _ALL_SHOWN
     blocks: list[Block] = [
         Text(_errors("Held back", calibration.held_back), "answer"),
         Text(_errors("Fitted on", calibration.fitted)),
         Table(("parameter", "start", "fitted"), rows),
-        Heading("The worst cases"),
-        points_table(worst_points(calibration.points)),
+        Heading("Every point" if is_short else "The worst cases"),
+        points_table(calibration.points if is_short else worst_points(calibration.points)),
+        *_plots(calibration.distributions),
     ]
     if path:
         blocks.append(Text(f"Use it with --hardware {path}"))
     return Document(f"Calibrated {calibration.preset}", blocks)
+
+
+def _plots(distributions: list[Curves]) -> Iterator[Plot]:
+    for index, (run, curves) in enumerate(groupby(distributions, lambda each: each.run), 1):
+        yield Plot(f"distributions-{index}", f"{run}: measured and simulated latencies.", partial(_draw, list(curves)))
+
+
+def _draw(curves: list[Curves]) -> "Figure":
+    from v7xsim.validation.plot import distributions
+
+    return distributions(curves)
 
 
 def _role(fitted: bool) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from v7xsim.config import presets
 from v7xsim.config.loading import load_scenario
@@ -16,19 +16,28 @@ from v7xsim.errors import DoesNotFitError, InputError, suggest
 from v7xsim.metrics.counters import total
 from v7xsim.metrics.goals import read_metric
 from v7xsim.metrics.record import RunRecord
-from v7xsim.models.layers import LayerInput
+from v7xsim.models.layer_input import LayerInput
 from v7xsim.models.operators import Operator
 from v7xsim.runtime.deployment import Deployment
+from v7xsim.runtime.program import Program
 from v7xsim.serving.simulate import simulate
 from v7xsim.serving.single_step import probe_step_ms, time_step
 from v7xsim.timing.collective import collective_us, op_named
 from v7xsim.timing.probe import Prober
 from v7xsim.units import MS
-from v7xsim.validation.measurements import Measurement
+from v7xsim.validation.measurement import Measurement, dtype_in
+from v7xsim.validation.measurements import read_served
+from v7xsim.validation.replay import replay
+from v7xsim.validation.served import Served, figure_of
 
 # A closed loop is run for this many requests a seat: enough to outweigh its start and its end.
 ROUNDS = 8
 _SMALL_MODEL = {"model_type": "llama", "num_hidden_layers": 1, "intermediate_size": 64, "vocab_size": 64}
+
+
+class Prediction(NamedTuple):
+    values: list[float]  # one for each row
+    run: RunRecord | None = None
 
 
 class Predictor:
@@ -37,54 +46,46 @@ class Predictor:
         self._base = base
         self._scratch = scratch
         self._scenario = cache(self._compose)
+        self.served = cache(lambda row: read_served(Path(str(row.trace)), row.run))
 
     def scenario(self, row: Measurement) -> Scenario:
         with _blaming(row):
             return self._scenario(row.experiment)
 
-    def predict(self, rows: list[Measurement], values: dict[str, float], quick: bool = False) -> list[float]:
+    def program(self, row: Measurement) -> Program:
+        scenario = self.scenario(row)
+        with _blaming(row):
+            return Deployment(scenario).instances[0].programs[0]
+
+    def predict(self, rows: list[Measurement], values: dict[str, float], quick: bool = False) -> Prediction:
         """For rows of one experiment. `quick` probes a lone step once, for the many trials of a fit."""
         row = rows[0]
         scenario = self.scenario(row)
         with _blaming(row):
             scenario = load_scenario(scenario, values) if values else scenario
-            if row.kind == "requests":
-                run = simulate(scenario)
-                return [_figure(run, str(each.metric)) for each in rows]
-            if row.kind == "collective":
-                chips_per_node, size_bytes = (row.tensor or 1) // row.nodes, row.message_bytes or 0
-                return [collective_us(scenario.hardware, op_named(row.op), size_bytes, chips_per_node) / 1e3] * len(
-                    rows
-                )
-            if row.kind != "step":
-                return [_operator_ms(scenario, row)] * len(rows)
-            assert row.phase and row.context
-            if quick:
-                return [probe_step_ms(Deployment(scenario), row.phase, row.batch, row.context)] * len(rows)
-            return [time_step(scenario, row.phase, row.batch, row.context).time_ms] * len(rows)
+            if not row.is_run:
+                return Prediction([_time_ms(scenario, row, quick)] * len(rows))
+            run, simulated = replay(scenario, self.served(row.experiment)) if row.trace else (simulate(scenario), None)
+            return Prediction([_figure(run, simulated, each) for each in rows], run)
 
     def _compose(self, row: Measurement) -> Scenario:
-        changes: dict[str, Any] = {"parallel.tensor": row.tensor or 1, "fidelity": "fast"} | self._model(row)
+        tensor = self._base.parallel.tensor if row.is_run and self._base.parallel.tensor != "auto" else 1
+        changes: dict[str, Any] = {"parallel.tensor": row.tensor or tensor, "fidelity": "fast"} | self._model(row)
         if row.nodes > 1 or row.kind == "collective":
             changes["hardware.cluster.nodes"] = row.nodes
-        if row.weight_dtype:
-            changes["model.weight_dtype"] = row.weight_dtype
-        if row.kind == "requests":
-            changes["workload"] = {
-                "kind": "closed",
-                "concurrency": row.batch,
-                "requests": row.batch * (1 if _is_one_batch(row) else ROUNDS),
-                "prompt_tokens": row.prompt_tokens,
-                "output_tokens": row.output_tokens,
-            }
-            changes["model.max_context"] = (row.prompt_tokens or 0) + row.output_tokens
-            if _is_one_batch(row):
-                changes |= {"scheduler.policy": "static", "scheduler.max_batch_size": row.batch}
+        stated = {"model.weight_dtype": row.weight_dtype, "model.kv_dtype": dtype_in(row.kv_dtype)}
+        changes |= {key: value for key, value in (stated | {"engine.preset": row.engine}).items() if value}
+        if row.trace:
+            served = self.served(row)
+            changes["workload"] = _arrivals(row) | {"requests": len(served.ttft_ms)}
+            changes["model.max_context"] = int((served.prompt_tokens + served.output_tokens).max())
+        elif row.is_run:
+            changes |= _synthetic_requests(row)
         return load_scenario(self._base, changes | dict(map(parse_assignment, row.settings.split())))
 
     def _model(self, row: Measurement) -> dict[str, str]:
-        if row.kind in ("step", "requests") and not row.layers:
-            return {"model.preset": _preset_named(row.model)} if row.model else {}
+        if (row.is_run or row.kind == "step") and not row.layers:
+            return {"model.preset": _preset(row.model)} if row.model else {}
         heads = row.heads or row.tensor or 1
         sizes = {
             "num_hidden_layers": row.layers,
@@ -103,33 +104,72 @@ class Predictor:
 
 @contextmanager
 def _blaming(row: Measurement) -> Iterator[None]:
+    line = f"Line {row.line}: " if row.line else ""
     try:
         yield
     except DoesNotFitError as error:
-        remedy = "A row sets these in its columns dtype and tensor"
+        remedy = " A row sets these in its columns dtype and tensor"
         remedy += "." if row.model or row.layers else "; and this one names no model, so add that column or --model."
-        raise InputError(f"Line {row.line}: {error} {remedy}") from None
+        raise InputError(f"{line}{error}{remedy if line else ''}") from None
     except InputError as error:
-        raise InputError(f"Line {row.line}: {error}") from None
+        raise InputError(f"{line}{error}") from None
 
 
-def _preset_named(name: str) -> str:
-    """Vendors write Llama-2-7B for llama2-7b."""
-    known = presets.names(presets.MODEL_DIR)
-    for preset in known:
-        if re.sub(r"[-_ ]|instruct", "", name.lower()) == preset.replace("-", ""):
-            return preset
-    raise InputError(f"unknown model {name!r}. {suggest(name, known)} Or give its shape in columns.")
+def preset_named(name: str) -> str | None:
+    """Vendors write meta-llama/Llama-2-7B-chat-hf for llama2-7b."""
+    bare = re.sub(r"[-_ ]|instruct|chat|hf$|^meta|v0\.1", "", name.rpartition("/")[2].lower())
+    return next((preset for preset in presets.names(presets.MODEL_DIR) if bare == preset.replace("-", "")), None)
 
 
-def _is_one_batch(row: Measurement) -> bool:
-    return row.is_static or row.batch == 1
+def _preset(name: str) -> str:
+    if preset := preset_named(name):
+        return preset
+    hint = suggest(name, presets.names(presets.MODEL_DIR))
+    raise InputError(f"unknown model {name!r}. {hint} Or give its shape in columns.")
 
 
-def _figure(run: RunRecord, metric: str) -> float:
-    if not (value := read_metric(run, metric)):
-        raise InputError(f"the run gives no {metric}. {' '.join(run.requests.reasons)}".strip())
+def _arrivals(row: Measurement) -> dict[str, Any]:
+    if row.clients or not (row.rate_per_s or row.trace):
+        return {"kind": "closed", "concurrency": row.clients or row.batch}
+    return {"kind": "gamma", "rate_per_s": row.rate_per_s or 1, "cv": row.cv}
+
+
+def _synthetic_requests(row: Measurement) -> dict[str, Any]:
+    def length(tokens: int) -> Any:
+        return (
+            {"kind": "uniform", "min": max(int(tokens * row.shortest), 1), "max": tokens}
+            if row.shortest < 1
+            else tokens
+        )
+
+    prompt_tokens, workload = row.prompt_tokens or 0, _arrivals(row)
+    is_one_batch = row.is_static or (row.batch == 1 and not (row.requests or row.rate_per_s or row.clients))
+    usual_count = workload["concurrency"] * (1 if is_one_batch else ROUNDS) if "concurrency" in workload else None
+    workload |= {"prompt_tokens": length(prompt_tokens), "output_tokens": length(row.output_tokens)}
+    changes = {"workload": workload | {"requests": row.requests or usual_count}}
+    static = {"scheduler.policy": "static", "scheduler.max_batch_size": row.batch} if is_one_batch else {}
+    return changes | {"model.max_context": prompt_tokens + row.output_tokens} | static
+
+
+def _figure(run: RunRecord, simulated: Served | None, row: Measurement) -> float:
+    latency, _, name = str(row.metric).partition(".")
+    if simulated and row.end and latency in (samples := simulated.samples(slice(row.first, row.end))):
+        return figure_of(samples[latency], name)
+    if not (value := read_metric(run, str(row.metric))):
+        raise InputError(f"the run gives no {row.metric}. {' '.join(run.requests.reasons)}".strip())
     return value
+
+
+def _time_ms(scenario: Scenario, row: Measurement, quick: bool) -> float:
+    if row.kind == "collective":
+        chips_per_node = (row.tensor or 1) // row.nodes
+        return collective_us(scenario.hardware, op_named(row.op), row.message_bytes or 0, chips_per_node) / 1e3
+    if row.kind != "step":
+        return _operator_ms(scenario, row)
+    assert row.phase and row.context
+    if quick:
+        return probe_step_ms(Deployment(scenario), row.phase, row.batch, row.context)
+    return time_step(scenario, row.phase, row.batch, row.context).time_ms
 
 
 def _operator_ms(scenario: Scenario, row: Measurement) -> float:

@@ -57,8 +57,14 @@ def notable_causes(causes: Tail) -> list[str]:
     ]
 
 
-def _position(percentile: float) -> float:
+def position_of(percentile: float) -> float:
     return _MAX_POSITION if percentile >= 100 else float(-np.log10(1 - percentile / 100) + min(percentile / 200, 0.25))
+
+
+def label_percentiles(axes: Axes, unit: str) -> None:
+    axes.set_xticks([position_of(rank) for rank in _PERCENTILE_TICKS], list(_PERCENTILE_TICKS.values()), size="small")
+    axes.set(xlabel="percentile", ylabel=f"latency ({unit})")
+    axes.locator_params(axis="y", nbins=5)
 
 
 def _draw_percentiles(axes: Axes, figures: Latency) -> None:
@@ -66,13 +72,12 @@ def _draw_percentiles(axes: Axes, figures: Latency) -> None:
         say_empty(axes, "no samples")
         return
     unit, unit_ms = ("s", 1000) if figures.max >= 10_000 else ("ms", 1)
-    axes.plot([_position(rank) for rank, _ in figures.curve], [value / unit_ms for _, value in figures.curve])
+    axes.plot([position_of(rank) for rank, _ in figures.curve], [value / unit_ms for _, value in figures.curve])
     for rank, value_ms, colour in ((50, figures.p50, COLOURS[2]), (99, figures.p99, COLOURS[3])):
         text = f"P{rank} {number(value_ms / unit_ms, unit)}"
-        axes.plot(_position(rank), value_ms / unit_ms, "o", color=colour, label=text)
-    axes.set_xticks([_position(rank) for rank in _PERCENTILE_TICKS], list(_PERCENTILE_TICKS.values()), size="small")
-    axes.set(xlabel="percentile", ylabel=f"latency ({unit})", ylim=(0, 1.4 * figures.max / unit_ms))
-    axes.locator_params(axis="y", nbins=5)
+        axes.plot(position_of(rank), value_ms / unit_ms, "o", color=colour, label=text)
+    label_percentiles(axes, unit)
+    axes.set_ylim(0, 1.4 * figures.max / unit_ms)
     axes.legend(loc="upper left", frameon=False, fontsize="small", handletextpad=0, borderaxespad=0)
 
 

@@ -1,0 +1,110 @@
+"""How far a run on a real chip may be off: the error of held-back measurements of its kind."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from v7xsim.config.loading import load_scenario
+from v7xsim.config.parameters import is_real_chip
+from v7xsim.config.presets import ERRORS_FILE
+from v7xsim.config.tables import flattened
+from v7xsim.counts import counted
+from v7xsim.files import read_toml
+from v7xsim.metrics.record import Accuracy, RunRecord
+from v7xsim.runtime.deployment import Deployment
+
+_SLACK = 1.25  # a size within this factor of the measured range counts as inside it
+FIGURES = {
+    "ttft_ms.mean": "mean TTFT",
+    "ttft_ms.p99": "TTFT P99",
+    "tpot_ms.mean": "TPOT",
+    "itl_ms.p99": "ITL P99",
+    "e2e_ms.mean": "end to end",
+}
+_SIZES = {
+    "tensor": "the tensor degree",
+    "billions": "the model's size in billions",
+    "prompt_tokens": "the mean prompt",
+    "in_flight": "the mean number of requests in flight",
+}
+_FREE_KEYS = ("description", "validation", "origins", "kv.block_tokens", "cluster.nodes", "topology.chips", "cost")
+
+
+def kind_of(deployment: Deployment) -> dict[str, Any]:
+    scenario = deployment.scenario
+    has_experts = any(program.router for program in deployment.instances[0].programs)
+    return {"chip": scenario.hardware.preset, "engine": scenario.engine.preset, "has_experts": has_experts}
+
+
+def sizes_of(deployment: Deployment, run: RunRecord) -> dict[str, float]:
+    """For one replica."""
+    in_flight = (run.throughput.requests_per_s or 0) * (run.e2e_ms.mean or 0) / 1e3  # Little's law
+    return {
+        "tensor": run.groups[0].tensor,
+        "billions": deployment.shape.parameters / 1e9,
+        "prompt_tokens": run.tokens.prompt / max(run.requests.completed, 1),
+        "in_flight": in_flight / len(run.groups),
+    }
+
+
+def features_of(deployment: Deployment, run: RunRecord) -> set[str]:
+    scenario, group, shard = deployment.scenario, run.groups[0], deployment.instances[0].programs[0].shard
+    features = {
+        f"{shard.mlp_dtype.replace('fp16', 'bf16')} weights": True,
+        f"{shard.kv_dtype.replace('fp16', 'bf16')} KV": True,
+        f"the {scenario.scheduler.policy} policy": True,
+        "a pipeline": group.pipeline > 1,
+        "expert parallelism": group.expert > 1,
+        "a group across nodes": len(group.chips) > scenario.hardware.topology.chips,
+        "faults": bool(scenario.faults),
+        "overload": bool(run.overloaded),
+    }
+    return {name for name, is_used in features.items() if is_used}
+
+
+def assess(deployment: Deployment, run: RunRecord) -> Accuracy | None:
+    kind = kind_of(deployment)
+    if not is_real_chip(kind["chip"]):
+        return None
+    if kind["engine"] == "none":
+        config = deployment.scenario.engine
+        but = " but for the host's times" if config.step_us or config.sequence_us else ""
+        return Accuracy(
+            sentence=f"This run leaves the serving software out{but}. Choose an engine.preset, such as vllm."
+        )
+    what = f"{kind['engine']} serving {'MoE' if kind['has_experts'] else 'dense'} models on {kind['chip']}"
+    if not (measured := next((each for each in _measured() if kind.items() <= each.items()), None)):
+        return Accuracy(sentence=f"No error is known for {what}. v7xsim validate FILE finds it from your own run.")
+    errors, outside = measured["errors"], list(_outside(deployment, run, measured))
+    listed = ", ".join(f"{name} {errors[key]:.1%}" for key, name in FIGURES.items() if key in errors)
+    sentence = f"Mean error on {counted(measured['runs'], 'held-back run')} of {what}: {listed}."
+    if outside:
+        sentence += f" This run lies outside what was validated: {'; '.join(outside)}."
+    return Accuracy(sentence=sentence, held_back_runs=measured["runs"], errors=errors, outside=outside)
+
+
+def _outside(deployment: Deployment, run: RunRecord, measured: dict[str, Any]) -> Iterator[str]:
+    for key, size in sizes_of(deployment, run).items():
+        least, most = measured[key]
+        if not least / _SLACK <= size <= most * _SLACK:
+            span = f"{least:,.0f}" if round(least) == round(most) else f"{least:,.0f} to {most:,.0f}"
+            yield f"{_SIZES[key]} is {size:,.{int(size < 10 and size % 1 > 0)}f}, against {span}"
+    if unmeasured := sorted(features_of(deployment, run).difference(measured["features"])):
+        yield f"it has {' and '.join(unmeasured)}"
+    hardware = deployment.scenario.hardware
+    usual = _usual_hardware(hardware.preset, measured["engine"])
+    values = flattened(hardware.model_dump())
+    if changed := [key for key, value in values if not key.startswith(_FREE_KEYS) and value != usual.get(key)]:
+        yield f"it changes hardware.{changed[0]}" + (f" and {len(changed) - 1} more" if changed[1:] else "")
+
+
+@cache
+def _measured() -> list[dict[str, Any]]:
+    kinds: list[dict[str, Any]] = read_toml(ERRORS_FILE, "table of errors")["kinds"]
+    return kinds
+
+
+@cache
+def _usual_hardware(chip: str, engine: str) -> dict[str, Any]:
+    scenario = load_scenario(None, {"hardware.preset": chip, "engine.preset": engine})
+    return dict(flattened(scenario.hardware.model_dump()))

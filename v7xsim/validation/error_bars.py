@@ -1,0 +1,31 @@
+"""Sums validation up as the table from which a run takes its error bar."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from v7xsim.runtime.deployment import Deployment
+from v7xsim.serving.accuracy import features_of, kind_of, sizes_of
+from v7xsim.validation.compare import Compared, errors_by_metric
+
+
+def error_bars(experiments: Iterable[Compared]) -> list[dict[str, Any]]:
+    """The errors are those of held-back runs, and the ranges those of all. Overloaded runs have no steady figures."""
+    of_kind = defaultdict(list)
+    for points, _, run in experiments:
+        if run and run.scenario.engine.preset != "none" and not any("overloaded" in each.group for each in points):
+            deployment = Deployment(run.scenario)
+            of_kind[*kind_of(deployment).items()].append(
+                (points, sizes_of(deployment, run), features_of(deployment, run))
+            )
+    bars = []
+    for kind, runs in of_kind.items():
+        readings, sizes, features = zip(*runs, strict=True)
+        held_back = [some for some in readings if not some[0].fitted]
+        by_metric = errors_by_metric([point for some in held_back for point in some])
+        errors = {metric: round(each.mean_error or 0, 3) for metric, each in by_metric.items()}
+        spans = {key: [round(end(each[key] for each in sizes), 1) for end in (min, max)] for key in sizes[0]}
+        if held_back:
+            used = sorted(set().union(*features))
+            bars.append(dict(kind) | {"runs": len(held_back), "features": used, "errors": errors} | spans)
+    return bars

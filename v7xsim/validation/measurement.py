@@ -1,0 +1,110 @@
+"""One measured figure, and the experiment from which it was read."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from v7xsim.config.fabric import MAX_CHIPS
+from v7xsim.config.model import DTYPE_BYTES
+from v7xsim.config.section import Section
+from v7xsim.config.workload import MAX_TOKENS
+from v7xsim.timing.collective import op_named
+
+Kind = Literal["step", "requests", "replay", "gemm", "attention", "collective"]
+Size = int | None
+
+_DTYPES = {name: name for name in DTYPE_BYTES} | {"float16": "bf16", "16-bit": "bf16", "float8": "fp8"}
+_NEEDS: dict[Kind, tuple[str, ...]] = {
+    "gemm": ("m", "n", "k"),
+    "collective": ("message_bytes", "tensor"),
+    "requests": ("prompt_tokens", "metric"),
+    "replay": ("metric",),
+    "attention": ("phase", "context", "heads", "head_dim"),
+    "step": ("phase", "context"),
+}
+
+
+class Measurement(Section):
+    line: int  # 0 in a file that has no rows
+    value: float = Field(gt=0)
+    metric: str | None = None  # of requests; any other value is a time in milliseconds
+    group: str = ""
+    source: str = ""
+    held_back: Literal["yes", "no"] | None = None
+    weight: float = Field(1.0, ge=0)
+    settings: str = ""  # KEY=VALUE, parted by spaces
+    model: str | None = None
+    engine: str | None = None
+    dtype: str | None = None
+    kv_dtype: str | None = None
+    tensor: Size = Field(None, ge=1, le=MAX_CHIPS)
+    nodes: int = Field(1, ge=1, le=MAX_CHIPS)
+    op: str = "all-reduce"
+    batch: int = Field(1, ge=1, le=65_536)
+    phase: Literal["prefill", "decode"] | None = None
+    context: Size = Field(None, ge=1, le=MAX_TOKENS)
+    prompt_tokens: Size = Field(None, ge=1, le=MAX_TOKENS)
+    output_tokens: int = Field(200, ge=1, le=MAX_TOKENS)
+    shortest: float = Field(1.0, gt=0, le=1)  # lengths are uniform from this share of those to all
+    requests: Size = Field(None, ge=1, le=1_000_000)
+    clients: Size = Field(None, ge=1, le=1_000_000)  # of a closed loop, in place of the batch or a trace's times
+    rate_per_s: float | None = Field(None, gt=0)
+    cv: float = Field(1.0, ge=0)
+    is_static: bool = False
+    trace: str | None = None  # a file of served requests, to replay
+    run: str = ""  # which of its runs
+    first: Size = Field(None, ge=0)  # the figure is that of the requests from this one
+    end: Size = Field(None, ge=1)  # up to this one
+    layers: Size = Field(None, ge=1)
+    hidden: Size = Field(None, ge=1)
+    heads: Size = Field(None, ge=1)
+    kv_heads: Size = Field(None, ge=1)
+    head_dim: Size = Field(None, ge=1)
+    ffn: Size = Field(None, ge=1)
+    vocab: Size = Field(None, ge=1)
+    m: Size = Field(None, ge=1, le=MAX_TOKENS)
+    n: Size = Field(None, ge=1, le=MAX_TOKENS)
+    k: Size = Field(None, ge=1, le=MAX_TOKENS)
+    message_bytes: Size = Field(None, ge=1, le=2**40)
+
+    @property
+    def kind(self) -> Kind:
+        if self.trace:
+            return "replay"
+        if self.m or self.message_bytes or self.prompt_tokens:
+            return "gemm" if self.m else "collective" if self.message_bytes else "requests"
+        return "attention" if self.heads and not (self.layers or self.model) else "step"
+
+    @property
+    def is_run(self) -> bool:
+        return self.kind in ("requests", "replay")
+
+    @property
+    def title(self) -> str:
+        return (op_named(self.op) if self.kind == "collective" else self.kind).replace("_", "-")
+
+    @property
+    def weight_dtype(self) -> str | None:
+        return dtype_in(self.dtype)
+
+    @property
+    def experiment(self) -> "Measurement":
+        """What was run, without what was read from it."""
+        reading = {"line": 0, "value": 1.0, "weight": 1.0} | dict.fromkeys(("metric", "held_back", "first", "end"))
+        return self.model_copy(update=reading)
+
+    @model_validator(mode="after")
+    def _check_columns(self) -> Self:
+        shape = ("hidden", "heads", "ffn", "vocab") if self.layers else ()
+        if missing := [name for name in _NEEDS[self.kind] + shape if getattr(self, name) is None]:
+            raise ValueError(f"a row of {self.title} needs {' and '.join(missing)}")
+        if self.kind == "collective" and (self.tensor or 1) % self.nodes:
+            raise ValueError("tensor counts the chips of all nodes, and so must be a multiple of nodes")
+        if self.metric and not self.is_run:
+            raise ValueError("only a row of requests has a metric. Add prompt_tokens, or give a time and no metric")
+        return self
+
+
+def dtype_in(cell: str | None) -> str | None:
+    """The one that the cell mentions, as in torch.bfloat16."""
+    return next((dtype for word, dtype in _DTYPES.items() if word in (cell or "").lower()), None)

@@ -1,0 +1,38 @@
+"""Serves again the very requests that a real engine served."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from v7xsim.config.scenario import Scenario
+from v7xsim.errors import InputError
+from v7xsim.metrics.record import RunRecord
+from v7xsim.serving.outcomes import RequestRow
+from v7xsim.serving.run import Hooks
+from v7xsim.serving.simulate import open_workload, simulate
+from v7xsim.units import MS
+from v7xsim.validation.served import Served
+
+
+def replay(scenario: Scenario, served: Served) -> tuple[RunRecord, Served]:
+    """The scenario's workload has as many requests. It times them if it is a closed loop, or the file has no times."""
+    load, rows = open_workload(scenario), list[RequestRow]()
+    drawn = list(load.arrivals)
+    times_ps = [each.time_ps for each in drawn]
+    if served.arrival_ms is not None and not load.concurrency:
+        times_ps = [round(time_ms * MS) for time_ms in served.arrival_ms.tolist()]
+    arrivals = (
+        each._replace(time_ps=time_ps, prompt_tokens=int(prompt), output_tokens=int(output))
+        for each, time_ps, prompt, output in zip(
+            drawn, times_ps, served.prompt_tokens, served.output_tokens, strict=True
+        )
+    )
+    run = simulate(scenario, Hooks(on_request=rows.append), load=replace(load, arrivals=arrivals))
+    if run.requests.reasons:
+        reason, count = next(iter(run.requests.reasons.items()))
+        raise InputError(
+            f"{count:,} of the measured requests cannot be served here: {reason}. "
+            "Check --model, --hardware and parallel.tensor."
+        )
+    ttft_ms, e2e_ms = np.array([(row.ttft_ms, row.e2e_ms) for row in sorted(rows)], float).T
+    return run, replace(served, ttft_ms=ttft_ms, e2e_ms=e2e_ms, gaps_ms=np.zeros(0))

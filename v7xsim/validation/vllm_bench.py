@@ -1,0 +1,90 @@
+"""Reads what `vllm bench serve --save-result` writes, with or without `--save-detailed`."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from v7xsim.errors import InputError
+from v7xsim.files import read_text
+from v7xsim.validation.cells import WHAT
+from v7xsim.validation.served import MAX_REQUESTS, Served, check_request, in_order
+
+MAX_MIB = 256  # a detailed file holds every gap and every generated text
+_FIGURES = {"mean": "mean", "median": "p50", "p90": "p90", "p99": "p99"}
+_LATENCIES = {"ttft": "ttft_ms", "tpot": "tpot_ms", "itl": "itl_ms", "e2el": "e2e_ms"}
+
+
+class Bench(BaseModel):
+    model_config = ConfigDict(extra="allow", defer_build=True)
+
+    model_id: str | None = None
+    completed: int = Field(ge=1, le=MAX_REQUESTS)
+    total_input_tokens: int = Field(ge=1)
+    total_output_tokens: int = Field(ge=1)
+    request_rate: float | None = Field(None, gt=0)
+    burstiness: float = Field(1.0, gt=0)
+    max_concurrency: int | None = Field(None, ge=1)
+    # In seconds.
+    input_lens: list[int] = []
+    output_lens: list[int] = []
+    ttfts: list[float] = []
+    itls: list[list[float]] = []
+    latencies: list[float] | None = None
+    start_times: list[float] | None = None
+
+    @property
+    def load(self) -> dict[str, Any]:
+        """In a measurement's columns. With no rate all are sent at once, or as fast as the clients may."""
+        if self.request_rate is None or math.isinf(self.request_rate):
+            return {"clients": min(self.max_concurrency or self.completed, self.completed)}
+        return {"rate_per_s": self.request_rate, "cv": self.burstiness**-0.5}
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """Those of the summary, by the names of a result."""
+        names = {
+            f"{theirs}_{latency}_ms": f"{ours}.{figure}"
+            for latency, ours in _LATENCIES.items()
+            for theirs, figure in _FIGURES.items()
+        } | {"output_throughput": "throughput.output_tokens_per_s"}
+        given = self.model_extra or {}
+        return {ours: given[name] for name, ours in names.items() if given.get(name)}
+
+    def served(self) -> Served | None:
+        """None for a summary. Failed requests, which have no output, are left out."""
+        if not self.ttfts:
+            return None
+        lists: list[Any] = [self.input_lens, self.output_lens, self.ttfts, self.itls, self.start_times, self.latencies]
+        if any(each is not None and len(each) != len(self.ttfts) for each in lists):
+            raise InputError("its lists of requests differ in length. Save the result again with --save-detailed.")
+        table, gaps_s = [], []
+        for index, (prompt, output, ttft_s, itls_s, *_) in enumerate(zip(*filter(None, lists), strict=True)):
+            if output and ttft_s:
+                e2e_s = self.latencies[index] if self.latencies else ttft_s + sum(itls_s)
+                check_request(prompt, output, ttft_s, e2e_s)
+                start_s = self.start_times[index] if self.start_times else index
+                table.append((start_s * 1e3, prompt, output, ttft_s * 1e3, e2e_s * 1e3, 0))
+                gaps_s += itls_s
+        if not table:
+            raise InputError("none of its requests has an output.")
+        return in_order(np.array(table, float), bool(self.start_times), np.array(gaps_s) * 1e3)
+
+
+def is_bench(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
+
+
+def read_bench(path: Path) -> tuple[Bench, Served | None]:
+    text = read_text(path, WHAT, MAX_MIB)
+    try:
+        bench = Bench.model_validate_json(text)
+        return bench, bench.served()
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
+        raise InputError(f"{path} is not one result of `vllm bench serve --save-result` ({problem}).") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
