@@ -24,6 +24,7 @@ each_pair = pytest.mark.parametrize(
     ("keys", "default", "first", "second"), [(STEP, 0, 5, 7), (SEQUENCE, 0, 5, 7), (BUCKETS, [], [8], [16, 32])]
 )
 each_spelling = pytest.mark.parametrize("spelling", [0, 1], ids=["engine", "stored"])
+TPU_US = load_scenario(None, {"hardware.preset": "tpu-v6e"}).hardware.host.sequence_us
 
 
 def both(scenario, keys):
@@ -84,11 +85,11 @@ def test_tables_and_entries_as_overrides():
 
 def test_host_time_follows_the_preset_unless_the_user_set_it(file):
     tpu = load_scenario(file('hardware.preset = "tpu-v6e"\nengine.step_us = 5'))
-    assert (tpu.engine.step_us, tpu.engine.sequence_us) == (5, 34.6)
+    assert (tpu.engine.step_us, tpu.engine.sequence_us) == (5, TPU_US)
     moved = load_scenario(tpu, {"hardware.preset": "v7x"})
     assert (moved.engine.step_us, moved.engine.sequence_us) == (5, 0)
     changed = load_scenario(tpu, {"engine.sequence_us": 1})
-    assert load_scenario(changed, {"engine.sequence_us": None}).engine.sequence_us == 34.6
+    assert load_scenario(changed, {"engine.sequence_us": None}).engine.sequence_us == TPU_US
 
 
 @pytest.mark.parametrize("prefix", ["", "hardware."])
@@ -126,7 +127,7 @@ def test_a_bad_value_is_refused_as_the_user_spelt_it(file, key, value, message):
 def test_a_scenario_made_or_copied_by_hand_has_no_stale_value():
     made, tpu = Scenario(engine=Engine(step_us=5)), load_scenario(None, {"hardware.preset": "tpu-v6e"})
     assert (both(made, STEP), both(Scenario(), STEP)) == ([5, 5], [0, 0])
-    assert both(made.model_copy(update={"hardware": tpu.hardware}), STEP + SEQUENCE) == [0, 0, 34.6, 34.6]
+    assert both(made.model_copy(update={"hardware": tpu.hardware}), STEP + SEQUENCE) == [0, 0, TPU_US, TPU_US]
     assert both(made.model_copy(update={"engine": Engine(step_us=7)}), STEP) == [7, 7]
     assert both(made, STEP) == [5, 5]
     with pytest.raises(ValueError, match="one value"):
@@ -170,5 +171,5 @@ def test_claims_know_both_spellings_for_one_key(file):
     assert STEP[1] in open_design(file("engine.step_us = 0"), {}).pinned
     design = open_design(None, {"engine.step_us": 5})
     assert design.changed == {STEP[1]}
-    assert both(design.side([{"hardware.preset": "tpu-v6e"}]), STEP + SEQUENCE) == [0, 0, 34.6, 34.6]
+    assert both(design.side([{"hardware.preset": "tpu-v6e"}]), STEP + SEQUENCE) == [0, 0, TPU_US, TPU_US]
     assert read_changes({"engine": {"step_us": 5}}, Path()) == {STEP[1]: 5}

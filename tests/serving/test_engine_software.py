@@ -55,7 +55,7 @@ def test_the_front_end_delays_the_first_token_and_no_other(fidelity):
 def test_a_step_without_a_graph_waits_for_each_launch(fidelity, graphs, phase, batch, context, is_eager):
     engine = {"engine.graphs": graphs, "engine.buckets": [64]} | hw(host__eager_launch_us=1000)
     time_ms = one_step(H100, engine, fidelity, phase=phase, batch=batch, context=context).time_ms
-    assert time_ms == pytest.approx(DESCRIPTORS, abs=1.1) if is_eager else time_ms < 1
+    assert time_ms == pytest.approx(DESCRIPTORS, abs=0.1) if is_eager else time_ms < 1
 
 
 def test_a_step_without_a_graph_is_not_padded():

@@ -12,8 +12,9 @@ _SIZE_BITS = 3  # shapes that agree in this many leading bits share a probe of t
 
 
 class HostLag:
-    def __init__(self, prober: Prober) -> None:
-        self._prober = prober
+    def __init__(self, prober: Prober, usual: Prober) -> None:
+        """A step's cost already has the way of its first descriptor, as the `usual` prober finds it."""
+        self._prober, self._usual = prober, usual
         self._start_shares = lru_cache(4096)(self._probe_start_shares)
         self._arrivals_ps = cache(self._probe_arrivals)
 
@@ -38,7 +39,7 @@ class HostLag:
         return shares
 
     def _probe_arrivals(self, descriptors: int) -> Floats:
-        """When each could start, if none took any time. The way of the first is a part of every step's cost."""
+        """When each could start, if none took any time."""
         ends_ps = np.array(self._prober.ends_ps([IDLE] * descriptors, gated=False))
-        arrivals_ps: Floats = ends_ps - ends_ps[0]
+        arrivals_ps: Floats = ends_ps - self._usual.ends_ps([IDLE] * descriptors, gated=False)[0]
         return arrivals_ps

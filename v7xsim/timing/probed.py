@@ -44,9 +44,11 @@ class ProbedCost:
             for each, _, _ in program.draft_passes(self._smallest_step())
             if is_whole_step
         }
-        self._host_lag = HostLag(self.prober.with_overlap()) if is_whole_step and self._host_may_lag() else None
+        self._host_lag = (
+            HostLag(self.prober.with_overlap(), self.prober) if is_whole_step and self._host_may_lag() else None
+        )
         may_be_eager = is_whole_step and program.graphs.hold_only_some
-        self._eager_lag = HostLag(self.prober.without_graph()) if may_be_eager else None
+        self._eager_lag = HostLag(self.prober.without_graph(), self.prober) if may_be_eager else None
         self._has_ranks = program.shard.ranks > 1
         hides = self._without_prefetch or program.hardware.collectives.overlap or program.split.two_batch_overlap
         self._whole_steps = None
