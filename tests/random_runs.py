@@ -49,6 +49,10 @@ SPECULATIONS = [
     {"speculation.draft_tokens": 2},
     {"speculation.drafter": model_file("windowed"), "speculation.acceptance_length": 3},
 ]
+TIERS = [
+    {},
+    {"kv_tiers": {"host_gb": 4e-5, "storage_gb": 1e-4, "storage_gb_s": 0.05, "preemption": "swap"}},
+]
 FAULT_KINDS = [
     "car-silent",
     "link-down",
@@ -79,7 +83,7 @@ def shared_prefixes(count, longest, seed):
 
 
 @st.composite
-def scenarios(draw, fidelities=("fast", "event"), longest=16, speculations=({},)):
+def scenarios(draw, fidelities=("fast", "event"), longest=16, speculations=({},), tiers=({},)):
     fidelity, seed = draw(st.sampled_from(fidelities)), draw(st.integers(0, 99))
     count, longest = (20, longest) if fidelity == "fast" else (5, 8)
     lengths = between(1, min(longest, 16)), between(1, longest)
@@ -96,6 +100,7 @@ def scenarios(draw, fidelities=("fast", "event"), longest=16, speculations=({},)
         draw(st.sampled_from([{}, kv_room(longest // 2), kv_room(longest + 4)])),
         *draw(st.lists(st.sampled_from(OPTIONS), max_size=4)),
         draw(st.sampled_from(speculations)),
+        draw(st.sampled_from(tiers)),
     ]
     if "parallel.attention" in split:
         changes.append({"parallel.kv_transfer": "auto"})  # ranks follow no pointer

@@ -8,11 +8,12 @@ from multiprocessing import get_context
 
 from hypothesis import given
 from pytest import approx
-from random_runs import SPECULATIONS, scenarios
+from random_runs import SPECULATIONS, TIERS, scenarios
 from support import between, closed, hw, play, poisson, ready, run, run_events, seeded, tiny, watch
 
 from v7xsim import simulate
 from v7xsim.models.operators import Collective, Kernel
+from v7xsim.serving.kv.tiered import TieredKvManager
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.summary import summarise
 
@@ -82,10 +83,16 @@ def check_kv_is_accounted_for(played):
         if queues.kv.prefix and not queues.stand_ins:
             held = Counter(key for each in queues.running for key, _ in each.prefix[: each.kv.shared_spans])
             assert queues.kv.prefix.references == held
+        if isinstance(queues.kv, TieredKvManager):
+            tiers = queues.kv.tiers
+            assert all(request in queues.waiting for request in tiers.swapped)
+            for tier, others in ((tiers.host, tiers.swapped), (tiers.storage, {})):
+                held_bytes = sum(each.size_bytes for each in [*tier.spans.values(), *others.values()])
+                assert tier.used_bytes == approx(held_bytes) and tier.peak_bytes <= tier.capacity_bytes
 
 
 @seeded(60)
-@given(scenarios(speculations=SPECULATIONS))
+@given(scenarios(speculations=SPECULATIONS, tiers=TIERS))
 def test_the_invariants_of_a_run(scenario):
     rows, steps = [], []
 

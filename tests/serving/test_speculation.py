@@ -30,6 +30,7 @@ from v7xsim.models.operators import Kernel
 from v7xsim.runtime.deployment import Deployment
 
 PAGED = hw(kv__policy="paged", kv__block_tokens=1)
+RANKS = {"parallel.tensor": 4, "parallel.expert": 4, "parallel.attention": "data", "model.config": model_file("moe")}
 PREDICTION_WEIGHTS = ATTENTION_WEIGHTS + MLP_WEIGHTS + 2 * HIDDEN * HIDDEN
 SMALL_WEIGHTS = ATTENTION_WEIGHTS + MLP_WEIGHTS // 4 + HEAD_WEIGHTS  # that a step of the small model reads
 
@@ -139,12 +140,17 @@ def test_all_requests_end_when_memory_is_short(policy):
         {"parallel.tensor": 2, "parallel.expert": 2, "model.config": model_file("moe")},
         {"scheduler.policy": "disaggregated", "speculation.drafter": model_file("windowed")},
         {"hardware.preset": "h100", "engine.preset": "vllm", "speculation.drafter": model_file("small")},
+        {"parallel.tensor": 4, "parallel.context": 2},
+        RANKS,
+        RANKS | {"parallel.two_batch_overlap": True, "parallel.redundant_experts": 4},
+        RANKS | {"speculation.drafter": model_file("small"), "hardware.preset": "h100"},
         hw(kernel__prefetch_mib=1, collectives__overlap=0.5) | {"parallel.tensor": 2},
     ],
 )
 def test_fast_agrees_with_event(changes):
     result = run(closed(12, 40, 12, concurrency=5), drafts(3), changes, verify=12)
     assert result.verification.agrees, result.verification
+    assert result.throughput.output_tokens_per_s * result.duration_s == approx(12 * 12)
 
 
 @pytest.mark.parametrize("name", sorted(CONFIGS))

@@ -9,6 +9,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from v7xsim.config.engine import STORED_AS, Engine, disagreement
 from v7xsim.config.fabric import Endpoint
 from v7xsim.config.hardware import Hardware
+from v7xsim.config.kv_tiers import KvTiers
 from v7xsim.config.memory import BankNumber
 from v7xsim.config.model import Dtype, Model
 from v7xsim.config.parallel import BatchSize, Parallel
@@ -127,6 +128,7 @@ class Scenario(Section):
     workload: Workload = Workload.model_construct()
     engine: Engine = Engine.model_construct()
     scheduler: Scheduler = Scheduler.model_construct()
+    kv_tiers: KvTiers | None = None
     speculation: Speculation | None = None
     software: Software = Software.model_construct()
     targets: Targets = Targets.model_construct()

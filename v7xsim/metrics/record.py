@@ -141,6 +141,16 @@ class Memory(Record):
     kv_fragmentation: float | None = None  # at worst, the share of a pool's free bytes outside its largest hole
 
 
+class TierUse(Record):
+    """Hit rates are shares of the prompt tokens that were admitted, and add up. Peaks are those of one chip."""
+
+    hbm_hit_rate: float | None
+    host_hit_rate: float | None
+    storage_hit_rate: float | None
+    host_peak_gb: float
+    storage_peak_gb: float
+
+
 class Drafts(Record):
     """Means for one decode in one step."""
 
@@ -261,6 +271,7 @@ class RunRecord(Record):
     operators: list[Operator]
     fabric: Fabric
     memory: Memory
+    kv_tiers: TierUse | None = None
     speculation: Drafts | None = None
     power: Power
     cost: Bill | None = None

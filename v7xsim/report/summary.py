@@ -146,6 +146,13 @@ def _figures(run: RunRecord) -> Iterator[tuple[str, str]]:
         yield "Speculation", f"{gained}; ITL is the gap between steps"
     if run.memory.prefix_hit_rate is not None:
         yield "Prefix cache", f"{percent(run.memory.prefix_hit_rate)} of prompt tokens hit"
+    if tiers := run.kv_tiers:
+        hits = (
+            f"{percent(tiers.hbm_hit_rate)} hit in HBM, {percent(tiers.host_hit_rate)} on the host, "
+            f"{percent(tiers.storage_hit_rate)} in storage; "
+        )
+        down, up = (number(run.counters[f"kv_{way}_bytes"] / 1e9, "GB") for way in ("offloaded", "fetched"))
+        yield "KV tiers", f"{hits * (tiers.hbm_hit_rate is not None)}{down} left HBM and {up} came back"
     yield (
         "Power",
         f"{number(run.power.mean_w, 'W')}, {number(run.power.tokens_per_j)} tokens/J, "
@@ -189,7 +196,8 @@ def _troubles(run: RunRecord) -> Iterator[Block]:
         )
         yield Text(f"  {fault.kind} at {number(fault.at_s, 's')}: {found}.")
     if preemptions := run.counters["preemptions"]:
-        yield Text(f"KV memory ran out: {preemptions:,.0f} preemptions.", "warning")
+        swapped = f", {swaps:,.0f} of them by swapping" if (swaps := run.counters.get("kv_swaps")) else ""
+        yield Text(f"KV memory ran out: {preemptions:,.0f} preemptions{swapped}.", "warning")
     for alarm in run.alarms:
         yield Text(
             f"{alarm.name} passed {alarm.above:g} at {number(alarm.first_s, 's')}, and reached {number(alarm.peak)}.",

@@ -109,7 +109,7 @@ class Deployment:
             self.layout,
             split=replica.split,
             expert_skew=scenario.model.expert_skew,
-            shares_banks=replica.role != "both",
+            shares_banks=replica.role != "both" or scenario.kv_tiers is not None,
         )
 
     def _drafter(self, name: str, replica: Replica, served: Shard) -> Drafter:

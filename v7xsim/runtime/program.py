@@ -70,7 +70,7 @@ class Program:
         expert_skew: float,
         shares_banks: bool,
     ) -> None:
-        """`shares_banks` says that KV is handed over to or from these chips while they work."""
+        """`shares_banks` says that KV moves to or from these chips while they work."""
         self.hardware = hardware
         self.software = software
         self.shares_banks = shares_banks

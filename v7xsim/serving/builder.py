@@ -1,6 +1,7 @@
 """The builder: it turns a scenario into a run. Each part gets its own section of the scenario, and its neighbours."""
 
 from collections import Counter
+from collections.abc import Collection
 
 import simpy
 
@@ -22,6 +23,9 @@ from v7xsim.serving.instruments import check_watches
 from v7xsim.serving.kv.manager import KvManager
 from v7xsim.serving.kv.paged import Paged
 from v7xsim.serving.kv.policies import make_kv_policy
+from v7xsim.serving.kv.tier_links import StepWaits, TierLinks, check_host_links
+from v7xsim.serving.kv.tiered import TieredKvManager
+from v7xsim.serving.kv.tiers import Tiers
 from v7xsim.serving.monitor import Monitor
 from v7xsim.serving.observer import Observer
 from v7xsim.serving.outages import Outages
@@ -51,6 +55,7 @@ _BUSY_CAR = 0.04  # of the time, over all groups. When they start together, they
 
 def build(deployment: Deployment, load: Load, hooks: Hooks, speedups: Speedups | None = None) -> Run:
     check_watches(deployment.scenario)
+    check_host_links(deployment.scenario)
     return _Builder(deployment, hooks, speedups or Speedups()).run(load)
 
 
@@ -112,30 +117,48 @@ class _Builder:
         replica, entries = instance.replica, self.metrics.entries
         recorder = StepRecorder(self.metrics, replica.tensor)
         self.monitor.recorders.append(recorder)
+        waits = StepWaits(self.env, entries) if self.scenario.kv_tiers else None
         if replica.ranks == 1:
-            return [self._engine(group, instance, recorder, f"kv {group}")]
+            kv = self._kv(instance, replica.chips, f"kv {group}", waits)
+            return [self._engine(group, instance, recorder, kv, waits)]
         overheads = Overheads(self.scenario.engine, instance, entries)
         ranks = Ranks(self.env, self._stages(instance)[0], overheads, entries, replica.split.balance_steps)
-        return [self._engine(group, instance, recorder, f"kv {group} {chip}", ranks) for chip in replica.chips]
+        kvs = (self._kv(instance, [chip], f"kv {group} {chip}", waits) for chip in replica.chips)
+        return [self._engine(group, instance, recorder, kv, waits, ranks) for kv in kvs]
 
     def _engine(
-        self, group: int, instance: Instance, recorder: StepRecorder, name: str, ranks: Ranks | None = None
+        self,
+        group: int,
+        instance: Instance,
+        recorder: StepRecorder,
+        kv: KvManager,
+        waits: StepWaits | None,
+        ranks: Ranks | None = None,
     ) -> Engine:
         env, metrics, config = self.env, self.metrics, self.scenario.scheduler_of(instance.replica.role)
-        prefix_cache = config.prefix_cache and instance.replica.role != "decode"
-        kv = KvManager(make_kv_policy(instance, metrics.counters, self._random(name), prefix_cache), prefix_cache)
         policy = make_policy(config.policy, instance.replica.role)
         decodes = self._decodes(instance, kv, recorder, getattr(policy, "is_steady", False))
         queues = Queues(env, config, kv, decodes, self.outcomes, recorder, metrics)
         plans_ahead = self.scenario.engine.scheduling == "overlapped"
         scheduler = Scheduler(config, policy, queues, recorder, metrics.counters, plans_ahead)
         make, executor = (Rank, ranks) if ranks else (Engine, self._executor(instance, queues))
+        executor.tier_waits = waits
         engine = make(env, instance, scheduler, executor, recorder, self.monitor, self.outages, self.warmup)
         if isinstance(engine, Rank):
             engine.executor.seat(engine)
         if self.hooks.on_step:
             engine.on_step = Observer(env, group, instance, queues, metrics, self.hooks.on_step).see
         return engine
+
+    def _kv(self, instance: Instance, chips: Collection[int], name: str, waits: StepWaits | None) -> KvManager:
+        config, counters = self.scenario.kv_tiers, self.metrics.counters
+        prefix_cache = self.scenario.scheduler.prefix_cache and instance.replica.role != "decode"
+        policy = make_kv_policy(instance, counters, self._random(name), prefix_cache)
+        if not (config and waits):
+            return KvManager(policy, prefix_cache)
+        programs = {chip: each for each in instance.programs for chip in each.stage.chips if chip in chips}
+        links = TierLinks(self.env, config, programs, self.monitor, self.deployment.planner, self.sharing, self.metrics)
+        return TieredKvManager(policy, prefix_cache, Tiers(config, links, waits, counters))
 
     def _decodes(self, instance: Instance, kv: KvManager, recorder: StepRecorder, is_steady: bool) -> Decoding:
         windows, pools, stages = instance.programs[0].windows, len(instance.pool_capacities), len(instance.programs)
@@ -173,7 +196,7 @@ class _Builder:
     def _executor(self, instance: Instance, queues: Queues) -> Executor:
         is_fast, stages = not self.plays_events, self._stages(instance)
         overheads, decodes = Overheads(self.scenario.engine, instance, self.metrics.entries), queues.decoding
-        if self.speedups.fast_forward and is_fast and isinstance(decodes, Lockstep):
+        if self.speedups.fast_forward and is_fast and isinstance(decodes, Lockstep) and not self.scenario.kv_tiers:
             return FastForward(self.env, stages[0], overheads, queues, decodes, self.monitor, self.warmup)
         return Executor(self.env, stages, overheads)
 
@@ -222,7 +245,7 @@ def _groups_can_meet(deployment: Deployment) -> bool:
     """Whether any link or bank can carry both a stage's own traffic and other traffic."""
     programs = [program for instance in deployment.instances for program in instance.programs]
     if len(programs) == 1:
-        return False
+        return programs[0].shares_banks
     rerouted = any(fault.kind == "link-cut" for fault in deployment.scenario.faults)
     if rerouted or programs[0].shares_banks or len(programs) > len(deployment.instances):
         return True

@@ -41,6 +41,7 @@ class Engine:
         self._outages = outages
         self._warmup = warmup
         self.on_step: Callable[[Batch, Step], None] | None = None
+        self._reading_ahead = 0  # requests whose prefix is coming from storage
         self._work_arrived: simpy.Event | None = None
         self._outage_over: simpy.Event | None = None
         outages.on_watchdog.append(self._give_up_stuck_steps)
@@ -49,6 +50,18 @@ class Engine:
             env.process(self._serve())
 
     def submit(self, request: Request) -> None:
+        if read := self.queues.kv.read_ahead(request):
+            self._env.process(self._enqueue_after(read, request))
+        else:
+            self._enqueue(request)
+
+    def _enqueue_after(self, read: simpy.Event, request: Request) -> Process:
+        self._reading_ahead += 1
+        yield read
+        self._reading_ahead -= 1
+        self._enqueue(request)
+
+    def _enqueue(self, request: Request) -> None:
         self.scheduler.submit(request)
         self.wake()
 
@@ -113,7 +126,7 @@ class Engine:
     @property
     def load(self) -> int:
         """The requests that wait or run here."""
-        return self.queues.waiting.length + len(self.scheduler.unseen) + len(self.queues.running)
+        return self.queues.waiting.length + len(self.scheduler.unseen) + len(self.queues.running) + self._reading_ahead
 
     @property
     def kv_use(self) -> float:

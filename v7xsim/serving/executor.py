@@ -10,6 +10,7 @@ from v7xsim.hardware.simulation import Condition, Process
 from v7xsim.metrics.cost import Cost
 from v7xsim.runtime.batch_shape import BatchShape, KvTokens
 from v7xsim.serving.batch import Batch
+from v7xsim.serving.kv.tier_links import StepWaits
 from v7xsim.serving.overheads import Overheads
 from v7xsim.timing.sharing import Contention
 from v7xsim.timing.stage import Stage
@@ -37,6 +38,7 @@ class Executor:
         self._overheads = overheads
         self._host = simpy.Resource(env)
         self._ended_ps: float = -1
+        self.tier_waits: StepWaits | None = None
         # Set in a decode group whose requests keep their prompt's KV on other chips.
         self.read_remote_kv: Callable[[Batch, Cost, list[Contention]], Process] | None = None
         # In a prefill group whose KV leaves layer by layer. Each hears of a batch, and the time that it should take.
@@ -57,8 +59,11 @@ class Executor:
                 listener(each, expected_ps)
         if self.read_remote_kv:
             yield from self.read_remote_kv(batch, cost, contentions)
+        fetches = (yield from self.tier_waits.before(cost)) if self.tier_waits else None
         for stage in self._stages:
             operators_ps += yield from stage.run(shape, cost, contentions, background_copies)
+        if self.tier_waits and fetches:
+            yield from self.tier_waits.after(fetches, cost)
         if batch.copies and not background_copies:
             yield from self._stages[-1].copy(batch.copies, cost)
         if batch.copies and batch.copies.resizes:

@@ -70,10 +70,11 @@ class Queues:
         return True
 
     def preempt(self, request: Request) -> bool:
-        """Frees its KV and puts it first in line, to be computed again. One that is in a batch cannot be."""
+        """Frees its KV and puts it first in line, to be recomputed or swapped in. One that is in a batch cannot be."""
         if request not in self.running or self.decoding.is_in_flight(request):
             return False
         self._stop(request, finished=False)
+        self.kv.swap_out(request)
         request.prefill_tokens, request.computed_tokens = request.prompt_tokens + request.emitted_tokens, 0
         request.preemptions += 1
         self._counters["preemptions"] += 1
@@ -144,6 +145,7 @@ class Queues:
 
     def _stop_waiting(self, request: Request) -> None:
         self.waiting.remove(request)
+        self.kv.forget(request)
         self._end_period(request, _WAITING)
         if self.on_leave:
             self.on_leave(request)

@@ -1,5 +1,7 @@
 """Turns a finished run into its record. Every ratio is a formula over counters."""
 
+from collections import Counter
+
 from v7xsim.config.scenario import Scenario
 from v7xsim.hardware.fabric.cost import describe_fabric
 from v7xsim.metrics import record
@@ -9,6 +11,7 @@ from v7xsim.metrics.statistics import ONE_CHIP, PHASES, Statistics
 from v7xsim.serving.accuracy import assess
 from v7xsim.serving.breakdown import causes_ps, find_bottleneck, named_counters, operator_rows
 from v7xsim.serving.instruments import raised_alarms, read_samples
+from v7xsim.serving.kv.tiered import TieredKvManager
 from v7xsim.serving.pricing import priced
 from v7xsim.serving.run import Run
 from v7xsim.units import GB, S
@@ -115,6 +118,7 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
         operators=operator_rows(by_phase),
         fabric=_fabric(run, counters, measured_s),
         memory=_memory(run),
+        kv_tiers=_kv_tiers(run),
         speculation=_speculation(counters),
         power=record.Power(
             energy_j=statistics.energy_j,
@@ -216,6 +220,21 @@ def _memory(run: Run) -> record.Memory:
     )
 
 
+def _kv_tiers(run: Run) -> record.TierUse | None:
+    if not (tiers := [kv.tiers for engine in run.engines if isinstance(kv := engine.queues.kv, TieredKvManager)]):
+        return None
+    tokens = sum((each.first_prompts for each in tiers), Counter[str]())
+    looked_up = tokens.total() * run.deployment.scenario.scheduler.prefix_cache
+    hbm, host, storage = (tokens[level] / looked_up if looked_up else None for level in ("hbm", "host", "storage"))
+    return record.TierUse(
+        hbm_hit_rate=hbm,
+        host_hit_rate=host,
+        storage_hit_rate=storage,
+        host_peak_gb=max(each.host.peak_bytes for each in tiers) / GB,
+        storage_peak_gb=max(each.storage.peak_bytes for each in tiers) / GB,
+    )
+
+
 def _speculation(counters: Counters) -> record.Drafts | None:
     if not (decodes := counters["speculative_decodes"]):
         return None
@@ -226,6 +245,9 @@ def _speculation(counters: Counters) -> record.Drafts | None:
 
 def _warnings(run: Run, latencies: dict[str, Latency]) -> list[str]:
     warnings = [*run.deployment.warnings, *run.load.warnings, *run.warnings]
+    scenario = run.deployment.scenario
+    if scenario.kv_tiers and scenario.kv_tiers.preemption != "swap" and not scenario.scheduler.prefix_cache:
+        warnings.append('kv_tiers hold nothing without scheduler.prefix_cache, or kv_tiers.preemption = "swap".')
     asked, got = run.deployment.speculation, _speculation(run.metrics.counters)
     if asked and got and got.draft_tokens < FEW_DRAFTS * asked.draft_tokens:
         warnings.append(

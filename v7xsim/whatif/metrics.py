@@ -34,6 +34,8 @@ _MORE_IS_BETTER = (
     PER_CHIP,
     PER_USER,
     "completed_share",
+    "memory.prefix_hit_rate",
+    "speculation.acceptance_length",
 )
 _LESS_IS_BETTER = (
     "cost.",

@@ -1,5 +1,7 @@
 """The KV manager contract: look up, admit, allocate and free."""
 
+import simpy
+
 from v7xsim.serving.kv.memory import Copies
 from v7xsim.serving.kv.policy import KvPolicy
 from v7xsim.serving.kv.prefix import PrefixCache
@@ -20,6 +22,10 @@ class KvManager:
 
     def admit(self, request: Request) -> bool:
         """If there is room, the request starts with its cached tokens computed."""
+        return self._admit(request, 0)
+
+    def _admit(self, request: Request, fetched_tokens: int) -> bool:
+        """That many of its leading tokens can be had from elsewhere."""
         spans, computed_tokens, hit_bytes, idle_bytes = 0, request.computed_tokens, 0.0, 0.0
         memory, peak_bytes = self.memory, self.memory.peak_bytes
         if self.prefix:
@@ -28,6 +34,8 @@ class KvManager:
             hit_bytes, idle_bytes = self.prefix.sizes_bytes(request, spans)
             memory.take(0, idle_bytes)
             request.kv.held_bytes = hit_bytes
+        if fetched_tokens > computed_tokens:
+            computed_tokens = fetched_tokens
         if not (self.policy.admit(request) and (not computed_tokens or self.allocate(request, computed_tokens))):
             memory.give_back(0, idle_bytes + request.kv.held_bytes - hit_bytes)
             request.kv.held_bytes, request.kv.room_tokens, memory.peak_bytes = 0.0, 0, peak_bytes
@@ -57,3 +65,15 @@ class KvManager:
         """Those that the allocations since the last call need."""
         copies, self.policy.copies = self.policy.copies, None
         return copies
+
+    # Only an engine with tiers does anything here: see `tiered.py`.
+
+    def read_ahead(self, request: Request) -> simpy.Event | None:
+        """What a request that arrives must wait for, before it joins the queue."""
+        return None
+
+    def swap_out(self, request: Request) -> None:
+        """It is being preempted."""
+
+    def forget(self, request: Request) -> None:
+        """It ends while it waits."""

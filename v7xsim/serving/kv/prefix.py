@@ -5,6 +5,7 @@ A span that nobody holds is free memory, but can be hit until that memory is use
 """
 
 from collections import OrderedDict
+from collections.abc import Callable
 
 from v7xsim.serving.kv.memory import KvMemory
 from v7xsim.serving.request import Request
@@ -24,6 +25,7 @@ class PrefixCache:
         self.references: dict[int, int] = {}  # to each span that is held
         self._idle: OrderedDict[int, None] = OrderedDict()  # the others, from the one freed longest ago
         self._idle_tokens = 0
+        self.on_evict: Callable[[int, int, float], None] | None = None  # takes a span's key, tokens and bytes
 
     def look_up(self, request: Request) -> tuple[int, int]:
         """The leading spans that are cached whole, and the tokens that need no computing."""
@@ -39,6 +41,21 @@ class PrefixCache:
             tokens += self._tokens.get(self._key_after(request, spans), 0)
         # The last token is always computed, since it yields the logits.
         return spans, min(tokens, self._round_down(request.prefill_tokens - 1))
+
+    def look_below(self, request: Request, stored_tokens: Callable[[int], int]) -> tuple[int, list[tuple[int, int]]]:
+        """With the spans that lower tiers have: the tokens that need no computing, and those to fetch of each span."""
+        spans, cached_tokens = self.look_up(request)
+        keys, most_tokens, hits = self._spans(request), self._round_down(request.prefill_tokens - 1), []
+        tokens = min(sum(span_tokens for _, span_tokens in keys[:spans]), cached_tokens)
+        for key, span_tokens in [*keys[spans:], (self._key_after(request, len(keys)), 0)]:
+            in_hbm = self._tokens.get(key, 0)
+            found = min(max(in_hbm, stored_tokens(key)), most_tokens - tokens)
+            if found > in_hbm:
+                hits.append((key, found - in_hbm))
+            tokens += found
+            if found < span_tokens:
+                break
+        return tokens, hits
 
     def sizes_bytes(self, request: Request, spans: int) -> tuple[float, float]:
         """The size of its leading spans, and of those among them that nobody holds."""
@@ -123,6 +140,8 @@ class PrefixCache:
         excess = self._idle_tokens - self._round_down(int(self._memory.free_bytes[0] / self._idle_token_bytes))
         while excess > 0:
             key = next(iter(self._idle))
+            if self.on_evict:  # it goes down whole when its first block does
+                self.on_evict(key, self._tokens[key], self._tokens[key] * self._idle_token_bytes)
             if self._tokens[key] > excess:
                 self._tokens[key] -= excess
                 self._idle_tokens -= excess

@@ -1,0 +1,163 @@
+"""KV on its way between HBM, the host's memory and storage: flows on each chip's PCIe link, its banks and its drive."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import simpy
+
+from v7xsim.config.kv_tiers import KvTiers
+from v7xsim.config.scenario import Scenario
+from v7xsim.errors import InputError
+from v7xsim.hardware.fabric.network import LinkName, Network
+from v7xsim.hardware.fabric.plan import Use
+from v7xsim.hardware.fabric.planner import Planner
+from v7xsim.hardware.fabric.topology import HOST
+from v7xsim.hardware.flow import Load, Resource
+from v7xsim.hardware.hbm.controller import BankRequest
+from v7xsim.hardware.simulation import Endpoint, Process
+from v7xsim.metrics.cost import Cost
+from v7xsim.metrics.entries import Entries
+from v7xsim.metrics.statistics import RunMetrics
+from v7xsim.runtime.program import Program
+from v7xsim.serving.monitor import Monitor
+from v7xsim.timing.sharing import Sharing, Transfer
+from v7xsim.timing.transfers import between_groups
+from v7xsim.units import NS, US, ps_per_byte
+
+Level = Literal["hbm", "host", "storage"]
+
+# A link that brings less than this share of the banks' rate stays out of their queues, which are slow to simulate.
+_TRICKLE = 0.05
+
+
+class StepWaits:
+    """A step starts once its victims' KV has left. Fetched KV comes layer by layer, so only its end waits for it."""
+
+    def __init__(self, env: simpy.Environment, entries: Entries) -> None:
+        self._env = env
+        self._entries = entries
+        self.swaps: list[simpy.Event] = []
+        self.fetches: list[simpy.Event] = []
+
+    def before(self, cost: Cost) -> Process:
+        """Returns what to give to `after`."""
+        self.swaps = [each for each in self.swaps if not each.triggered]
+        self.fetches = [each for each in self.fetches if not each.triggered]
+        fetches = self.fetches.copy()
+        yield from self._wait(self.swaps, "kv_swap", cost)
+        return fetches
+
+    def after(self, fetches: list[simpy.Event], cost: Cost) -> Process:
+        return self._wait(fetches, "kv_fetch", cost)
+
+    def _wait(self, transfers: list[simpy.Event], name: str, cost: Cost) -> Process:
+        if transfers:
+            start_ps = self._env.now
+            yield self._env.all_of(transfers)
+            cost.spend(self._entries.unit(("time", name, "kv_copies")), self._env.now - start_ps)
+
+
+class TierLinks:
+    """Those of one engine. Each of its chips moves its own share, so sizes are for one chip."""
+
+    def __init__(
+        self,
+        env: simpy.Environment,
+        config: KvTiers,
+        programs: dict[int, Program],
+        monitor: Monitor,
+        planner: Planner,
+        sharing: Sharing,
+        metrics: RunMetrics,
+    ) -> None:
+        """`programs` has each chip's."""
+        self._env = env
+        self._config = config
+        self._programs = programs
+        self._monitor = monitor
+        self._planner = planner
+        self._sharing = sharing
+        self._metrics = metrics
+        self._hosts = {chip: _host_of(planner.network(), chip) for chip in programs}
+        self._queued_bytes: dict[tuple[Level, Level], float] = {}
+        self._last_write: dict[tuple[Level, Level], simpy.Event] = {}
+
+    def send(self, source: Level, target: Level, size_bytes: float, after: Iterable[simpy.Event] = ()) -> simpy.Event:
+        """Starts once those events have happened, beside whatever else is on its way."""
+        return self._env.process(self._send(source, target, size_bytes, set(after)))
+
+    def write_behind(self, source: Level, target: Level, size_bytes: float) -> simpy.Event:
+        """One write runs at a time, and takes all that queued up during the one before."""
+        way = source, target
+        if way not in self._queued_bytes:
+            self._last_write[way] = self._env.process(self._write(way, self._last_write.get(way)))
+        self._queued_bytes[way] = self._queued_bytes.get(way, 0.0) + size_bytes
+        return self._last_write[way]
+
+    def _write(self, way: tuple[Level, Level], previous: simpy.Event | None) -> Process:
+        if previous:
+            yield previous
+        yield from self._send(*way, self._queued_bytes.pop(way), set())
+
+    def _send(self, source: Level, target: Level, size_bytes: float, after: set[simpy.Event]) -> Process:
+        if pending := [each for each in after if not each.triggered]:
+            yield self._env.all_of(pending)
+        start_ps, load, latency_ps, bank_bytes = self._env.now, Load({}, 0.0), 0.0, dict[int, float]()
+        if "hbm" in (source, target):
+            load, bank_bytes = self._over_pcie(size_bytes, is_fetch=target == "hbm")
+            latency_ps += next(iter(self._programs.values())).hardware.host.latency_ns * NS
+        if "storage" in (source, target):
+            drive = next(iter(self._programs)), "drive read" if source == "storage" else "drive write"
+            busy_ps = size_bytes * ps_per_byte(self._config.storage_gb_s)
+            load = load.beside(Load({drive: Use(busy_ps, size_bytes)}, busy_ps))
+            latency_ps += self._config.storage_latency_us * US
+        yield from self._sharing.run(Transfer(self._env, load), [])
+        yield self._env.timeout(round(latency_ps))
+        self._metrics.count_transfer(start_ps, self._env.now, bank_bytes)
+        self._count(source, target, size_bytes)
+
+    def _over_pcie(self, size_bytes: float, is_fetch: bool) -> tuple[Load, dict[int, float]]:
+        """Also returns each bank's bytes."""
+        condition = self._monitor.condition
+        network, uses = self._planner.network(condition), dict[Resource, Use]()
+        for link in self._links(is_fetch):
+            rate_gb_s = network.hardware.host.bandwidth_gb_s
+            if link in network.links:
+                rate_gb_s = network.links[link].bandwidth_gb_s * network.hardware.topology.link_efficiency
+            uses[link] = Use(size_bytes * ps_per_byte(rate_gb_s), size_bytes)
+        load = Load(uses, max(use.busy_ps for use in uses.values()))
+        messages = [(chip, chip, size_bytes) for chip in self._programs]  # only this end has banks
+        banks, bank_bytes = between_groups(condition, messages, self._programs, "kv_copy")
+        if banks.alone_ps <= _TRICKLE * load.alone_ps:
+            banks = Load({}, banks.alone_ps)
+        else:
+            banks = banks._replace(request=BankRequest("kv_copy", size_bytes, float(is_fetch)))
+        return load.beside(banks), bank_bytes
+
+    def _links(self, is_fetch: bool) -> list[LinkName]:
+        return [(host, chip) if is_fetch else (chip, host) for chip, host in self._hosts.items()]
+
+    def _count(self, source: Level, target: Level, size_bytes: float) -> None:
+        counters, all_bytes = self._metrics.counters, size_bytes * len(self._programs)
+        if "hbm" in (source, target):
+            counters["kv_fetched_bytes" if target == "hbm" else "kv_offloaded_bytes"] += all_bytes
+            for link in self._links(is_fetch=target == "hbm"):
+                counters["link", *link] += size_bytes
+        if "storage" in (source, target):
+            counters["kv_storage_read_bytes" if source == "storage" else "kv_storage_written_bytes"] += all_bytes
+
+
+def check_host_links(scenario: Scenario) -> None:
+    for index, fault in enumerate(scenario.faults if scenario.kv_tiers else ()):
+        if fault.kind == "link-cut" and any(map(_is_host, fault.link)):
+            raise InputError(f"faults[{index}] cuts a link to the host, which kv_tiers needs. Use link-slow.")
+
+
+def _host_of(network: Network, chip: int) -> Endpoint:
+    """Where the fabric passes through the host, KV shares those very links."""
+    neighbours = (network.endpoints[head] for _, head in network.leaving[chip])
+    return next(filter(_is_host, neighbours), HOST)
+
+
+def _is_host(endpoint: Endpoint) -> bool:
+    return str(endpoint).partition(" of node ")[0] == HOST
