@@ -56,6 +56,8 @@ def features_of(deployment: Deployment, run: RunRecord) -> set[str]:
         "a pipeline": group.pipeline > 1,
         "expert parallelism": group.expert > 1,
         "a group across nodes": len(group.chips) > scenario.hardware.topology.chips,
+        "speculation": bool(deployment.speculation),
+        "KV tiers": bool(run.counters["kv_offloaded_bytes"]),
         "faults": bool(scenario.faults),
         "overload": bool(run.overloaded),
     }
