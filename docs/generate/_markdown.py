@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 # The sections of findings.md that have scripts of their own.
+AGENTS_HEADING = "## Do remap tables and pairs help a current MoE model, and agents?"
 BEST_NODE_HEADING = "## The best node on the v7x's own budget"
 MECHANISMS_HEADING = "## When does each mechanism matter?"
 

@@ -8,7 +8,7 @@ import textwrap
 from functools import reduce
 from pathlib import Path
 
-from _markdown import BEST_NODE_HEADING, MECHANISMS_HEADING, section_of, table, with_section
+from _markdown import AGENTS_HEADING, BEST_NODE_HEADING, MECHANISMS_HEADING, section_of, table, with_section
 
 from v7xsim import collective, load_scenario
 from v7xsim.config.tables import parse_assignment
@@ -250,7 +250,7 @@ def refilled(paragraph: str) -> str:
 def write(page: Path, sections: list[str]) -> None:
     """Keeps the sections that other scripts write."""
     old = page.read_text(encoding="utf-8") if page.exists() else ""
-    kept = [section_of(old, heading) for heading in (BEST_NODE_HEADING, MECHANISMS_HEADING)]
+    kept = [section_of(old, heading) for heading in (AGENTS_HEADING, BEST_NODE_HEADING, MECHANISMS_HEADING)]
     paragraphs = [refilled(paragraph) for section in sections for paragraph in section.split("\n\n")]
     page.write_text(reduce(with_section, kept, "\n\n".join(paragraphs) + "\n"), encoding="utf-8")
 
