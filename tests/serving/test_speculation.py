@@ -62,7 +62,8 @@ def test_every_draft_costs_the_flops_of_a_token():
     plain, small = one_step(FAST, batch=5).flops, one_step(FAST, batch=5, model="small").flops
     # The drafter takes in 4 tokens and then 1 and 1, but makes logits only for each of the 3 drafts.
     expected = 4 * plain + 6 * small - 3 * 5 * 2 * HEAD_WEIGHTS
-    assert one_step(FAST, drafts(3, drafter=model_file("small")), batch=5).flops == approx(expected)
+    step = one_step(FAST, drafts(3, drafter=model_file("small")), batch=5)
+    assert step.flops == approx(expected) and "draft_tokens = 3" in step.warnings[-1]
 
 
 @pytest.mark.parametrize(

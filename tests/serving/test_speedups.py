@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
-from random_runs import scenarios
+from random_runs import TIERS, scenarios
 from small_models import CONFIGS, saved
 from support import between, closed, hw, play, ready, seeded, tiny
 
@@ -77,3 +77,9 @@ def test_fast_forward_takes_many_steps_at_once():
         return len(times)
 
     assert timeouts(Speedups()) < 20 and timeouts(PLAIN) == 1000
+
+
+@seeded(20)
+@given(scenarios(fidelities=["fast"], longest=60, tiers=TIERS[1:]))
+def test_so_it_does_with_kv_tiers(scenario):
+    check_same(scenario, Speedups())

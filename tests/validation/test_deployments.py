@@ -156,6 +156,8 @@ def test_a_run_like_the_measured_ones_states_their_error():
         ({"parallel__tensor": 4}, "the tensor degree is 4, against 1"),
         ({"model__weight_dtype": "fp8"}, "fp8 weights"),
         ({"hardware__hbm__efficiency": 0.5}, "changes hardware.hbm.efficiency"),
+        ({"speculation__drafter": "llama3.2-1b"}, "it has speculation"),
+        ({"kv_tiers__host_gb": 1, "engine__memory_share": 0.3, "scheduler__prefix_cache": True}, "it has KV tiers"),
         ({"engine__preset": "none"}, "leaves the serving software out"),
         ({"hardware__preset": "a100"}, "No error is known"),
     ],

@@ -160,6 +160,8 @@ def _warnings(deployment: Deployment, instance: Instance, shape: BatchShape) -> 
             warnings.append(f"This step is that of the first replica, which does not have {straggler.part}.")
     if (ranks := instance.replica.ranks) > 1 and not shape.group_tokens:
         warnings.append(f"With data-parallel attention, each of the {ranks} chips has a batch of this size.")
+    if drafter := instance.programs[-1].drafter:
+        warnings.append(f"This step includes the work of speculation, with draft_tokens = {drafter.tokens}.")
     if kv_bytes > sum(instance.pool_capacities):
         warnings.append(f"This step's KV, {kv_bytes / 1e9:.3g} GB a chip, would not fit in memory.")
     if longest > deployment.shape.max_context:
