@@ -28,6 +28,7 @@ OPTIONS = [
     {"engine.step_us": 100, "engine.sequence_us": 5},
     {"engine.step_us": 700, "engine.scheduling": "overlapped"},
     {"parallel.kv_transfer": "pointer"},
+    {"parallel.reserve_decode": True},
     hw(kv__resize_ahead=False, kv__growth_factor=1.3),
     hw(kv__balance_banks=False, kv__migrate_above=0.0001),
     hw(kv__mirror=True),

@@ -30,6 +30,13 @@ CHUNKS = {"collectives.launch_us": 4, "collectives.handshakes": 4}
 IN_SWITCH = {"collectives.in_switch_efficiency": 0.9, "collectives.in_switch_us": 20}
 JITTER, NARROW = {"collectives.jitter_us": 5}, {"tensorcore.narrow_efficiency": 0.8}
 UNPACKING, ROUTING, LAUNCH = {"tensorcore.unpacking_efficiency": 0.3}, {"kernel.routing_us": 50}, "host.eager_launch_us"
+KERNEL_TABLES = ("collectives.low_latency", "collectives.high_throughput")
+EXCHANGE = {
+    f"{table}.{key}": value
+    for table in KERNEL_TABLES
+    for key, value in {"dispatch_us": 15, "combine_us": 15, "link_share": 0.8}.items()
+}
+EXCHANGE_NETWORK = {f"{table}.network_us": 10.0 for table in KERNEL_TABLES}
 
 
 class Into(NamedTuple):
@@ -78,6 +85,9 @@ STAGES = {
     ),
     "sglang": ("h200", "sglang", [engines("sglang", ROUTING | {LAUNCH: 50})]),
     "trtllm": ("h200", "trtllm", [engines("trtllm", ROUTING | {LAUNCH: 50})]),
+    "exchange": ("h100", "DeepEP", [chips(f"{HOPPER_ON} a100", EXCHANGE | EXCHANGE_NETWORK)]),
+    "gb200-exchange": ("gb200", "", [chips("gb200", EXCHANGE)]),
+    "wide": ("h100", "disaggregated", [chips(f"{HOPPER_ON} a100", {"cluster.serving_latency_share": 0.4})]),
     "a100": ("a100", "", [chips("a100", KERNELS | LINKS | CHUNKS | JITTER)]),
     "tpu-v6e": (
         "tpu-v6e",

@@ -204,6 +204,30 @@ def test_each_side_has_its_own_attention(chip, prefill, decode, play_out):
     assert result.counters["kv_transfer_bytes"] == approx(6 * 64 * KV_BYTES)
 
 
+def test_a_wait_for_the_decode_side_is_in_ttft_where_room_is_reserved():
+    def rows(reserves):
+        sides = {"scheduler.policy": "disaggregated", "parallel.decode": {"tensor": 1, "max_batch_size": 1}}
+        return watch(H100, sides, closed(2, 64, 100), {"parallel.reserve_decode": reserves}).rows
+
+    first, second = rows(True)
+    assert second.ttft_ms == approx(first.e2e_ms + first.ttft_ms, rel=1e-3)
+    assert second.e2e_ms == approx(2 * first.e2e_ms, rel=1e-3)
+    first, second = rows(False)
+    assert second.ttft_ms == first.ttft_ms
+
+
+def test_an_engine_without_an_exchange_kernel_gathers_all_tokens():
+    engine = {"engine.preset": "trtllm"} | hw(collectives__gathering_engines=["trtllm"])
+    times = times_ms(one_step(RANKS, SLOW_SWITCH, engine, model="moe", batch=32))
+    assert times["dispatch"] == times["combine"] == approx(LAYERS * 3 * 32 * 2 * HIDDEN / 1e6, rel=0.01)
+
+
+def test_tensor_attention_sends_no_tokens_to_experts_on_other_nodes():
+    times = times_ms(one_step(RANKS, TWO_NODES, {"parallel.attention": "tensor"}, model="moe"))
+    assert "all_to_all" not in times
+    assert times["all_reduce"] == times_ms(one_step({"parallel.tensor": 4}, TWO_NODES))["all_reduce"]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

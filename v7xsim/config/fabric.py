@@ -118,6 +118,9 @@ class Cluster(Section):
     latency_ns: float = assumed(
         1000.0, "ns", None, "From a chip to the first switch, card and software included.", ge=0
     )
+    serving_latency_share: float = assumed(
+        1.0, "", None, "Share of latency_ns that a model's own traffic meets; the rest is a benchmark's alone.", le=1
+    )
     switch_latency_ns: float = assumed(500.0, "ns", None, "From one switch of that network to the next.", ge=0)
     oversubscription: float = assumed(1.0, "", None, "The ports' bandwidth over that of the network's top.", ge=1)
     nodes_per_switch: int = assumed(0, "", None, "Nodes under one leaf, or in a dragonfly's group; 0 chooses.")
@@ -158,6 +161,9 @@ class Collectives(Section):
     jitter_us: float = assumed(0.0, "µs", None, "Standard deviation of the times at which chips reach a collective.")
     overlap: float = assumed(0.0, "", None, "Share of a collective that hides behind compute.", le=0.95)
     merges_copies: bool = assumed(False, "", None, "The low-latency exchange too sends a token only once to a chip.")
+    gathering_engines: tuple[str, ...] = assumed(
+        (), "", None, "Engines that by default gather all tokens on every chip, and use neither exchange kernel."
+    )
     low_latency: ExchangeKernel = ExchangeKernel.model_construct()
     high_throughput: ExchangeKernel = ExchangeKernel.model_construct()
 

@@ -20,7 +20,7 @@ class Split(Section):
     context: Degree = 1
     attention: Literal["tensor", "data"] = "tensor"
     redundant_experts: int = Field(0, ge=0, le=MAX_CHIPS)
-    exchange: Literal["auto", "low-latency", "high-throughput"] = "auto"
+    exchange: Literal["auto", "low-latency", "high-throughput", "all-gather"] = "auto"
     two_batch_overlap: bool = False
     balance_steps: int = Field(0, ge=0, le=1_000_000)
 
@@ -38,3 +38,4 @@ class Parallel(Split):
     decode: Side | None = None
     interleave: bool | Literal["auto"] = "auto"
     kv_transfer: Literal["auto", "copy", "layered", "pointer"] = "auto"
+    reserve_decode: bool | Literal["auto"] = "auto"

@@ -82,6 +82,9 @@ class ChipGroup:
         start_ps, overlap = sim.env.now, 1.0 if is_hidden else config.overlap
         self._allow_prefetch()
         last_chip_us = config.jitter_us and config.jitter_us * _latest_of(len(self._numbers))
+        if last_chip_us and schedule.op in ("dispatch", "combine"):  # apart, so that these compare with benchmarks
+            yield from self._spend("rank_wait", "collectives", last_chip_us * US)
+            start_ps, last_chip_us = sim.env.now, 0.0
         if delay_us := config.launch_us + last_chip_us:
             yield sim.wait(delay_us * US)
         yield from self._wait_for_hidden()

@@ -22,7 +22,7 @@ def dispatch_and_combine(rows: float, width: float, dtype: str, copies: float) -
 
 
 def gather_and_scatter(rows: float, width: float) -> tuple[Collective, Collective]:
-    """Where experts are sliced, every chip needs all the group's `rows`."""
+    """Every chip gets all the group's `rows`, as it must where experts are sliced."""
     size_bytes = rows * width * ACTIVATION_BYTES
     return (
         Collective("dispatch", "all_gather", size_bytes, "group"),

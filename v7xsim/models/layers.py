@@ -44,6 +44,7 @@ class Shard:
     # A group can hold several sets of `tensor` chips, each with all weights but the experts', and tokens of its own:
     context: int = 1  # a part of every request's
     ranks: int = 1  # those of its own requests
+    gathers: bool = False  # every chip's experts see all tokens, and their results are summed
 
     @property
     def chips(self) -> int:
@@ -61,7 +62,10 @@ class Shard:
             for block, width in kind.dense_mlps:
                 body += self._mlp(kind, block, width, step)
             # With whole experts on each chip and nothing beside them, there are no partial sums.
-            operators += self._block(step, body, is_whole=self.expert == self.chips and not kind.dense_mlps)
+            is_summed = self.gathers and self.chips == self.tensor
+            operators += self._block(
+                step, body, is_whole=self.expert == self.chips and not (kind.dense_mlps or is_summed)
+            )
         return operators
 
     def head(self, rows: float) -> list[Operator]:
@@ -271,8 +275,12 @@ class Shard:
         picks = kind.mlp.active_experts
         if self.chips == self.tensor:
             routed_bytes = step.rows * picks * up.inner * ACTIVATION_BYTES / self.expert
-            return (Collective("all_to_all", "all_to_all", routed_bytes, "experts"),) * 2 * (self.expert > 1)
-        if self.expert < self.chips:
+            return (
+                (Collective("all_to_all", "all_to_all", routed_bytes, "experts"),)
+                * 2
+                * (self.expert > 1 and not self.gathers)
+            )
+        if self.gathers or self.expert < self.chips:
             return exchange.gather_and_scatter(step.rows * self.context * self.ranks, up.inner)
         dtype = self.arithmetic(self._by_dtype(kind, up)[0][0])
         return exchange.dispatch_and_combine(step.rows / self.tensor, up.inner, dtype, min(picks, self.chips))

@@ -23,6 +23,8 @@ from v7xsim.runtime.program import Drafter, Program, windows
 from v7xsim.runtime.split import Replica, Stage, replicas, tensor_degrees
 from v7xsim.units import GB
 
+_TRICKLE = 0.02  # of the banks' bandwidth
+
 
 @dataclass(frozen=True)
 class Instance:
@@ -67,14 +69,16 @@ class Deployment:
                 hint = suggest(kernel.operator, OPERATOR_NAMES)
                 raise InputError(f"Unknown software.kernels[{index}].operator {kernel.operator!r}. {hint}")
         self.layout = Layout(hardware)
-        self.planner = Planner(hardware)
+        self.planner = Planner(_as_served(hardware))
         check_stragglers(hardware, self.planner.network())
         make_arbitration(hardware.car.arbiter)
         bank_policy(hardware.hbm.controller)
         self.idle_condition = NodeState(hardware).condition()
         self.planner.require_connected()
         self.warnings += stretch_warnings(hardware)
-        self.instances = [self._load(replica) for replica in replicas(scenario, self.shape, self.planner.network())]
+        placed = replicas(scenario, self.shape, self.planner.network())
+        self._shares_banks = scenario.kv_tiers is not None or self._hand_overs_load_banks(placed)
+        self.instances = [self._load(replica) for replica in placed]
         self.chips = [chip for instance in self.instances for chip in instance.replica.chips]
         self.planner.busy_chips = frozenset(self.chips)
 
@@ -84,11 +88,25 @@ class Deployment:
         core, shard = self.scenario.hardware.tensorcore, self.instances[0].programs[0].shard
         return core.peak_flops_per_s * max(core.speedup(shard.arithmetic(dtype)) for dtype in shard.weight_dtypes)
 
+    def _hand_overs_load_banks(self, placed: Sequence[Replica]) -> bool:
+        """KV that only comes through a network card is too slow to matter to quick banks."""
+        hardware = self.scenario.hardware
+        prefill, decode = (
+            {chip // hardware.topology.chips for each in placed if each.role == role for chip in each.chips}
+            for role in ("prefill", "decode")
+        )
+        kv_gb_s = min(len(self.layout.banks["kv_prefill"]) * hardware.hbm.bank_bandwidth_gb_s, hardware.hbm.peak_gb_s)
+        is_trickle = hardware.cluster.nic_gb_s * hardware.topology.link_scale <= _TRICKLE * kv_gb_s
+        is_copied = self.scenario.parallel.kv_transfer != "pointer"
+        return bool(prefill) and not (is_trickle and is_copied and prefill.isdisjoint(decode))
+
     def _load(self, replica: Replica) -> Instance:
         queries = 1 + (self.speculation.draft_tokens if self.speculation else 0)
         context, ranks = replica.split.context, replica.ranks
         tensor = replica.tensor // (context * ranks)
-        shard = Shard(self.shape, self.scenario.model, tensor, replica.expert, queries, context, ranks)
+        shard = Shard(
+            self.shape, self.scenario.model, tensor, replica.expert, queries, context, ranks, self._gathers(replica)
+        )
         programs = tuple(self._program(replica, shard, stage) for stage in replica.stages)
         if self.speculation:
             drafter = programs[-1].drafter = self._drafter(self.speculation.drafter, replica, shard)
@@ -97,6 +115,14 @@ class Deployment:
         free = [self._free_bytes(program) for program in programs]
         capacities = tuple(_capacity(free, banks) for banks in programs[0].pools)
         return Instance(replica, programs, capacities)
+
+    def _gathers(self, replica: Replica) -> bool:
+        """With tensor attention every chip has all tokens already, and no software sends them across nodes again."""
+        hardware, split = self.scenario.hardware, replica.split
+        if replica.ranks == split.context == 1:
+            return len({chip // hardware.topology.chips for chip in replica.stages[0].chips}) > 1
+        by_default = self.scenario.engine.preset in hardware.collectives.gathering_engines
+        return split.exchange == "all-gather" or (split.exchange == "auto" and by_default)
 
     def _program(self, replica: Replica, shard: Shard, stage: Stage) -> Program:
         scenario = self.scenario
@@ -109,7 +135,7 @@ class Deployment:
             self.layout,
             split=replica.split,
             expert_skew=scenario.model.expert_skew,
-            shares_banks=replica.role != "both" or scenario.kv_tiers is not None,
+            shares_banks=self._shares_banks,
         )
 
     def _drafter(self, name: str, replica: Replica, served: Shard) -> Drafter:
@@ -145,6 +171,12 @@ class Deployment:
             f"{program.shard.chips} chips, and hardware.hbm.bank_capacity_gb is {hbm.bank_capacity_gb:g}. "
             f"Try {', or '.join(remedies)}."
         )
+
+
+def _as_served(hardware: Hardware) -> Hardware:
+    cluster = hardware.cluster
+    latency_ns = cluster.latency_ns * cluster.serving_latency_share
+    return hardware.model_copy(update={"cluster": cluster.model_copy(update={"latency_ns": latency_ns})})
 
 
 def check_stragglers(hardware: Hardware, network: Network) -> None:

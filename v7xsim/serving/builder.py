@@ -89,9 +89,12 @@ class _Builder:
         ]
         if any(engine.role == "decode" for engine in engines):
             transfer, topology = scenario.parallel.kv_transfer, scenario.hardware.topology
+            reserves = scenario.parallel.reserve_decode
+            if reserves == "auto":
+                reserves = scenario.engine.preset != "none"
             Handover(
                 env, transfer, topology, deployment.planner, self.sharing, monitor, self.metrics, scenario.seed
-            ).connect(engines)
+            ).connect(engines, scenario.scheduler_of("decode").max_batch_size * reserves)
         router, max_context = make_router(scenario.parallel.routing), deployment.shape.max_context
         duration_s = scenario.workload.duration_s
         frontend = Frontend(env, load, duration_s, max_context, engines, router, self.outcomes, scenario.engine)
@@ -196,7 +199,8 @@ class _Builder:
     def _executor(self, instance: Instance, queues: Queues) -> Executor:
         is_fast, stages = not self.plays_events, self._stages(instance)
         overheads, decodes = Overheads(self.scenario.engine, instance, self.metrics.entries), queues.decoding
-        if self.speedups.fast_forward and is_fast and isinstance(decodes, Lockstep) and not self.scenario.kv_tiers:
+        moves_kv = self.scenario.kv_tiers or instance.replica.role == "prefill"
+        if self.speedups.fast_forward and is_fast and isinstance(decodes, Lockstep) and not moves_kv:
             return FastForward(self.env, stages[0], overheads, queues, decodes, self.monitor, self.warmup)
         return Executor(self.env, stages, overheads)
 
@@ -247,7 +251,8 @@ def _groups_can_meet(deployment: Deployment) -> bool:
     if len(programs) == 1:
         return programs[0].shares_banks
     rerouted = any(fault.kind == "link-cut" for fault in deployment.scenario.faults)
-    if rerouted or programs[0].shares_banks or len(programs) > len(deployment.instances):
+    hands_over = deployment.instances[0].replica.role != "both"
+    if rerouted or hands_over or programs[0].shares_banks or len(programs) > len(deployment.instances):
         return True
     used = [resources_of(program, deployment.planner, deployment.idle_condition) for program in programs]
     return sum(map(len, used)) > len(set().union(*used))

@@ -22,6 +22,7 @@ from v7xsim.serving.batch import Batch
 from v7xsim.serving.engine import Engine
 from v7xsim.serving.monitor import Monitor
 from v7xsim.serving.request import Request
+from v7xsim.serving.reservations import Reservations
 from v7xsim.timing.sharing import Contention, Sharing, Transfer
 from v7xsim.timing.transfers import between_groups
 from v7xsim.units import NS, US
@@ -56,30 +57,39 @@ class Handover:
         self._monitor = monitor
         self._metrics = metrics
         self._jitter, self._errors = stream(seed, "kv jitter"), stream(seed, "kv errors")
+        self._prefill: list[Engine] = []
         self._decode: list[Engine] = []
+        self._reservations: Reservations | None = None
         self._all_have_partners = False
         self._on_the_way: dict[Engine, int] = defaultdict(int)
         self._begun: dict[Request, _Move] = {}  # while their prompt is still being computed
         # Requests whose prompt KV stays where it was computed: that engine, and the stand-in that holds it there.
         self._remote: dict[Request, tuple[Engine, Request]] = {}
 
-    def connect(self, engines: list[Engine]) -> None:
-        """Prefill engines hand their requests over to it, and decode engines may read KV through it."""
-        prefill = [engine for engine in engines if engine.role == "prefill"]
+    def connect(self, engines: list[Engine], reserved_seats: int) -> None:
+        """Prefill engines hand their requests over to it, and decode engines may read KV through it.
+
+        With `reserved_seats`, those of one decode engine, a prompt starts only once there is room to decode it.
+        """
+        self._prefill = prefill = [engine for engine in engines if engine.role == "prefill"]
         self._decode = decode = [engine for engine in engines if engine.role == "decode"]
         self._all_have_partners = all(any(_in_pairs(source, target) for source in prefill) for target in decode)
         if self._kv_transfer == "pointer" and any(engine.instance.replica.ranks > 1 for engine in decode):
             raise DoesNotFitError(
                 'parallel.kv_transfer = "pointer" is not modelled where the decode attention is "data".'
             )
+        if reserved_seats:
+            self._reservations = Reservations(
+                [each.queues.kv.memory for each in decode], reserved_seats, self._wake_prefill
+            )
         changes_node = all(self._leaves_node(source, target) for source in prefill for target in decode)
         for engine in prefill:
             engine.scheduler.hand_over = partial(self._start, engine)
             if self._kv_transfer == "layered" or (self._kv_transfer == "auto" and changes_node):
                 engine.executor.on_start.append(partial(self._send_ahead, engine))
-                engine.queues.on_leave = self._abandon
+            engine.queues.reservations, engine.queues.on_leave = self._reservations, self._leave
         for engine in decode:
-            engine.queues.on_leave = self._free_remote
+            engine.queues.on_leave = self._leave
             if not all(self._is_copied(source, engine) for source in prefill):
                 engine.executor.read_remote_kv = partial(self._read_remote, engine)
 
@@ -102,9 +112,19 @@ class Handover:
         self._on_the_way[target] += 1
         return _Move(target)
 
-    def _abandon(self, request: Request) -> None:
+    def _leave(self, request: Request) -> None:
+        """It has ended or is preempted, on either side."""
         if move := self._begun.pop(request, None):
             self._on_the_way[move.target] -= 1
+        if request in self._remote:
+            _free(*self._remote.pop(request))
+        if self._reservations:
+            self._reservations.release(request)
+
+    def _wake_prefill(self) -> None:
+        for engine in self._prefill:
+            if engine.queues.waiting.length:
+                engine.wake()
 
     def _send_ahead(self, source: Engine, batch: Batch, step_ps: float) -> None:
         """A layer's KV leaves while the next ones compute, so only the prompt's very last is left to wait for.
@@ -176,10 +196,6 @@ class Handover:
             time_ps = self._env.now - batch.start_ps
             cost.spend(self._metrics.entries.unit(("time", "kv_remote_read", "kv_copies")), time_ps)
 
-    def _free_remote(self, request: Request) -> None:
-        if request in self._remote:
-            _free(*self._remote.pop(request))
-
     def _transfer(
         self, kind: TransferKind, messages: list[Message], holders: list[Engine], contentions: list[Contention]
     ) -> Process:
@@ -188,7 +204,8 @@ class Handover:
         programs = {chip: each for engine in holders for each in engine.instance.programs for chip in each.stage.chips}
         schedule = self._planner.transfer(self._planner.network(condition), messages)
         banks, bank_bytes = between_groups(condition, messages, programs, kind)
-        yield from self._sharing.run(Transfer(env, on_links(schedule).beside(banks)), contentions)
+        load = on_links(schedule).beside(banks) if holders[0].instance.programs[0].shares_banks else on_links(schedule)
+        yield from self._sharing.run(Transfer(env, load), contentions)
         hbm, exposed_bytes = holders[0].instance.programs[0].hardware.hbm, sum(bank_bytes.values())
         exposed_bytes *= self._monitor.state.error_scale
         errors_ps = ecc.meet_errors(hbm, exposed_bytes, self._errors, self._metrics.counters)

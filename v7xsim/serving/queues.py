@@ -13,6 +13,7 @@ from v7xsim.serving.decoding import Decoding
 from v7xsim.serving.kv.manager import KvManager
 from v7xsim.serving.outcomes import Outcomes
 from v7xsim.serving.request import Allocation, Request
+from v7xsim.serving.reservations import Reservations
 from v7xsim.serving.waiting import WaitingQueue
 
 OUT_OF_MEMORY = "HBM3E_OOM: no KV memory is left for it"
@@ -47,6 +48,7 @@ class Queues:
         self.out_of_kv_this_step = False
         self.preemptions_without_a_token = 0
         self.choose_victim: Callable[[list[Request]], Request] = self._least_urgent
+        self.reservations: Reservations | None = None  # in a prefill group that makes them
         self.on_leave: Callable[[Request], None] | None = None
 
     @property
@@ -55,8 +57,12 @@ class Queues:
 
     def admit(self, request: Request) -> bool:
         """Starts a waiting request, unless the batch or the KV memory is full, or this step had to preempt."""
-        if self.out_of_kv_this_step or len(self.running) >= self._max_batch_size or not self.kv.admit(request):
+        if self.out_of_kv_this_step or len(self.running) >= self._max_batch_size:
             return False
+        if (self.reservations and not self.reservations.fits(request)) or not self.kv.admit(request):
+            return False
+        if self.reservations:
+            self.reservations.take(request)
         self.waiting.remove(request)
         self._end_period(request, _WAITING)
         self.running[request] = None

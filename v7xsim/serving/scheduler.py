@@ -122,7 +122,10 @@ class Scheduler:
             if not queues.out_of_kv_this_step:
                 if queues.running:
                     break
-                if not queues.admit(first := queues.waiting.first()):  # it gets in now or never
+                first = queues.waiting.first()
+                if queues.reservations and not queues.reservations.fits(first):
+                    return None
+                if not queues.admit(first):  # it gets in now or never
                     self._counters["HBM3E_OOM"] += 1
                     queues.fail(first, OUT_OF_MEMORY)
             if batch := self._ask_policy(now_ps):

@@ -226,6 +226,7 @@ def _case(row: Measurement) -> str:
     what = {
         "gemm": f"[{row.m}, {row.k}] × [{row.k}, {row.n}]",
         "collective": f"{row.title} of {row.message_bytes or 0:,} B",
+        "exchange": f"{row.op} of {row.batch:,} tokens a chip",
         "requests": f"{load} {row.prompt_tokens} in, {row.output_tokens} out",
         "replay": f"requests {(row.first or 0) + 1:,} to {row.end:,}" if row.end else row.run or "all requests",
         "attention": f"{row.heads}/{row.kv_heads or row.heads} heads, {row.phase} {row.batch} × {row.context}",

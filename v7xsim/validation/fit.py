@@ -17,6 +17,7 @@ from v7xsim.config.scenario import Scenario
 from v7xsim.config.tables import assign, flattened
 from v7xsim.counts import counted
 from v7xsim.errors import InputError, suggest
+from v7xsim.hardware.fabric.exchange import KERNELS
 from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.record import Record
 from v7xsim.models.operators import Kernel
@@ -49,6 +50,9 @@ def _knob(low: float, high: float, scale: float, *shown_by: str, by_default: boo
     return Knob(low, high, scale, frozenset(shown_by), by_default)
 
 
+_EXCHANGE_SPANS = dict.fromkeys(("dispatch_us", "combine_us", "network_us"), (0, 2000, 20)) | {
+    "link_share": (0.05, 1, 0.3)
+}
 KNOBS = {
     "hbm.efficiency": _knob(0.3, 1, 0.1, "model", "gemm", "attention"),
     "tensorcore.gemm_efficiency": _knob(0.1, 1, 0.15, "model", "gemm"),
@@ -73,6 +77,12 @@ KNOBS = {
     "collectives.in_switch_us": _knob(0, 500, 10, "in-switch"),
     "cluster.nic_efficiency": _knob(0.05, 1, 0.2, "network"),
     "cluster.latency_ns": _knob(0, 200_000, 5000, "network"),
+    "cluster.serving_latency_share": _knob(0.01, 1, 0.3, "served network", by_default=False),
+    **{
+        f"collectives.{kernel.replace('-', '_')}.{name}": _knob(*span, kernel)
+        for kernel in KERNELS
+        for name, span in _EXCHANGE_SPANS.items()
+    },
     "host.step_us": _knob(0, 100_000, 2000, "requests"),
     "host.sequence_us": _knob(0, 2000, 50, "requests"),
     "host.request_us": _knob(0, 1_000_000, 10_000, "front end"),
@@ -186,9 +196,11 @@ def _traits(row: Measurement, predictor: Predictor) -> frozenset[str]:
         "narrow": any(speedup(gemm.arithmetic) > 1 for gemm in gemms),
         "unpacking": any(gemm.dtype.endswith("fp4") and speedup(gemm.arithmetic) == 1 for gemm in gemms),
         "front end": row.is_run and scenario.engine.request_us > 0,
-        "links": scenario.parallel.tensor != 1 or scenario.parallel.pipeline > 1,
+        "links": row.kind != "exchange" and (scenario.parallel.tensor != 1 or scenario.parallel.pipeline > 1),
+        **{kernel: row.kind == "exchange" and scenario.parallel.exchange in ("auto", kernel) for kernel in KERNELS},
+        "served network": row.is_run and scenario.hardware.cluster.nodes > 1,
         "group": row.is_run and scenario.parallel.tensor != 1,
-        "network": scenario.hardware.cluster.nodes > 1,
+        "network": row.kind != "exchange" and scenario.hardware.cluster.nodes > 1,
         "in-switch": row.title == "all-reduce" and scenario.hardware.collectives.in_switch_efficiency > 0,
         "eager": not scenario.software.graph_capture or bool(program and program.graphs.hold_only_some),
     }

@@ -8,15 +8,18 @@ from v7xsim.config.fabric import MAX_CHIPS
 from v7xsim.config.model import DTYPE_BYTES
 from v7xsim.config.section import Section
 from v7xsim.config.workload import MAX_TOKENS
+from v7xsim.runtime.split import MAX_RANKS
 from v7xsim.timing.collective import op_named
 
-Kind = Literal["step", "requests", "replay", "gemm", "attention", "collective"]
+Kind = Literal["step", "requests", "replay", "gemm", "attention", "collective", "exchange"]
+DIRECTIONS = ("dispatch", "combine")
 Size = int | None
 
 _DTYPES = {name: name for name in DTYPE_BYTES} | {"float16": "bf16", "16-bit": "bf16", "float8": "fp8"}
 _NEEDS: dict[Kind, tuple[str, ...]] = {
     "gemm": ("m", "n", "k"),
     "collective": ("message_bytes", "tensor"),
+    "exchange": ("tensor", "hidden", "experts", "top_k"),
     "requests": ("prompt_tokens", "metric"),
     "replay": ("metric",),
     "attention": ("phase", "context", "heads", "head_dim"),
@@ -66,11 +69,16 @@ class Measurement(Section):
     n: Size = Field(None, ge=1, le=MAX_TOKENS)
     k: Size = Field(None, ge=1, le=MAX_TOKENS)
     message_bytes: Size = Field(None, ge=1, le=2**40)
+    experts: Size = Field(None, ge=1, le=2 * MAX_CHIPS)
+    top_k: Size = Field(None, ge=1)
+    routing: Literal["random", "balanced"] = "random"
 
     @property
     def kind(self) -> Kind:
         if self.trace:
             return "replay"
+        if self.op in DIRECTIONS:
+            return "exchange"
         if self.m or self.message_bytes or self.prompt_tokens:
             return "gemm" if self.m else "collective" if self.message_bytes else "requests"
         return "attention" if self.heads and not (self.layers or self.model) else "step"
@@ -81,6 +89,8 @@ class Measurement(Section):
 
     @property
     def title(self) -> str:
+        if self.kind == "exchange":
+            return self.op
         return (op_named(self.op) if self.kind == "collective" else self.kind).replace("_", "-")
 
     @property
@@ -98,7 +108,11 @@ class Measurement(Section):
         shape = ("hidden", "heads", "ffn", "vocab") if self.layers else ()
         if missing := [name for name in _NEEDS[self.kind] + shape if getattr(self, name) is None]:
             raise ValueError(f"a row of {self.title} needs {' and '.join(missing)}")
-        if self.kind == "collective" and (self.tensor or 1) % self.nodes:
+        if self.kind == "exchange" and not (
+            2 <= (self.tensor or 1) <= MAX_RANKS and (self.top_k or 1) <= (self.experts or 1)
+        ):
+            raise ValueError(f"a row of {self.op} needs a tensor from 2 to {MAX_RANKS}, and no more top_k than experts")
+        if self.kind in ("collective", "exchange") and (self.tensor or 1) % self.nodes:
             raise ValueError("tensor counts the chips of all nodes, and so must be a multiple of nodes")
         if self.metric and not self.is_run:
             raise ValueError("only a row of requests has a metric. Add prompt_tokens, or give a time and no metric")

@@ -14,7 +14,7 @@ from v7xsim.errors import InputError, suggest
 from v7xsim.files import printed_lines, read_text
 from v7xsim.timing.collective import op_named
 from v7xsim.validation.cells import WHAT, Row, at_line, read_rows
-from v7xsim.validation.measurement import Measurement, Size, dtype_in
+from v7xsim.validation.measurement import DIRECTIONS, Measurement, Size, dtype_in
 from v7xsim.validation.nccl_tests import is_nccl_tests, nccl_tests_rows
 from v7xsim.validation.served import KNOWN_COLUMNS, Served, figure_of, read_runs
 from v7xsim.validation.vllm_bench import is_bench, read_bench
@@ -171,7 +171,7 @@ def _fields(row: Row) -> dict[str, Any]:
         if is_whole or kind in (float, float | None):
             fields[name] = row.number(name, is_whole)
         else:
-            fields[name] = cell.lower() if name in ("phase", "metric", "held_back", "engine") else cell
+            fields[name] = cell.lower() if name in ("phase", "metric", "held_back", "engine", "op", "routing") else cell
     return fields
 
 
@@ -179,7 +179,8 @@ def _figures_of_row(row: Row, folder: Path) -> Iterator[Measurement]:
     """One for each column that holds a measured value."""
     cells, fields = row.cells, _fields(row)
     fields.setdefault("is_static", "static" in cells.get("notes", "").lower())
-    op_named(fields.get("op", "all-reduce"))
+    if fields.get("op") not in DIRECTIONS:
+        op_named(fields.get("op", "all-reduce"))
     if "trace" in fields:
         fields["trace"] = str(folder / fields["trace"])
     if "metric" in fields and "." not in fields["metric"]:

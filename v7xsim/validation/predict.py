@@ -25,6 +25,7 @@ from v7xsim.serving.single_step import probe_step_ms, time_step
 from v7xsim.timing.collective import collective_us, op_named
 from v7xsim.timing.probe import Prober
 from v7xsim.units import MS
+from v7xsim.validation.exchange import exchange_ms
 from v7xsim.validation.measurement import Measurement, dtype_in
 from v7xsim.validation.measurements import read_served
 from v7xsim.validation.replay import replay
@@ -71,7 +72,7 @@ class Predictor:
     def _compose(self, row: Measurement) -> Scenario:
         tensor = self._base.parallel.tensor if row.is_run and self._base.parallel.tensor != "auto" else 1
         changes: dict[str, Any] = {"parallel.tensor": row.tensor or tensor, "fidelity": "fast"} | self._model(row)
-        if row.nodes > 1 or row.kind == "collective":
+        if row.nodes > 1 or row.kind in ("collective", "exchange"):
             changes["hardware.cluster.nodes"] = row.nodes
         stated = {"model.weight_dtype": row.weight_dtype, "model.kv_dtype": dtype_in(row.kv_dtype)}
         changes |= {key: value for key, value in (stated | {"engine.preset": row.engine}).items() if value}
@@ -164,6 +165,8 @@ def _time_ms(scenario: Scenario, row: Measurement, quick: bool) -> float:
     if row.kind == "collective":
         chips_per_node = (row.tensor or 1) // row.nodes
         return collective_us(scenario.hardware, op_named(row.op), row.message_bytes or 0, chips_per_node) / 1e3
+    if row.kind == "exchange":
+        return exchange_ms(scenario, row)
     if row.kind != "step":
         return _operator_ms(scenario, row)
     assert row.phase and row.context
