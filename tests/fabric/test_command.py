@@ -67,7 +67,9 @@ def nccl_tests(times_us, hosts=("a",) * 4, redop="sum", passes=2, first_line="")
 
 def read(tmp_path, text, name="out.txt"):
     (tmp_path / name).write_text(text)
-    return [(row.op, row.tensor, row.nodes, row.message_bytes, row.value) for row in read_measurements(tmp_path / name)]
+    return [
+        (row.op, row.tensor, row.nodes, row.message_bytes, row.value) for row in read_measurements(tmp_path / name).rows
+    ]
 
 
 ROW = {2**30: 5000.0}
@@ -108,8 +110,9 @@ def test_calibrate_recovers_a_link_s_rate_from_nccl_tests(tmp_path):
 
 
 def test_the_h100_is_within_15_percent_of_the_bundled_collectives_from_32_mib():
-    rows = [row for row in read_measurements(POINTS_DIR / "h100.csv") if (row.message_bytes or 0) >= 2**25]
-    errors = [abs(point.error) for point in compare(design_of({"hardware.preset": "h100"}), rows)]
+    rows = [row for row in read_measurements(POINTS_DIR / "h100.csv").rows if (row.message_bytes or 0) >= 2**25]
+    compared = compare(design_of({"hardware.preset": "h100"}), rows)
+    errors = [abs(point.error) for each in compared for point in each.points]
     assert len(errors) > 25 and sum(errors) / len(errors) < 0.15
 
 

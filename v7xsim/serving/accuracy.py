@@ -49,12 +49,18 @@ def sizes_of(deployment: Deployment, run: RunRecord) -> dict[str, float]:
 
 def features_of(deployment: Deployment, run: RunRecord) -> set[str]:
     scenario, group, shard = deployment.scenario, run.groups[0], deployment.instances[0].programs[0].shard
+    splits = [instance.replica.split for instance in deployment.instances]
     features = {
         f"{shard.mlp_dtype.replace('fp16', 'bf16')} weights": True,
         f"{shard.kv_dtype.replace('fp16', 'bf16')} KV": True,
         f"the {scenario.scheduler.policy} policy": True,
         "a pipeline": group.pipeline > 1,
-        "expert parallelism": group.expert > 1,
+        "expert parallelism": any(split.expert > 1 for split in splits),
+        "data-parallel attention": any(split.attention == "data" for split in splits),
+        "context parallelism": any(split.context > 1 for split in splits),
+        "two-batch overlap": any(split.two_batch_overlap for split in splits),
+        "redundant experts": any(split.redundant_experts for split in splits),
+        "dispatch and combine": any(each.op == "dispatch" for each in run.fabric.collectives),
         "a group across nodes": len(group.chips) > scenario.hardware.topology.chips,
         "speculation": bool(deployment.speculation),
         "KV tiers": bool(run.counters["kv_offloaded_bytes"]),
