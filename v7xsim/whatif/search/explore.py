@@ -34,6 +34,8 @@ _MOST_CANDIDATES = 2000
 _MOST_MODELLED = 200
 _LEADERS = 3  # whose neighbours are always candidates
 _FIRST_PRICES = 4
+_FEW_DESIGNS = 24
+_RUNS_FOR_A_MISS = 12
 _RESERVE_STEPS = (0.02, 0.5)
 
 
@@ -44,20 +46,23 @@ class Explorer:
         self.ending: Ending = "exhausted" if screen.is_complete else "converged"
         self._reserves = np.zeros(len(bench.aim.goals) + 1)  # that a short run must leave of each margin
         self._optimiser: Optimiser | None = None
+        self._is_hopeless = not screen.open_layouts(math.inf)
+        if self._is_hopeless:
+            screen.open_the_nearest()
+            self._most_runs = min(most_runs, _RUNS_FOR_A_MISS)
         self._layouts = screen.open_layouts(math.inf)
+        self._count = len(self._layouts) * screen.designs_per_layout
+        self._can_try_all = self._count <= self._most_runs and (screen.is_complete or self._is_hopeless)
         self._sheet_features = np.array([sheet.features() for sheet in self._sheets(self._layouts)])
         # Where the objective is known beforehand, as a price is, the search widens from the cheapest designs.
         self._prices = sorted({each.least_loss for each in map(screen.verdict, self._layouts) if each.is_exact})
         self._prices_in_reach = _FIRST_PRICES
 
     def explore(self) -> None:
-        """Tries all that the screen leaves if the runs suffice, and otherwise what the optimiser proposes."""
-        screen, count = self._screen, len(self._layouts) * self._screen.designs_per_layout
-        if not count:
-            misses = screen.nearest_misses()[: min(_ROUND, self._most_runs)]
-            self._try([each for each in misses if screen.verdict(each).sheet])
-        elif count <= self._most_runs and screen.is_complete:
-            self._try(sorted(screen.open_designs(math.inf, count)))
+        """Tries all that could win if the runs suffice, and otherwise what the optimiser proposes."""
+        # Once a design meets the targets, a known price rules out all that cost as much, so the order matters.
+        if self._can_try_all and (not self._prices or self._count <= _FEW_DESIGNS):
+            self._try(sorted(self._screen.open_designs(math.inf, self._count)))
         else:
             from v7xsim.whatif.search.optimiser import Optimiser, spread_over
 
@@ -65,7 +70,8 @@ class Explorer:
             self._optimiser = Optimiser(features.shape[1], len(self._reserves))
             count, seed = min(_FIRST_RUNS, self._most_runs), self._bench.scenario.seed
             self._try([designs[at] for at in spread_over(features, self._efforts(designs), count, seed)])
-            self.ending = self._optimise(self._optimiser)
+            ending = self._optimise(self._optimiser)
+            self.ending = self.ending if self._is_hopeless else ending
 
     def tighten(self, short: Trial, full: Trial) -> None:
         """A full run missed what its short one met. So short runs must leave more to spare, and the search goes on."""
@@ -97,7 +103,7 @@ class Explorer:
             )
             (first, gain), *rest = choices
             idle_rounds = 0 if gain >= worth or self._is_widening else idle_rounds + 1
-            if idle_rounds >= patience and len(trials) >= fewest_runs:
+            if idle_rounds >= patience and len(trials) >= fewest_runs and not self._can_try_all:
                 return "converged"
             # A round is filled up with unlikely designs only if they are quick.
             self._try([designs[first], *(designs[at] for at, gain in rest if gain >= worth or efforts[at] == 1)])

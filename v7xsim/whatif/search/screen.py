@@ -21,6 +21,7 @@ _LIMITS = ("max_batch_tokens", "max_batch_size")
 _TABLE_OF_ROLE = {"both": "parallel", "prefill": "parallel.prefill", "decode": "parallel.decode"}
 _MOST_LAYOUTS = 20_000
 _MOST_SHEETS, _FEWEST_SHEETS, _MOST_CHIPS_IN_SHEETS = 1000, 150, 100_000
+_NEAREST = 3
 _SURE_OVERLOAD = 1.5  # the load's estimate rests on a sample of the prompts
 
 
@@ -35,6 +36,10 @@ class Verdict(NamedTuple):
     objection: Objection | None
     least_loss: float = math.inf
     is_exact: bool = False  # the objective is known without a run
+    is_nearest: bool = False  # so it is tried in spite of its objection
+
+    def is_open(self, to_beat: float) -> bool:
+        return (self.is_nearest or not self.objection) and self.least_loss < to_beat
 
 
 class Screen:
@@ -70,11 +75,10 @@ class Screen:
         return sheet.effort if (sheet := self.verdict(design).sheet) else math.inf
 
     def is_open(self, design: Design, to_beat: float) -> bool:
-        verdict = self.verdict(design)
-        return not verdict.objection and verdict.least_loss < to_beat
+        return self.verdict(design).is_open(to_beat)
 
     def open_layouts(self, to_beat: float) -> list[Design]:
-        return [each for each, it in self.verdicts.items() if not it.objection and it.least_loss < to_beat]
+        return [each for each, it in self.verdicts.items() if it.is_open(to_beat)]
 
     def open_designs(self, to_beat: float, most: int) -> list[Design]:
         """All that could meet the targets with a lower loss, or a sample of them."""
@@ -88,14 +92,16 @@ class Screen:
         kinds = Counter(each.objection.kind if each.objection else beaten for each in verdicts)
         return {kind: count * self.designs_per_layout for kind, count in kinds.most_common()}
 
-    def nearest_misses(self) -> list[Design]:
-        """Those that run and whose bounds come nearest, or else the one that most nearly fits. Limits are middling."""
+    def open_the_nearest(self) -> None:
+        """For when all are ruled out: the layouts whose bounds come nearest still show how far off the targets are."""
         misses = {each: it.objection.miss for each, it in self.verdicts.items() if it.objection and it.sheet}
-        layouts = sorted(misses, key=misses.__getitem__)
-        if not layouts:
-            distinct = {id(error): layout for layout, error in self._errors.items()}.values()
-            layouts = [min(distinct, key=self._overflow)]
-        return [tuple(at + n // 2 for at, n in zip(each, self._limit_lengths, strict=True)) for each in layouts]
+        for layout in sorted(misses, key=lambda each: (misses[each], self.effort(each)))[:_NEAREST]:
+            self.verdicts[layout] = self.verdicts[layout]._replace(is_nearest=True)
+
+    def nearest_misfit(self) -> Design:
+        """With middling limits, since they make no difference."""
+        layout = min({id(error): layout for layout, error in self._errors.items()}.values(), key=self._overflow)
+        return tuple(at + count // 2 for at, count in zip(layout, self._limit_lengths, strict=True))
 
     def _survey(self) -> None:
         """Of a space too large to go through, it takes a sample."""

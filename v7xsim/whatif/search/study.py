@@ -162,7 +162,7 @@ def _plan(bench: Bench, request: Request) -> _Plan:
 
 
 def _misfit(space: Space, screen: Screen) -> Finalist:
-    design = screen.nearest_misses()[0]
+    design = screen.nearest_misfit()
     objection = screen.verdict(design).objection
     values = {key: plain(value) for key, value in space.values(design).items()}
     return Finalist(
