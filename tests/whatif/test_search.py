@@ -20,6 +20,7 @@ BANK, ARRAYS, PRICE, ITL = (
     "itl_ms.p99",
 )
 SMALL = closed(4, 32, 4, concurrency=2)
+WIDE = {"parallel.tensor": 4, "parallel.attention": "data"}
 QUICK = {"jobs": 1, "seeds": 0, "samples": 0}
 
 
@@ -67,7 +68,7 @@ def test_the_cheapest_banks_are_the_slowest_that_can_stream_the_weights_in_time(
 
 @pytest.mark.parametrize("model", ["dense", "moe"])
 @pytest.mark.parametrize(
-    "split", [{}, {"parallel.tensor": 2, "parallel.pipeline": 2}, {"scheduler.policy": "disaggregated"}]
+    "split", [{}, {"parallel.tensor": 2, "parallel.pipeline": 2}, {"scheduler.policy": "disaggregated"}, WIDE]
 )
 def test_no_run_beats_the_bounds_that_rule_designs_out(model, split):
     scenario = tiny(poisson(6, 100, prompt=700, output=3), split, model=model)
@@ -75,6 +76,26 @@ def test_no_run_beats_the_bounds_that_rule_designs_out(model, split):
     for metric in (PRICE, "chips_used", "cost.watts", "fabric.ports", "itl_ms.p50", "ttft_ms.p99", "ttft_ms.mean"):
         low, high = sheet.span(metric)
         assert 0 < low * (1 - 1e-9) <= read_metric(run, metric) <= high * (1 + 1e-9), metric
+
+
+def test_a_model_with_experts_is_also_tried_with_data_parallel_attention():
+    vary = {"scheduler.max_batch_size": [2], "scheduler.max_batch_tokens": [64]}
+    found = search(tiny(SMALL, hw(topology__chips=2), model="moe"), vary, deployment=True, minimise=ITL)
+    assert {each.name.partition("64, ")[2] for each in found.tried} == {
+        "one chip",
+        "data 2",
+        "pipeline 2",
+        "tensor 2",
+        "tensor 2 (expert 2)",
+        "tensor 2 (expert 2, data-parallel attention)",
+        "prefill on one chip and decode on one chip",
+    }
+    assert all(each.meets for each in found.tried)
+
+
+def test_limits_that_never_bind_take_one_place_on_the_front():
+    found = search(tiny(SMALL), {"scheduler.max_batch_size": [8, 2, 4]}, minimise=ITL, seeds=2)
+    assert (len(found.front), found.runners_up, found.runs) == (1, [], 3 + 2)
 
 
 def test_drafts_are_searched_where_their_acceptance_is_stated_and_no_bound_rules_out_their_gain():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from v7xsim.config.scenario import Scenario
 from v7xsim.counts import counted
 from v7xsim.models.loading import load_model
-from v7xsim.runtime.split import tensor_degrees
+from v7xsim.runtime.split import MAX_RANKS, tensor_degrees
 from v7xsim.whatif.search.space import Dimension, Option, Values
 
 TOKEN_BUDGETS = (128, 256, 384, 512, 768, 1024, 2048, 4096, 8192)
@@ -30,6 +30,7 @@ class _Split(NamedTuple):
     pipeline: int
     data: int
     expert: int
+    attention: str = "tensor"
 
     @property
     def chips(self) -> int:
@@ -39,8 +40,10 @@ class _Split(NamedTuple):
         return {f"{table}.{name}": degree for name, degree in self._asdict().items()}
 
     def __str__(self) -> str:
-        degrees = (f"{name} {degree}" for name, degree in self._asdict().items() if degree > 1 and name != "expert")
-        return (" × ".join(degrees) or "one chip") + f" (expert {self.expert})" * (self.expert > 1)
+        degrees = {"tensor": self.tensor, "pipeline": self.pipeline, "data": self.data}
+        product = " × ".join(f"{name} {degree}" for name, degree in degrees.items() if degree > 1) or "one chip"
+        wide = ", data-parallel attention" * (self.attention == "data")
+        return product + f" (expert {self.expert}{wide})" * (self.expert > 1)
 
 
 def _layouts(scenario: Scenario, chips: int) -> Iterator[Option]:
@@ -86,11 +89,16 @@ def deployment_dimensions(scenario: Scenario, chips: int, taken_keys: Collection
 
 
 def _splits(scenario: Scenario, chips: int, pipelines: Sequence[int]) -> Iterator[_Split]:
-    """Experts are either whole on each chip of a tensor group, or dealt out as widely as they can be."""
+    """Experts are whole on each chip of a group, or dealt out as widely as can be: then attention may be by data."""
     shape = load_model(scenario.model)
     experts = max(kind.mlp.experts for kind, _ in shape.layers) or 1
     for tensor, pipeline in itertools.product(tensor_degrees(shape, chips), pipelines):
         widest = max(degree for degree in range(1, tensor + 1) if tensor % degree == experts % degree == 0)
-        most = chips // (tensor * pipeline) if pipeline <= shape.layer_count else 0
-        for data in sorted({count for count in (*_REPLICAS, most) if 0 < count <= most}):
+        for data in _replicas(chips // (tensor * pipeline) if pipeline <= shape.layer_count else 0):
             yield from (_Split(tensor, pipeline, data, expert) for expert in sorted({1, widest}))
+    for ranks in (count for count in range(2, min(chips, MAX_RANKS) + 1) if experts % count == 0):
+        yield from (_Split(ranks, 1, data, ranks, "data") for data in _replicas(chips // ranks))
+
+
+def _replicas(most: int) -> list[int]:
+    return sorted({count for count in (*_REPLICAS, most) if 0 < count <= most})

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from v7xsim.whatif.metrics import Estimate, estimates
+from v7xsim.whatif.metrics import Estimate, estimates, figure
 from v7xsim.whatif.search.aim import Aim, Trial
 from v7xsim.whatif.search.bench import Bench, Order
 from v7xsim.whatif.search.explore import Explorer
@@ -13,6 +13,7 @@ from v7xsim.whatif.ties import Standings, pareto_front
 
 _WITHIN_REACH = math.log(1.15)  # a short run's miss that a full run may yet make good
 _CLOSE = 0.03  # a gap in the objective that a full run may yet close
+_FINGERPRINT = ("e2e_ms.mean", "itl_ms.std", "cost.usd_per_hour", "cost.watts")
 
 
 @dataclass(eq=False)
@@ -55,7 +56,11 @@ def _next_in_line(short: list[Trial], full: list[Trial]) -> Trial | None:
 
 def confirm(bench: Bench, trials: list[Trial], seeds: int, finalists: int, spare_runs: int) -> list[Contender]:
     """The designs that meet the targets, best first. One that misses them on every fresh seed goes last."""
-    contenders = [Contender(each) for each in sorted(trials, key=lambda each: each.rank) if each.meets]
+    # Designs that differ only in a limit that never binds have the same run, so the first stands for them all.
+    distinct: dict[tuple[object, ...], Trial] = {}
+    for trial in sorted((each for each in trials if each.meets), key=lambda each: (each.rank, each.design)):
+        distinct.setdefault(tuple(figure(trial.run, name) for name in (*bench.aim.metrics, *_FINGERPRINT)), trial)
+    contenders = list(map(Contender, distinct.values()))
     if not contenders or not seeds:
         return contenders
 

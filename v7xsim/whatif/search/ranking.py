@@ -22,7 +22,11 @@ class Ranking:
         self._bench = bench
         self._short = {trial.design: trial for trial in short}
         self._full = {trial.design for trial in full}
-        others = [each for each in full if not each.meets], [each for each in short if each.design not in self._full]
+        self._twins = {each.design for each in full if each.meets} - {each.trial.design for each in contenders}
+        others = (
+            [each for each in full if not each.meets or each.design in self._twins],
+            [each for each in short if each.design not in self._full],
+        )
         everyone = [*contenders, *(Contender(it) for part in others for it in sorted(part, key=lambda it: it.rank))]
         self.by_design = {each.trial.design: each for each in everyone}
         self.winner = contenders[0].trial if contenders else None
@@ -50,7 +54,7 @@ class Ranking:
 
     def runners_up(self) -> list[Design]:
         """The next best that meet the targets, and the nearest misses of those that would have won."""
-        others = [each.trial for each in self.by_design.values()][1:]
+        others = [each.trial for each in self.by_design.values() if each.trial.design not in self._twins][1:]
         misses = [each for each in others if not each.meets and each.run and self._gap(each) < 0]
         return [each.design for part in ([it for it in others if it.meets], misses) for each in part[:_RUNNERS_UP]]
 
@@ -77,6 +81,8 @@ class Ranking:
             return "; ".join(trial.faults)
         if trial is self.winner:
             return ""
+        if trial.design in self._twins:
+            return "it has the same figures as a design above it"
         if contender.is_refuted:
             return f"on fresh seeds {'; '.join(contender.repeats[0].faults)}"
         gap = self._gap(trial)

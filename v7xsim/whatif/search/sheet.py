@@ -73,7 +73,7 @@ class Sheet:
             _prefill_ms(prefiller, tokens)
             for tokens in (prompts[0], prompts[len(prompts) // 2], sum(prompts) // len(prompts))
         )
-        lone_token = replace(decoder.uniform_shape("decode", 1, 1), drafts=0, logit_rows=1)
+        lone_token = replace(decoder.uniform_shape("decode", 1, 1), drafts=0, logit_rows=1, group_tokens=1)
         decode_ms = max(resource_bounds_ms(decoder, lone_token).values())
         request_bytes = sum(decoder.programs[0].kv_bytes_per_token()) * float(np.mean(demand.prompts))
         in_flight = scenario.workload.concurrency or (demand.rate_per_s or 0) * demand.mean_output * decode_ms / 1e3
@@ -90,9 +90,11 @@ class Sheet:
             most_tokens_gained=1 + (deployment.speculation.draft_tokens if deployment.speculation else 0),
             shortest_prefill_ms=max(shortest.values()),
             median_prefill_ms=max(median.values()),
-            prefill_work=served_per_s * mean[_PEAK] / 1e3,
-            kv_work=in_flight * request_bytes / max(sum(decoder.pool_capacities), 1),
-            effort=_HANDOVER_EFFORT if decoder is not prefiller else len(decoder.programs) ** 0.75,
+            prefill_work=served_per_s * mean[_PEAK] / 1e3 / prefiller.replica.ranks,
+            kv_work=in_flight * request_bytes / max(sum(decoder.pool_capacities) * decoder.replica.ranks, 1),
+            effort=_HANDOVER_EFFORT
+            if decoder is not prefiller
+            else len(decoder.programs) ** 0.75 * decoder.replica.ranks**0.5,
         )
 
     def repeated(self, copies: dict[str, int]) -> "Sheet":
@@ -141,6 +143,6 @@ def overflow(scenario: Scenario) -> float:
 
 def _prefill_ms(instance: Instance, tokens: int) -> dict[str, float]:
     """By resource, on the busiest stage: a prompt's chunks may be in all stages at once."""
-    shape = instance.uniform_shape("prefill", 1, tokens)
+    shape = replace(instance.uniform_shape("prefill", 1, tokens), group_tokens=tokens)
     stages = [step_bounds_ms(program, shape) for program in instance.programs]
     return {resource: max(stage.get(resource, 0.0) for stage in stages) for resource in stages[0]}

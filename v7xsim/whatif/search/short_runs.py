@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from v7xsim.config.scenario import Scenario
-from v7xsim.metrics.record import Latency, RunRecord
+from v7xsim.metrics.record import RunRecord
 from v7xsim.whatif.metrics import figure, is_latency
 from v7xsim.whatif.search.sheet import FIXED_BY_FABRIC
 from v7xsim.whatif.search.space import Values
@@ -17,6 +17,7 @@ from v7xsim.workload.replay import Replay, open_replay
 SHORT_REQUESTS = 400
 _TURNS = 4  # of each client of a closed loop
 _LEAST_SAVING = 4
+_WITH_QUEUEING = ("ttft_ms", "e2e_ms", "queue_ms")
 # Counts and totals grow with a run's length, and these do not.
 _LENGTH_FREE = (
     *("cost.", "throughput.", "tokens_per_s", "mfu", "chips_used", "power.mean_w", "power.tokens_per_j"),
@@ -32,12 +33,11 @@ class ShortRun:
     share: float | None = None  # of a trace, if this is its busiest part
 
     def read(self, run: RunRecord, metric: str) -> float | None:
-        """A trace's slowest 1% may be all in its busiest part, or spread evenly. This takes the middle way."""
+        """A trace's longest waits may be all in its busiest part, or spread evenly. This takes the middle way."""
         family, _, statistic = metric.partition(".")
-        latency = getattr(run, family, None)
-        if self.share and isinstance(latency, Latency) and latency.curve and statistic[0] == "p":
+        if self.share and family in _WITH_QUEUEING and statistic[0] == "p" and (curve := getattr(run, family).curve):
             tail = (100 - float(statistic[1:])) / math.sqrt(self.share)
-            percentiles, latencies_ms = np.array(latency.curve).T
+            percentiles, latencies_ms = np.array(curve).T
             return float(np.interp(max(100 - tail, 50), percentiles, latencies_ms))
         return figure(run, metric)
 
