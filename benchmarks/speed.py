@@ -14,6 +14,10 @@ REFERENCE = "run --hardware a100 --model llama3-70b --set parallel.tensor=8 --se
 # Eight times the chips serve eight times the requests at eight times the rate.
 REPLICAS = "run --model llama3-8b --set parallel.tensor=8 --set hardware.topology.chips={0} --set parallel.data={1}"
 ONE_GROUP = "run --set hardware.topology.chips={0} --set workload.requests=2000"
+FLEET = (
+    "run --hardware h100 --model llama3-70b --set hardware.cluster.nodes=128 --set parallel.tensor=8 "
+    "--set parallel.data=128 --set workload.rate_per_s=600 --set workload.requests=50000"
+)
 PODS = {
     "4,096 Ironwoods": "ironwood --set hardware.topology.chips=4096",
     "512 nodes of H100s": "h100 --set hardware.cluster.nodes=512",
@@ -35,11 +39,12 @@ def reference(requests):
 
 def cases(options):
     """Name, arguments, and the targets in yardsticks and MiB."""
-    yield "reference, 1,000 requests", reference(1000), 0.8, 100
-    yield "reference, 20,000 requests", reference(20_000), 2.3, 150
+    yield "reference, 1,000 requests", reference(1000), 0.45, 100
+    yield "reference, 20,000 requests", reference(20_000), 1.2, 150
     if options.azure:
-        yield "Azure conversation trace", ["run", "--model", "llama3-8b", "--trace", options.azure], 2.5, 200
-    yield "70B decode step at event level", ["step", "--fidelity", "event"], 1.5, None
+        yield "Azure conversation trace", ["run", "--model", "llama3-8b", "--trace", options.azure], 1.5, 200
+    yield "70B decode step at event level", ["step", "--fidelity", "event"], 0.6, None
+    yield "50,000 requests on 128 nodes", FLEET.split(), 6, None
     for name, design in PODS.items():
         yield f"an all-reduce on {name}", ["collective", "--hardware", *design.split()], 4, None
     yield "--help", ["--help"], 0.15, None

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from pytest import approx
 from random_runs import TIERS, scenarios
 from small_models import CONFIGS, saved
-from support import between, closed, hw, play, ready, seeded, tiny
+from support import between, closed, hw, play, poisson, ready, seeded, tiny
 
 from v7xsim import load_scenario
 from v7xsim.serving.run import Hooks
 from v7xsim.serving.speedups import Speedups
 from v7xsim.serving.summary import summarise
 
-PLAIN = Speedups(lockstep=False, block_counts=False, fast_forward=False)
+PLAIN = Speedups(lockstep=False, block_counts=False, fast_forward=False, open_ended=False, twins=False)
 LATENCIES = ("ttft_ms", "tpot_ms", "itl_ms", "e2e_ms", "queue_ms")
 
 
@@ -36,6 +36,9 @@ def check_same(scenario, speedups):
         assert figures[0] == approx(figures[1], rel=1e-5, abs=1e-5), name
     assert ours.counters == approx(plain.counters, rel=1e-4, abs=1)
     assert ours.time_s == approx(plain.time_s, rel=1e-4, abs=1e-7)  # a run of steps takes its causes from its middle
+    assert [link.bytes for link in ours.fabric.links] == approx(
+        [link.bytes for link in plain.fabric.links], rel=1e-4, abs=1
+    )
     assert (ours.memory, ours.requests) == (plain.memory, plain.requests)
 
 
@@ -63,6 +66,45 @@ def test_so_it_does_in_long_decodes_of_those(tmp_path, name, policy):
 def test_each_can_be_switched_off_alone(off):
     scenario = tiny(closed(12, between(1, 64), between(50, 400), concurrency=5), hw(kv__policy="paged"))
     check_same(scenario, Speedups(**{off: False}))
+
+
+FLEETS = {
+    "pairs of a v7x": {"parallel.tensor": 2, "parallel.data": 4},
+    "nodes with an engine": {
+        "hardware.preset": "h100",
+        "engine.preset": "vllm",
+        "parallel.tensor": 4,
+        "parallel.data": 5,
+    }
+    | hw(cluster__nodes=3),
+    "single chips that heat up": {"parallel.data": 3} | hw(thermal__time_constant_s=0.2, thermal__coolant_c=66),
+}
+
+
+@pytest.mark.parametrize("fleet", FLEETS)
+@pytest.mark.parametrize("load", ["open", "closed"])
+def test_so_it_does_among_replicas(fleet, load):
+    lengths = between(1, 300), between(2, 200)
+    requests = poisson(40, 150, *lengths) if load == "open" else closed(40, *lengths, concurrency=7)
+    check_same(tiny(FLEETS[fleet], requests), Speedups())
+
+
+def test_so_it_does_among_groups_that_spread_their_experts():
+    split = {"parallel.tensor": 2, "parallel.expert": 2, "parallel.attention": "data", "parallel.data": 2}
+    check_same(tiny({"hardware.preset": "h100"}, split, poisson(12, 2000), model="moe"), Speedups())
+
+
+def test_replicas_neither_probe_for_themselves_nor_stop_for_each_other():
+    def effort(replicas):
+        fleet = {"hardware.preset": "h100", "parallel.tensor": 2, "parallel.data": replicas}
+        ends = set()
+        hooks = Hooks(on_step=lambda step: ends.add((step.group, played.env.now)))
+        played = ready(tiny(fleet, poisson(replicas, 1000, 64, 500)), hooks)
+        played.play()
+        return len(played.metrics.entries), len(ends)
+
+    (entries, _), (more_entries, timeouts) = effort(1), effort(4)
+    assert more_entries < 1.2 * entries and timeouts < 4 * 20
 
 
 def test_fast_forward_takes_many_steps_at_once():

@@ -1,7 +1,7 @@
 """Remembered sets of counters. A step's cost is a weighted sum of them, expanded only when needed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,6 +85,13 @@ class Entries:
         for entry, weight in uses.items():
             add_into(counters, self._counters[entry], weight)
         return counters
+
+    def table(self, keys: Sequence[Key]) -> Floats:
+        """What each entry counts under each of the keys."""
+        table = np.array([[counters.get(key, 0.0) for key in keys] for counters in self._counters])
+        for entry, terms in self._blends.items():
+            table[entry] = sum(weight * table[part] for part, weight in terms)
+        return table
 
     def sums(self, entries: NDArray[np.int64], weights: Floats, lengths: NDArray[np.int64]) -> Floats:
         """The columns of many weighted sums, whose terms lie end to end. Sums of one length are one product."""

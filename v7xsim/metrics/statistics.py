@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 
 from v7xsim.config.scenario import Instruments
-from v7xsim.metrics.counters import Counters, new_counters
+from v7xsim.metrics.counters import Counters, Key, add_into, new_counters
 from v7xsim.metrics.distribution import Distribution, Floats
 from v7xsim.metrics.entries import MAX_BANKS, SAMPLED, Entries
 from v7xsim.metrics.tail import TailCauses
@@ -19,6 +20,8 @@ TIMELINE_COLUMNS = (*SAMPLED, *(f"bank_{bank}" for bank in range(MAX_BANKS)), "o
 PHASES = ("decode", "prefill")
 ONE_CHIP = "one chip"  # both phases, on one chip of each stage
 _TOTALS = (*PHASES, ONE_CHIP)
+
+Renamed = tuple[tuple[Key, Key], ...]  # a counter in borrowed entries, and the borrower's own name for it
 
 
 class Statistics:
@@ -35,18 +38,29 @@ class Statistics:
         self.completed = 0
         self.on_target = 0
         self.energy_j = 0.0
-        self._entry_uses: Floats = np.zeros((len(_TOTALS), 0))
+        self._entry_uses: defaultdict[Renamed, Floats] = defaultdict(lambda: np.zeros((len(_TOTALS), 0)))
 
-    def use(self, uses: Floats, tensor: int) -> None:
+    def use(self, uses: Floats, tensor: int, renamed: Renamed) -> None:
         """Adds the weight of each entry in each phase, from a group of that tensor degree."""
-        if (missing := uses.shape[1] - self._entry_uses.shape[1]) > 0:
-            self._entry_uses = np.hstack([self._entry_uses, np.zeros((len(_TOTALS), missing))])
-        self._entry_uses[: len(PHASES), : uses.shape[1]] += uses
-        self._entry_uses[-1, : uses.shape[1]] += uses.sum(axis=0) / tensor
+        if (missing := uses.shape[1] - self._entry_uses[renamed].shape[1]) > 0:
+            self._entry_uses[renamed] = np.pad(self._entry_uses[renamed], ((0, 0), (0, missing)))
+        self._entry_uses[renamed][: len(PHASES), : uses.shape[1]] += uses
+        self._entry_uses[renamed][-1, : uses.shape[1]] += uses.sum(axis=0) / tensor
 
     def counters(self, entries: Entries, total: str) -> Counters:
         """Those of the steps, for a phase or for `ONE_CHIP`."""
-        return entries.expand(enumerate(self._entry_uses[_TOTALS.index(total)].tolist()))
+        all_uses, moved, table_of = np.zeros(len(entries)), new_counters(), cache(entries.table)
+        for renamed, by_total in self._entry_uses.items():
+            uses = by_total[_TOTALS.index(total)]
+            all_uses[: len(uses)] += uses
+            if renamed:
+                borrowed, own = zip(*renamed, strict=True)
+                for old, new, amount in zip(
+                    borrowed, own, (uses @ table_of(borrowed)[: len(uses)]).tolist(), strict=True
+                ):
+                    moved[old] -= amount
+                    moved[new] += amount
+        return add_into(entries.expand(enumerate(all_uses.tolist())), moved)
 
 
 class RunMetrics:

@@ -6,7 +6,7 @@ from v7xsim.metrics.cost import Cost
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.entries import ACTIVITY_COLUMNS, CORRUPT_COLUMN, FLAGGED_COLUMN, cause_shares
-from v7xsim.metrics.statistics import RunMetrics
+from v7xsim.metrics.statistics import Renamed, RunMetrics
 from v7xsim.metrics.step_log import Rows, StepLog, pack_row
 
 ROWS_HELD = 2048
@@ -16,9 +16,9 @@ _NOISE = 1e-3
 
 
 class StepRecorder:
-    def __init__(self, metrics: RunMetrics, tensor: int) -> None:
+    def __init__(self, metrics: RunMetrics, tensor: int, renamed: Renamed = ()) -> None:
         self._metrics = metrics
-        self._tensor = tensor
+        self._tensor, self._renamed = tensor, renamed
         self._log = StepLog(metrics.entries)
         self._waits: list[float] = []
         self._first_tokens: list[float] = []
@@ -57,7 +57,7 @@ class StepRecorder:
     def flush_counters(self) -> None:
         """All that the power model needs, and far less work than `flush`."""
         metrics, uses = self._metrics, self._log.tally()
-        metrics.statistics.use(uses, self._tensor)
+        metrics.statistics.use(uses, self._tensor, self._renamed)
         metrics.activity += (uses[0] + uses[1]) @ metrics.entries.columns[: uses.shape[1], ACTIVITY_COLUMNS]
 
     def flush(self) -> None:

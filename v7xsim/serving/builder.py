@@ -9,10 +9,11 @@ from v7xsim.config.workload import MAX_REQUESTS
 from v7xsim.hardware.dispatch.arbiter import Arbiter
 from v7xsim.hardware.fluid import Fluid
 from v7xsim.hardware.hbm.controller import bank_policy
-from v7xsim.metrics.statistics import RunMetrics
+from v7xsim.metrics.statistics import Renamed, RunMetrics
 from v7xsim.metrics.step_recorder import StepRecorder
 from v7xsim.randomness import Random, stream
 from v7xsim.runtime.deployment import Deployment, Instance
+from v7xsim.runtime.program import Program
 from v7xsim.serving.decoding import Decoding
 from v7xsim.serving.engine import Engine
 from v7xsim.serving.executor import Executor
@@ -33,7 +34,7 @@ from v7xsim.serving.outcomes import Outcomes
 from v7xsim.serving.overheads import Overheads
 from v7xsim.serving.queues import Queues
 from v7xsim.serving.ranks import Rank, Ranks
-from v7xsim.serving.routers import make_router
+from v7xsim.serving.routers import READ_ONLY_LOAD, make_router
 from v7xsim.serving.run import Hooks, Run
 from v7xsim.serving.scheduler import Scheduler
 from v7xsim.serving.schedulers import make_policy
@@ -42,6 +43,8 @@ from v7xsim.serving.speedups import Speedups
 from v7xsim.serving.speedups.block_counts import MOST_BLOCK_TOKENS, BlockCounts
 from v7xsim.serving.speedups.fast_forward import FastForward
 from v7xsim.serving.speedups.lockstep import Lockstep
+from v7xsim.serving.speedups.open_ended import OpenEnded
+from v7xsim.serving.speedups.twins import find_twins
 from v7xsim.serving.warmup import Warmup
 from v7xsim.timing.event_stage import EventStage
 from v7xsim.timing.probed import ProbedCost, ProbedCosts
@@ -79,6 +82,11 @@ class _Builder:
         for arbiter in self.arbiters:
             arbiter.await_reset = self.outages.await_reset
         self.groups_can_meet = _groups_can_meet(deployment)
+        self.replicas_are_apart = len(deployment.instances) > 1 and not (self.groups_can_meet or scenario.faults)
+        self.renamed_links: dict[Program, Renamed] = {}
+        if speedups.twins and self.replicas_are_apart and not self.plays_events:
+            for program, twin, renamed in find_twins(deployment):
+                self.costs.twins[program], self.renamed_links[program] = twin, renamed
         self.stages: list[Stage] = []
 
     def run(self, load: Load) -> Run:
@@ -118,7 +126,7 @@ class _Builder:
     def _engines(self, group: int, instance: Instance) -> list[Engine]:
         """One, or with data-parallel attention one for each chip."""
         replica, entries = instance.replica, self.metrics.entries
-        recorder = StepRecorder(self.metrics, replica.tensor)
+        recorder = StepRecorder(self.metrics, replica.tensor, self.renamed_links.get(instance.programs[0], ()))
         self.monitor.recorders.append(recorder)
         waits = StepWaits(self.env, entries) if self.scenario.kv_tiers else None
         if replica.ranks == 1:
@@ -201,7 +209,11 @@ class _Builder:
         overheads, decodes = Overheads(self.scenario.engine, instance, self.metrics.entries), queues.decoding
         moves_kv = self.scenario.kv_tiers or instance.replica.role == "prefill"
         if self.speedups.fast_forward and is_fast and isinstance(decodes, Lockstep) and not moves_kv:
-            return FastForward(self.env, stages[0], overheads, queues, decodes, self.monitor, self.warmup)
+            only_load_is_read = self.scenario.parallel.routing in READ_ONLY_LOAD
+            make = (
+                OpenEnded if self.speedups.open_ended and self.replicas_are_apart and only_load_is_read else FastForward
+            )
+            return make(self.env, stages[0], overheads, queues, decodes, self.monitor, self.warmup)
         return Executor(self.env, stages, overheads)
 
     def _fault(self, index: int) -> FaultProcess:

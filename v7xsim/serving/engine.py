@@ -63,6 +63,7 @@ class Engine:
 
     def _enqueue(self, request: Request) -> None:
         self.scheduler.submit(request)
+        self.executor.interrupt()
         self.wake()
 
     def wake(self) -> None:

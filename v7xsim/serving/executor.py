@@ -48,6 +48,9 @@ class Executor:
         """The end of the batch's step. The event's value is the `Step`."""
         return self._env.process(self._pass_through_stages(batch, [batch]))
 
+    def interrupt(self) -> None:
+        """Hears that the next batch may differ from the one that runs."""
+
     def _pass_through_stages(self, batch: Batch, batches: Sequence[Batch]) -> Process:
         """`batch` sets the pace for the `batches`."""
         cost, operators_ps, contentions = Cost(), 0.0, list[Contention]()

@@ -52,6 +52,7 @@ ROUTERS: dict[str, Callable[[], Router]] = {
     "prefix-aware": PrefixAware,
     "session": SessionAffinity,
 }
+READ_ONLY_LOAD = ("round-robin", "least-loaded", "session")
 
 
 def make_router(name: str) -> Router:

@@ -182,6 +182,7 @@ class ProbedCosts:
     def __init__(self, planner: Planner, entries: Entries) -> None:
         self._planner = planner
         self._entries = entries
+        self.twins: dict[Program, Program] = {}  # whose probes stand for those of a program
         self._made: dict[object, ProbedCost] = {}
 
     @property
@@ -189,6 +190,7 @@ class ProbedCosts:
         return max(each.prober.peak_queue_depth for each in self._made.values())
 
     def of(self, program: Program, condition: Condition) -> ProbedCost:
+        program = self.twins.get(program, program)
         stage = program.stage
         uses_links = len(stage.chips) > 1 or program.hardware.kv.mirror
         key = stage.chips if uses_links else (), stage.layers, stage.is_last, condition.of(stage.chips)

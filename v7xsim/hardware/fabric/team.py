@@ -33,13 +33,13 @@ class Team:
         self._busy_chips = busy_chips
         self.grid = group_grid(self._network, chips)
         self.offered = cache(self._offered)
-        self.synthesis = cache(lambda op: synthesis.Synthesis(self._area, op, self.bounds.ps_per_byte(op)))
+        self.synthesis = cache(lambda op: synthesis.Synthesis(self.vicinity, op, self.bounds.ps_per_byte(op)))
         self._plans = cache(self._known_plans)
         self._synthesised_plan = cache(self._plan_from_rung)
 
     @cached_property
     def bounds(self) -> Bounds:
-        return Bounds(self._area, self.grid.sides, self._node_chips if self._can_sum_in_switch else 1)
+        return Bounds(self.vicinity, self.grid.sides, self._node_chips if self._can_sum_in_switch else 1)
 
     def plan(self, op: Op, algorithm: str, size_bytes: float) -> Plan:
         if algorithm == SYNTHESISED:
@@ -57,7 +57,7 @@ class Team:
         """All that its collectives could keep busy."""
         network, loads = self._network, np.zeros(len(self._network.links))
         if self._config.all_reduce in ("auto", SYNTHESISED) and self._config.library == "any":
-            loads[self._area.links] = 1
+            loads[self.vicinity.links] = 1
         for routes in self._choices:
             loads += tree_traffic(routes, self.trees("direct")[0], "all_reduce").link_bytes
         return set(np.flatnonzero(network.on_resources(loads)).tolist())
@@ -110,7 +110,7 @@ class Team:
         for kind in made_for:
             kind = "all_gather" if kind == "reduce_scatter" else kind
             passes = 2 if kind == "all_reduce" else 1
-            sent_bytes = size_bytes * (self._area.members if (op, kind) == ("all_reduce", "all_gather") else 1)
+            sent_bytes = size_bytes * (self.vicinity.members if (op, kind) == ("all_reduce", "all_gather") else 1)
             made = self.synthesis(kind)
             least_ps = passes * made.least_depth_ps + sent_bytes * self.bounds.ps_per_byte(kind)
             if least_ps * synthesis.CLOSE_ENOUGH >= to_beat_ps:
@@ -124,10 +124,10 @@ class Team:
     def _plan_from_rung(self, op: Op, kind: Op, rung: int | None) -> Plan:
         network, made = self._network, self.synthesis(kind)
         packed = made.deepest() if rung is None else made.rung(rung)
-        copies = self._area.members if (op, kind) == ("all_reduce", "all_gather") else 1
+        copies = self.vicinity.members if (op, kind) == ("all_reduce", "all_gather") else 1
         passes = 2 if kind == "all_reduce" else 1
         down = np.zeros(len(network.links))
-        down[self._area.links] = packed.link_bytes * copies
+        down[self.vicinity.links] = packed.link_bytes * copies
         up = down[network.reverse]
         loads = up + down if kind == "all_reduce" else up if op == "reduce_scatter" else down
         trees = Trees(self.grid.chips, packed.parents, packed.shares, "one-shot" if copies > 1 else "streamed")
@@ -136,7 +136,7 @@ class Team:
         return Plan(network, traffic, SYNTHESISED, self._config.ring_us * US)
 
     @cached_property
-    def _area(self) -> Vicinity:
+    def vicinity(self) -> Vicinity:
         return group_vicinity(self._choices, self.grid.chips, self._busy_chips)
 
     @property
@@ -145,7 +145,7 @@ class Team:
 
     @cached_property
     def _can_synthesise(self) -> bool:
-        return len(self.grid.chips) <= synthesis.MOST_CHIPS and self._area.endpoints <= synthesis.MOST_ENDPOINTS
+        return len(self.grid.chips) <= synthesis.MOST_CHIPS and self.vicinity.endpoints <= synthesis.MOST_ENDPOINTS
 
     @cached_property
     def _can_sum_in_switch(self) -> bool:

@@ -1,7 +1,10 @@
 """Fast-forward: where nothing can interrupt a step it is one timeout, and so is a run of like decode steps."""
 
+from typing import NamedTuple
+
 import simpy
 
+from v7xsim.metrics.cost import Cost
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.serving.batch import Batch
 from v7xsim.serving.executor import Executor, Step
@@ -15,6 +18,15 @@ from v7xsim.timing.stage import Stage
 MOST_REPEATS = 256
 # A run of steps is timed at its ends and its middle, which must lie on a line to within this share of a step.
 _STRAIGHT = 1e-6
+
+
+class Line(NamedTuple):
+    """Like steps, whose operators' time grows evenly."""
+
+    repeats: int
+    first_ps: float
+    slope_ps: float
+    middle: Cost
 
 
 class FastForward(Executor):
@@ -36,19 +48,27 @@ class FastForward(Executor):
         self._warmup = warmup
 
     def run(self, batch: Batch) -> simpy.Event:
-        stage, step = self._stage, None
+        stage = self._stage
         if batch.copies and (batch.copies.time_ps > stage.harmless_copy_ps or not self._overheads.copies_in_background):
             return super().run(batch)
-        if not batch.chunks and (steady_steps := self._lockstep.steady_steps()) > 0 and self._would_repeat(batch):
-            step = self._repeated(batch, steady_steps + 1 if steady_steps < MOST_REPEATS else MOST_REPEATS)
-        if not step:
-            if stage.resources:
-                return super().run(batch)
-            shape = stage.rare_delays.routed(batch.shape)
-            cost = stage.step_cost.cost(shape)
-            step = Step(shape, stage.condition, cost, cost.time_ps, shape.kv_tokens)
+        most = 1 if batch.chunks else min(self._lockstep.steady_steps() + 1, MOST_REPEATS)
+        if most > 1 and self._would_repeat(batch) and (end := self._repeat(batch, most)):
+            return end
+        if stage.resources:
+            return super().run(batch)
+        shape = stage.rare_delays.routed(batch.shape)
+        cost = stage.step_cost.cost(shape)
+        return self._timeout(batch, Step(shape, stage.condition, cost, cost.time_ps, shape.kv_tokens))
+
+    def _repeat(self, batch: Batch, most: int) -> simpy.Event | None:
+        """The end of the steps that start before the next event. The last may go on past it, if it has no rivals."""
+        until_ps = min(self._env.peek(), self._monitor.next_tick_ps)
+        line = self._line(batch, most, until_ps, overhang=0 if self._stage.resources else 1)
+        return line and self._timeout(batch, self._take(batch, line, line.repeats))
+
+    def _timeout(self, batch: Batch, step: Step) -> simpy.Event:
         cost = step.cost
-        stage.rare_delays.add_to(cost, step.repeats)
+        self._stage.rare_delays.add_to(cost, step.repeats)
         self._overheads.add_to(cost, batch, batch.start_ps > self._ended_ps)
         time_ps = round(cost.time_ps * step.repeats + cost.setup_ps)
         self._ended_ps = batch.start_ps + time_ps
@@ -62,32 +82,39 @@ class FastForward(Executor):
             return False
         return not self._stage.resources or (self._stage.is_free and not self.read_remote_kv)
 
-    def _repeated(self, batch: Batch, repeats: int) -> Step | None:
-        """Up to that many: those that start before the next event, and meet no rare delay."""
+    def _line(self, batch: Batch, repeats: int, until_ps: float, overhang: int) -> Line | None:
+        """Up to that many, which meet no rare delay. All but the last `overhang` end before `until_ps`."""
         stage, lockstep, overheads, decodes = self._stage, self._lockstep, self._overheads, batch.shape.decodes
         first_ps = stage.step_cost.decode_ps(decodes, batch.shape.kv_tokens)
         host_ps, quiet_ps = overheads.host_ps(decodes, first_ps), stage.rare_delays.quiet_ps(decodes)
-        left_ps = min(self._env.peek(), self._monitor.next_tick_ps) - batch.start_ps - overheads.most_setup_ps(batch)
-        # The last repeat may go on past that event, unless others can get in its way.
-        overhang = 0 if stage.resources else 1
+        left_ps = until_ps - batch.start_ps - overheads.most_setup_ps(batch)
         if repeats * (first_ps + host_ps) > left_ps or repeats * first_ps > quiet_ps:
             repeats = int(min(repeats, left_ps / (first_ps + host_ps) + overhang, quiet_ps / first_ps))
         while repeats > 1:
             later, before = repeats - 1.0, 1.0 * (repeats - overhang)
-            last_kv_tokens = lockstep.kv_tokens((), later)
-            last_ps = stage.step_cost.decode_ps(decodes, last_kv_tokens)
+            last_ps = stage.step_cost.decode_ps(decodes, lockstep.kv_tokens((), later))
             slope_ps = (last_ps - first_ps) / later
             overruns = before * (first_ps + host_ps + slope_ps * (before - 1.0) * 0.5) >= left_ps
             if overruns or (later + 1.0) * (first_ps + last_ps) * 0.5 >= quiet_ps:
                 repeats -= 1 + repeats // 16
                 continue
-            cost = stage.step_cost.cost(BatchShape(decodes, lockstep.kv_tokens((), later * 0.5), (), decodes))
+            cost = self._middle(decodes, repeats)
             is_bent = abs(first_ps + last_ps - 2.0 * cost.time_ps) > _STRAIGHT * first_ps
             if is_bent or (host_ps and overheads.host_ps(decodes, last_ps) != host_ps):
                 repeats //= 2
                 continue
-            lockstep.skip(repeats - 1)
-            if batch.copies:
-                batch.copies.finish(self._queues.kv.memory)
-            return Step(batch.shape, stage.condition, cost, cost.time_ps, last_kv_tokens, repeats, slope_ps)
+            return Line(repeats, first_ps, slope_ps, cost)
         return None
+
+    def _middle(self, decodes: int, repeats: int) -> Cost:
+        kv_tokens = self._lockstep.kv_tokens((), (repeats - 1) * 0.5)
+        return self._stage.step_cost.cost(BatchShape(decodes, kv_tokens, (), decodes))
+
+    def _take(self, batch: Batch, line: Line, repeats: int) -> Step:
+        """Schedules that many of the line's steps."""
+        cost = line.middle if repeats == line.repeats else self._middle(batch.shape.decodes, repeats)
+        self._lockstep.skip(repeats - 1)
+        if batch.copies and repeats > 1:
+            batch.copies.finish(self._queues.kv.memory)
+        last_kv_tokens = self._lockstep.kv_tokens(())
+        return Step(batch.shape, self._stage.condition, cost, cost.time_ps, last_kv_tokens, repeats, line.slope_ps)
