@@ -14,6 +14,8 @@ from v7xsim.metrics.counters import Counters
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.units import NS
 
+_MOST_KNOWN = 128
+
 
 class Fluid:
     def __init__(
@@ -24,6 +26,8 @@ class Fluid:
         self._counters = counters
         self._recorder = recorder
         self._flows_on: dict[Resource, list[Flow]] = defaultdict(list)
+        # Layer after layer meets the same transfers. The flows are kept so that no other load gets one's id.
+        self._known: dict[tuple[tuple[int, float], ...], tuple[list[Flow], Speeds, Speeds]] = {}
         self.log: list[Flow] | None = None  # a probe sets it, to learn what was demanded and when
 
     def start(self, load: Load) -> Flow:
@@ -83,5 +87,16 @@ class Fluid:
                     flow.timer.callbacks.append(partial(self._finish, flow))
 
     def _speeds(self, flows: list[Flow]) -> tuple[Speeds, Speeds]:
-        alone = dict.fromkeys(flows, 1.0)
-        return speeds(flows) if len(flows) > 1 else (alone, alone)
+        if len(flows) < 2:
+            alone = dict.fromkeys(flows, 1.0)
+            return alone, alone
+        if (key := tuple((id(flow.load), flow.rank) for flow in flows)) not in self._known:
+            if len(self._known) >= _MOST_KNOWN:
+                self._known.clear()
+            self._known[key] = flows, *speeds(flows)
+        earlier, actual, without_banks = self._known[key]
+        now = dict(zip(earlier, flows, strict=True))
+        return (
+            {now[flow]: speed for flow, speed in actual.items()},
+            {now[flow]: speed for flow, speed in without_banks.items()},
+        )

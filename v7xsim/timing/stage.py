@@ -157,7 +157,8 @@ class Stage:
             cost.spend(self._entries.unit(("time", "kv_resize", "kv_copies")), waited_ps)
 
     def _demands_after(self, task: StageTask, alone_ps: float, done_ps: float) -> Iterator[Demand]:
-        return demands_after(self._layers(task._replace(shape=task.shape.rounded(_SIZE_BITS))), alone_ps, done_ps)
+        like = task.shape.rounded(_SIZE_BITS, also_tokens=self._program.shard.ranks > 1)  # ranks' steps seldom recur
+        return demands_after(self._layers(task._replace(shape=like)), alone_ps, done_ps)
 
     def _probe_layers(self, task: StageTask) -> Layers:
         prober, blocks = (
