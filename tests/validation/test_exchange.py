@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 import v7xsim
-from v7xsim.validation.compare import compare
+from v7xsim.validation.compare import POINTS_DIR, compare
 from v7xsim.validation.measurements import read_measurements
 
 # Links of 1 GB/s with no latency, so that a byte takes a nanosecond.
@@ -43,3 +43,13 @@ def test_a_row_takes_the_time_of_its_copies(tmp_path, row, token_bytes):
 def test_a_bad_row_is_refused(tmp_path, row, message):
     with pytest.raises(v7xsim.InputError, match=message):
         simulated_ms(tmp_path, row)
+
+
+@pytest.mark.parametrize("chip", ["h100", "gb200"])
+def test_held_back_exchanges_are_within_20_percent_on_average(chip):
+    rows = read_measurements(POINTS_DIR / f"{chip}.csv").rows
+    held_back = [row for row in rows if row.kind == "exchange" and row.held_back == "yes"]
+    compared = compare(v7xsim.load_scenario(None, {"hardware.preset": chip}), held_back)
+    errors = [abs(point.error) for each in compared for point in each.points]
+    assert len(errors) >= 24
+    assert sum(errors) / len(errors) < 0.2

@@ -31,5 +31,5 @@ class Reservations:
             self._on_freed()
 
     def _needed_bytes(self, request: Request) -> float:
-        """Requests of all ages share the memory, so each holds half of its output on average."""
-        return self._memory.size_bytes(request.prompt_tokens + request.output_tokens / 2)
+        """At its longest, since a decode group recomputes slowly what it has to preempt."""
+        return self._memory.size_bytes(request.prompt_tokens + request.output_tokens)
