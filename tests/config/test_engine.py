@@ -42,7 +42,14 @@ def file(tmp_path):
 
 
 def test_the_defaults():
-    own = {"preset": "none", "scheduling": "synchronous", "memory_share": 1, "graphs": "all", "buckets": ()}
+    own = {
+        "preset": "none",
+        "scheduling": "synchronous",
+        "memory_share": 1,
+        "graphs": "all",
+        "gathers_tokens": False,
+        "buckets": (),
+    }
     times = {"step_us": 0, "sequence_us": 0, "request_us": 0, "token_us": 0}
     assert load_scenario().engine.model_dump() == own | times
 

@@ -217,7 +217,7 @@ def test_a_wait_for_the_decode_side_is_in_ttft_where_room_is_reserved():
 
 
 def test_an_engine_without_an_exchange_kernel_gathers_all_tokens():
-    engine = {"engine.preset": "trtllm"} | hw(collectives__gathering_engines=["trtllm"])
+    engine = {"engine.gathers_tokens": True}
     times = times_ms(one_step(RANKS, SLOW_SWITCH, engine, model="moe", batch=32))
     assert times["dispatch"] == times["combine"] == approx(LAYERS * 3 * 32 * 2 * HIDDEN / 1e6, rel=0.01)
 

@@ -29,6 +29,7 @@ class Engine(Section):
     token_us: float = Field(0.0, ge=0, le=LARGEST)
     buckets: tuple[Tokens, ...] = ()
     graphs: Literal["all", "buckets", "decode"] = "all"
+    gathers_tokens: bool = False  # for experts, on every chip, where parallel.exchange is auto
     scheduling: Literal["synchronous", "overlapped"] = "synchronous"
     memory_share: float = Field(1.0, gt=0, le=1)
 

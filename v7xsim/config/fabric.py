@@ -161,9 +161,6 @@ class Collectives(Section):
     jitter_us: float = assumed(0.0, "µs", None, "Standard deviation of the times at which chips reach a collective.")
     overlap: float = assumed(0.0, "", None, "Share of a collective that hides behind compute.", le=0.95)
     merges_copies: bool = assumed(False, "", None, "The low-latency exchange too sends a token only once to a chip.")
-    gathering_engines: tuple[str, ...] = assumed(
-        (), "", None, "Engines that by default gather all tokens on every chip, and use neither exchange kernel."
-    )
     low_latency: ExchangeKernel = ExchangeKernel.model_construct()
     high_throughput: ExchangeKernel = ExchangeKernel.model_construct()
 

@@ -13,7 +13,7 @@ from v7xsim.config.tables import Table, assign, flattened
 from v7xsim.files import read_toml
 
 PROFILE_KEYS = (
-    *("engine.scheduling", "engine.memory_share", "engine.graphs"),
+    *("engine.scheduling", "engine.memory_share", "engine.graphs", "engine.gathers_tokens"),
     *("scheduler.max_batch_tokens", "scheduler.max_batch_size", "scheduler.prefix_cache", "scheduler.buckets"),
     *("scheduler.policy", "software.fusion", "software.sampling_passes"),
     *(f"hardware.host.{name}" for name in ("step_us", "sequence_us", "request_us", "token_us", "eager_launch_us")),

@@ -121,8 +121,7 @@ class Deployment:
         hardware, split = self.scenario.hardware, replica.split
         if replica.ranks == split.context == 1:
             return len({chip // hardware.topology.chips for chip in replica.stages[0].chips}) > 1
-        by_default = self.scenario.engine.preset in hardware.collectives.gathering_engines
-        return split.exchange == "all-gather" or (split.exchange == "auto" and by_default)
+        return split.exchange == "all-gather" or (split.exchange == "auto" and self.scenario.engine.gathers_tokens)
 
     def _program(self, replica: Replica, shard: Shard, stage: Stage) -> Program:
         scenario = self.scenario
