@@ -10,8 +10,8 @@ def check_count(name: str, count: int, least: int, most: int) -> None:
         raise InputError(f"{name} is {count!r}, but must be a whole number from {least} to {most:,}.")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def counted(count: float, noun: str) -> str:
+    return f"{round(count):,} {noun}{'s' * (round(count) != 1)}"
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:

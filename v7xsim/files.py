@@ -17,6 +17,9 @@ from v7xsim.version import FORMAT, __version__
 
 MAX_TEXT_MIB = 4
 
+# Control characters, those that reverse the text around them, and those that UTF-8 or XML cannot hold.
+_UNPRINTABLE = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+
 
 def read_text(path: Path, what: str, most_mib: int = MAX_TEXT_MIB) -> str:
     try:
@@ -103,11 +106,16 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
+def printable(text: str) -> str:
+    """Spells out control characters, so that a name cannot drive a terminal, or break a page or a table."""
+    return text if text.isprintable() else re.sub(_UNPRINTABLE, lambda match: repr(match[0])[1:-1], text)
+
+
 def csv_cell(value: object) -> object:
     """Keeps text from being run as a spreadsheet formula."""
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
-        return "'" + value
-    return value
+    if not isinstance(value, str):
+        return value
+    return "'" * value.startswith(("=", "+", "-", "@", "\t", "\r")) + printable(value)
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:

@@ -8,6 +8,7 @@ import v7xsim
 
 ONE_CHIP = {"parallel.tensor": 1}
 ITL, MEMORY, THROUGHPUT = "itl_ms.p99", "memory.peak_gb", "throughput.output_tokens_per_s"
+STRIPING = "striping the weights"
 DECODE = scenario(ONE_CHIP, closed(1, 1, 1, 32))
 QUANTISED = {"model.weight_dtype": "int4", "model.kv_dtype": "fp8", "software.fusion": "epilogue"}
 
@@ -36,11 +37,32 @@ def test_decode_at_batch_one_waits_for_its_weights(advice):
 
 
 def test_fewer_bytes_help_it_and_a_faster_kernel_does_not(advice):
-    assert [remedy.name for remedy in advice.remedies if remedy.worth_it] == ["int4 weights", "fp8 weights"]
+    worthy = {remedy.name for remedy in advice.remedies if remedy.worth_it}
+    assert worthy == {STRIPING, "int4 weights", "fp8 weights"}
     assert named(advice.remedies, "fp8 weights").changes[ITL] == pytest.approx(-0.5, abs=0.01)
     assert named(advice.remedies, "a 2× mlp_up kernel").changes[ITL] == pytest.approx(0, abs=0.002)
-    assert [remedy.name for remedy in advice.operators[0].remedies] == ["int4 weights", "fp8 weights"]
+    assert {remedy.name for remedy in advice.operators[0].remedies} == worthy
     assert advice.verdict.startswith("Kernel work is not worth it")
+
+
+def test_remedies_of_every_layer_are_ranked_by_their_gain(advice):
+    # Eight banks in place of one, less what the other operators still take.
+    assert -7 / 8 < named(advice.remedies, STRIPING).changes[ITL] < -0.8
+    assert STRIPING in advice.verdict
+    scores = [remedy.score for remedy in advice.remedies if remedy.worth_it]
+    assert scores == sorted(scores, reverse=True)
+    assert {remedy.kind for remedy in advice.remedies} >= {"memory", "scheduling", "precision", "kernel-tuning"}
+
+
+def test_a_fault_and_the_split_have_their_remedies():
+    down = {"faults": [{"kind": "link-down", "at_s": 3}], "hardware.bringup.calibrate_links": False}
+    late = {"workload": {"requests": 8, "rate_per_s": 1, "prompt_tokens": 1, "output_tokens": 2}}
+    advice = v7xsim.advise(scenario(QUANTISED, late, down, {"parallel.tensor": 2, "hardware.host.watchdog_s": 60}))
+    assert (advice.remedies[0].kind, advice.remedies[0].settings) == (
+        "repair",
+        {"hardware.bringup.calibrate_links": True},
+    )
+    assert named(advice.remedies, "data 2").settings["parallel.tensor"] == 1
 
 
 def test_each_remedy_can_be_pasted_and_gives_what_was_promised(advice):
@@ -64,8 +86,9 @@ def test_eager_unfused_code_is_bound_by_launches():
 def test_queueing_is_named_as_the_limit():
     one_at_a_time = {"scheduler.max_batch_size": 1}
     advice = v7xsim.advise(scenario(ONE_CHIP, closed(8, 8, 8, 8), one_at_a_time, QUANTISED))
-    assert (advice.limit, advice.worth_it) == ("queueing", False)
-    assert advice.verdict.startswith("Not worth it")
+    assert advice.verdict.startswith("Queueing is the limit")
+    # Four at once share each read of the weights.
+    assert named(advice.remedies, "batches of 4").changes[THROUGHPUT] == pytest.approx(3, abs=0.5)
 
 
 def test_kv_capacity_is_told_from_queueing():
@@ -73,8 +96,8 @@ def test_kv_capacity_is_told_from_queueing():
     oversized = {"hardware.kv.max_seq_len": 1_000_000, "model.kv_dtype": "bf16"}
     advice = v7xsim.advise(scenario(ONE_CHIP, closed(8, 8, 8, 8), QUANTISED, oversized))
     assert advice.limit == "kv-capacity"
-    assert [remedy.name for remedy in advice.remedies if remedy.worth_it] == ["fp8 KV"]
-    assert advice.remedies[0].changes[THROUGHPUT] == pytest.approx(1, abs=0.1)
+    assert {remedy.name for remedy in advice.remedies if remedy.worth_it} >= {"fp8 KV", "paged KV"}
+    assert named(advice.remedies, "fp8 KV").changes[THROUGHPUT] == pytest.approx(1, abs=0.1)
 
 
 def test_a_load_keeps_its_rate_under_every_remedy():

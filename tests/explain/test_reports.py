@@ -54,7 +54,7 @@ def visit(browser):
         assert [item for item in trouble if not str(item).startswith("data:")] == []
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        assert page.locator("script").count() == 0
+        assert page.locator("script:not(#history, #history ~ script)").count() == 0
         assert page.locator("h1 + p").get_attribute("class") == "answer"
         return page
 
@@ -67,10 +67,18 @@ def test_the_runs_page_leads_with_the_answer_and_keeps_names_as_text(hostile, vi
     page = visit(folder)
     assert f"ITL P99 is {result.itl_ms.p99:.4g} ms" in page.locator(".answer").inner_text()
     assert page.locator("h2").all_inner_texts() == [
-        *("Summary", "Latency", "Load over time", "Heat, power and stalls", "HBM banks", "Topology", "Roofline"),
+        *(
+            "Summary",
+            "Latency and load over time",
+            "Latency",
+            "Heat, power and stalls",
+            "HBM banks",
+            "Topology",
+            "Roofline",
+        ),
         *("Why the tail is slow", "What this result rests on"),
     ]
-    assert page.locator("img").count() == len(KINDS)
+    assert page.locator("img").count() == len(KINDS) - 1  # the load plot is for readers without scripts
     assert page.get_by_text(SCRIPT).count() >= 3
 
 
@@ -147,7 +155,9 @@ def test_a_run_with_little_to_show_still_has_its_report(tmp_path, settings):
     v7xsim.simulate(scenario(settings), out=tmp_path)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert page.count("<img") == 6
-    assert not re.search(r"\b(nan|None)\b", re.sub(r'src="[^"]+"', "", page))
+    assert not re.search(
+        r"\b(nan|None)\b", re.sub(r'(?s)src(set)?="[^"]+"|<script.*?</script>|<style.*?</style>', "", page)
+    )
 
 
 @pytest.fixture(scope="module")

@@ -26,6 +26,7 @@ def test_the_command_prints_json_and_saves_a_report_with_plots(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {
         "collective.json",
         "report.html",
+        ".v7xsim-files.json",
         "algorithms.png",
         "links.png",
     }

@@ -128,7 +128,8 @@ def test_hardware_and_deployment_are_searched_together_and_a_varied_key_replaces
 
 
 def test_targets_that_nothing_meets_get_the_nearest_miss_and_its_bottleneck(command, saved, tmp_path):
-    (tmp_path / "best.toml").write_text("from an earlier search")
+    search(tiny(SMALL), {BANK: [32, 64]}, minimise=PRICE, out=tmp_path)
+    assert (tmp_path / "best.toml").exists()
     arguments = "--slo", f"{ITL}<0.001", "--vary", f"{BANK}=32,128,64", "--jobs", 1, "--out", tmp_path
     status, printed, _ = command("search", saved(SMALL), "--minimise", PRICE, *arguments)
     assert status == 1 and "nearest miss is bank_bandwidth_gb_s = 128" in " ".join(printed.split())

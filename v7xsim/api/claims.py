@@ -1,13 +1,16 @@
 """The design's claims, judged on any variant of it."""
 
+import json
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from v7xsim.api.reporting import Reported, sparing_a_run, write_report
+from v7xsim.api.folders import saving, sparing_a_run
+from v7xsim.api.reporting import Reported, write_report
 from v7xsim.api.runs import PathLike, ScenarioLike
 from v7xsim.claim_checks.baseline import baseline_text, lost_by_recording, read_baseline
 from v7xsim.claim_checks.catalogue import OWN, load_catalogue
@@ -15,13 +18,16 @@ from v7xsim.claim_checks.check import check_claims
 from v7xsim.claim_checks.design import PRESET, open_design
 from v7xsim.claim_checks.findings import ClaimsRecord, Finding
 from v7xsim.claim_checks.junit import junit_xml
-from v7xsim.claim_checks.page import claims_document, tally
+from v7xsim.claim_checks.page import claims_document, claims_page, tally
+from v7xsim.claim_checks.working import rerun_options
 from v7xsim.config.loading import scenario_toml
 from v7xsim.counts import check_count, listed
 from v7xsim.errors import InputError, suggest
-from v7xsim.files import replacing, staging
+from v7xsim.files import replacing
 from v7xsim.processes import MAX_JOBS
 from v7xsim.report.document import Document
+
+_LONGEST_STEM = 120
 
 
 class Claims(Reported, ClaimsRecord):
@@ -65,6 +71,7 @@ def claims(
     `files` add or revise claims, and the id "own" stands for those. `working` adds break-even values and what it
     would take; by default it is on when claims are named one by one. `require` names claims that must be met, and
     `baseline` a recording to compare with: see `passed` and `failures`. `record`, `junit` and `out` name what to save.
+    The page under `out` has each claim's arithmetic and what it would take, unless `working` is False.
     """
     check_count("jobs", jobs, 1, MAX_JOBS)
     names = _names(ids)
@@ -79,30 +86,50 @@ def claims(
     inputs = [*paths, scenario, (overrides or {}).get(PRESET)]
     _refuse_to_overwrite("--record", record, inputs)
     _refuse_to_overwrite("--junit", junit, [*inputs, baseline, record])
+    is_worked = (bool(names) and OWN not in names) if working is None else working
+    is_outlined = bool(out) and working is None and not is_worked
     # The drafts are opened first, so that a path which cannot be written is refused before the work.
     with ExitStack() as stack:
-        folder = stack.enter_context(staging(Path(out))) if out else None
+        folder = stack.enter_context(saving(out, " ".join(["claims", *names]))) if out else None
         drafts = [(_draft(stack, path), text) for path, text in writers]
         checked = check_claims(
             catalogue,
             design,
             names,
-            working=(bool(names) and OWN not in names) if working is None else working,
+            depth="whole" if is_worked else "outline" if is_outlined else "verdict",
             required=_names(require),
             baseline=recorded,
             jobs=jobs,
             on_progress=on_progress,
         )
-        result = Claims.model_construct(**dict(checked))
+        # Outlines are for the page alone, so that `out` does not change the answer.
+        findings = [each.model_copy(update={"working": None}) if is_outlined else each for each in checked.claims]
+        result = Claims.model_construct(**dict(checked.model_copy(update={"claims": findings})))
         if record and (lost := lost_by_recording(result, Path(record))):
             result.warnings.append(f"The new {record} no longer holds {listed(lost)}, which this check left out.")
         for draft, text in drafts:
             draft.write_text(text(result), encoding="utf-8")
         if out and folder:
-            page_name, scenario_name = (sparing_a_run(out, name, "claims") for name in ("report.html", "scenario.toml"))
-            write_report(folder, "claims.json", result, claims_document(result, everything=True), page_name)
+            json_name, page_name, scenario_name = file_names(result, names, out)
+            options = rerun_options(catalogue, design.scenario)
+            write_report(folder, json_name, result, claims_page(checked, options), page_name)
             (folder / scenario_name).write_text(scenario_toml(result.scenario), encoding="utf-8")
     return result
+
+
+def file_names(result: ClaimsRecord, ids: str | Iterable[str], out: PathLike) -> tuple[str, str, str]:
+    """Of the JSON, the page and the scenario. Some claims, saved beside a report of more, take names of their own."""
+    if (names := _names(ids)) and _count_saved(Path(out, "claims.json")) > len(result.claims):
+        stem = "claims-" + re.sub(r"[^\w+-]+", "-", "+".join(names), flags=re.ASCII)[:_LONGEST_STEM]
+        return f"{stem}.json", f"{stem}.html", f"{stem}.toml"
+    return "claims.json", sparing_a_run(out, "report.html", "claims"), sparing_a_run(out, "scenario.toml", "claims")
+
+
+def _count_saved(path: Path) -> int:
+    try:
+        return len(json.loads(path.read_text(encoding="utf-8"))["claims"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return 0
 
 
 def _names(ids: str | Iterable[str]) -> list[str]:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from v7xsim.api.reporting import Reported, file_of_kind, sparing_a_run, write_report
+from v7xsim.api.folders import saving, sparing_a_run
+from v7xsim.api.reporting import Reported, file_of_kind, write_report
 from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario, load_result, simulate
 from v7xsim.config import presets
 from v7xsim.config.scenario import Scenario
@@ -19,7 +20,6 @@ from v7xsim.explain.pages.diagnosis import diagnosis_document
 from v7xsim.explain.pages.zoom import zoom_document
 from v7xsim.explain.step_sample import OnProgress
 from v7xsim.explain.zoom import Zoom, zoom_in
-from v7xsim.files import staging
 from v7xsim.metrics.record import RunRecord
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.report.chrome_trace import write_chrome_trace
@@ -47,7 +47,7 @@ class _Explanation(Reported):
         return f"<{document.title}: {answer}>"
 
     def _save(self, out: PathLike, recorder: Recorder | None = None) -> None:
-        with staging(Path(out)) as draft:
+        with saving(out, self._stem) as draft:
             write_report(draft, f"{self._stem}.json", self, self._document(), page_path(self, out).name)
             if recorder:
                 write_chrome_trace(recorder, draft / "trace.json")

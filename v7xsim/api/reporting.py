@@ -5,8 +5,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from v7xsim.api.folders import saving, sparing_a_run
 from v7xsim.errors import InputError
-from v7xsim.files import staging
 from v7xsim.metrics.record import Record
 from v7xsim.report.document import Document, Plot
 
@@ -44,16 +44,11 @@ def write_report(folder: Path, json_name: str, record: Record, document: Documen
 
 def save_answer(out: str | PathLike[str], stem: str, result: Displayed) -> None:
     """Its JSON, its page and each of its plots."""
-    with staging(Path(out)) as draft:
+    with saving(out, stem) as draft:
         document = result._document()
         write_report(draft, f"{stem}.json", result, document, sparing_a_run(out, "report.html", stem))
         for plot in (block for block in document.blocks if isinstance(block, Plot)):
             (draft / f"{plot.name}.png").write_bytes(plot.picture("png", dpi=150))
-
-
-def sparing_a_run(folder: str | PathLike[str], name: str, stem: str) -> str:
-    """In the folder of a saved run, `report.html` and `scenario.toml` are the run's, so others take their own stem."""
-    return stem + Path(name).suffix if Path(folder, "result.json").exists() else name
 
 
 def file_of_kind(path: str | PathLike[str], suffix: str) -> Path:

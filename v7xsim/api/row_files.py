@@ -3,7 +3,6 @@
 import csv
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from v7xsim.files import csv_cell
@@ -26,12 +25,10 @@ def writing_rows(folder: Path, hooks: Hooks) -> Iterator[Hooks]:
 
         def write_request(row: RequestRow) -> None:
             requests.writerow(row._replace(tenant=str(csv_cell(row.tenant))) if row.tenant else row)
-            if hooks.on_request:
-                hooks.on_request(row)
 
         def write_step(step: ObservedStep) -> None:
             *figures, causes_ms = step.row()
             # A run has many steps, so their causes are cut to six digits.
             steps.writerow([*figures, *(f"{time_ms:.6g}" if time_ms else 0 for time_ms in causes_ms.values())])
 
-        yield replace(hooks, on_request=write_request).also_on_step(write_step)
+        yield hooks.also_on_request(write_request).also_on_step(write_step)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from v7xsim.api.folders import saving
 from v7xsim.api.reporting import Reported, file_of_kind, write_report
 from v7xsim.api.row_files import writing_rows
 from v7xsim.config.hardware_files import load_hardware
@@ -13,7 +14,7 @@ from v7xsim.config.loading import load_scenario, scenario_toml
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.validation import validate
 from v7xsim.errors import InputError
-from v7xsim.files import check_format, staging
+from v7xsim.files import check_format
 from v7xsim.hardware.fabric.cluster import whole_graph
 from v7xsim.metrics.record import RunRecord, StepRecord
 from v7xsim.metrics.recorder import Recorder
@@ -70,10 +71,7 @@ def simulate(
     hooks = Hooks(on_request, (lambda step: on_step(step.row())) if on_step else None, on_progress)
     if out is None:
         return Result.of(serving.simulate(scenario, hooks, verify))
-    with staging(Path(out)) as draft, writing_rows(draft, hooks) as hooks:
-        result = Result.of(serving.simulate(scenario, hooks, verify))
-        _save(result, draft)
-    return result
+    return _simulate_into(out, scenario, hooks, verify)
 
 
 def step(
@@ -119,8 +117,12 @@ def _at_preset_prices(result: Result) -> Result:
     return result
 
 
-def _save(result: Result, folder: Path) -> None:
+def _simulate_into(out: PathLike, scenario: Scenario, hooks: Hooks, verify: int) -> Result:
+    from v7xsim.explain.history.journal import journal_in
     from v7xsim.explain.pages.run import run_page
 
-    (folder / "scenario.toml").write_text(scenario_toml(result.scenario), encoding="utf-8")
-    write_report(folder, "result.json", result, run_page(result), "report.html")
+    with saving(out, "result") as draft, writing_rows(draft, hooks) as hooks, journal_in(draft) as journal:
+        result = Result.of(serving.simulate(scenario, journal.watching(hooks), verify))
+        (draft / "scenario.toml").write_text(scenario_toml(result.scenario), encoding="utf-8")
+        write_report(draft, "result.json", result, run_page(result, journal), "report.html")
+    return result

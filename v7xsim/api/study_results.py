@@ -2,14 +2,14 @@
 
 import json
 from abc import abstractmethod
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
-from v7xsim.api.reporting import Reported, sparing_a_run, write_report
+from v7xsim.api.folders import PLOT_FORMATS, saving, sparing_a_run
+from v7xsim.api.reporting import Reported, write_report
 from v7xsim.api.runs import PathLike, Result
 from v7xsim.config.loading import scenario_toml
 from v7xsim.errors import InputError, suggest
-from v7xsim.files import staging, write_csv
+from v7xsim.files import write_csv
 from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.report.document import Document, Plot, Text
 from v7xsim.whatif.capacity import RATE, CapacityRecord
@@ -23,8 +23,6 @@ from v7xsim.whatif.sweep import SweepRecord
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-PLOT_FORMATS = ("png", "svg", "pdf")
 
 
 class Study(Reported):
@@ -54,7 +52,7 @@ class Study(Reported):
         rows, (first, *rest), document = self.rows(), self._plots(), self._with_warnings()
         lead = len(_answers(document))
         blocks = [*document.blocks[:lead], first, *document.blocks[lead:], *rest]
-        with staging(Path(folder)) as draft:
+        with saving(folder, self.command) as draft:
             page_name = sparing_a_run(folder, "report.html", self.command)
             write_report(draft, f"{self.command}.json", self, Document(document.title, blocks), page_name)
             write_csv(draft / f"{self.command}.csv", [rows[0], *(map(_cell, row.values()) for row in rows)])
@@ -161,12 +159,6 @@ class Search(Study, SearchRecord):
 
     def rows(self) -> list[Row]:
         return search.search_rows(self)
-
-    def save(self, folder: PathLike, plot_format: str = "png") -> None:
-        super().save(folder, plot_format)
-        # That of an earlier search would pass for this one's answer.
-        for stem in {"best", "nearest"} - self._saved_runs().keys():
-            Path(folder, f"{stem}.toml").unlink(missing_ok=True)
 
     def _document(self) -> Document:
         return search.search_document(self)

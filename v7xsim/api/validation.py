@@ -11,12 +11,12 @@ from v7xsim.report.document import Document
 from v7xsim.validation import compare, fit
 from v7xsim.validation.compare import Progress, Validation
 from v7xsim.validation.fit import Calibration
-from v7xsim.validation.page import calibration_document, validation_document
+from v7xsim.validation.page import calibration_document, validation_page
 
 
 class ValidationResult(Reported, Validation):
     def _document(self) -> Document:
-        return validation_document(self)
+        return validation_page(self)
 
 
 class CalibrationResult(Reported, Calibration):

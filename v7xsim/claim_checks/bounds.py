@@ -7,6 +7,7 @@ from typing import NamedTuple
 from v7xsim.claim_checks.measures import WINDOWS, fixed_lengths
 from v7xsim.claim_checks.wording import amount
 from v7xsim.config.scenario import Scenario
+from v7xsim.counts import counted
 from v7xsim.hardware.job import MXU_RATED_MHZ, REPACK_OPERATIONS, accumulators
 from v7xsim.models.operators import Kernel, Work
 from v7xsim.runtime.deployment import Deployment
@@ -93,8 +94,8 @@ def request_rate(scenario: Scenario) -> Bound:
     kv_bytes = (output - 1) * decode.read_bytes("kv_prefill", "kv_decode") * decode.tensor
     kv_gb_s = min(len({*banks["kv_prefill"], *banks["kv_decode"]}) * hbm.bank_bandwidth_gb_s, hbm.peak_gb_s)
     peak = decode.deployment.peak_flops_per_s
-    by_flops = f"{chips} chips × {amount(peak / 1e12)} TFLOP/s ÷ {amount(flops / 1e12)} TFLOP a request"
-    by_bytes = f"{chips} chips × {amount(kv_gb_s)} GB/s ÷ {amount(kv_bytes / GB)} GB of KV reads a request"
+    by_flops = f"{counted(chips, 'chip')} × {amount(peak / 1e12)} TFLOP/s ÷ {amount(flops / 1e12)} TFLOP a request"
+    by_bytes = f"{counted(chips, 'chip')} × {amount(kv_gb_s)} GB/s ÷ {amount(kv_bytes / GB)} GB of KV reads a request"
     return min(
         Bound(chips * peak / flops, False, "the arrays' peak", by_flops),
         Bound(chips * kv_gb_s * GB / max(kv_bytes, 1), False, "the KV banks", by_bytes),

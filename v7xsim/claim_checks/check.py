@@ -12,6 +12,7 @@ from v7xsim.claim_checks.suite import run_suite
 from v7xsim.claim_checks.trial import Trial
 from v7xsim.claim_checks.wording import amount, what_moved
 from v7xsim.claim_checks.workers import blaming, findings_of
+from v7xsim.claim_checks.working import Depth
 from v7xsim.errors import InputError
 from v7xsim.version import __version__
 
@@ -21,7 +22,7 @@ def check_claims(
     design: Design,
     ids: Sequence[str] = (),
     *,
-    working: bool = False,
+    depth: Depth = "verdict",
     required: Sequence[str] = (),
     baseline: Baseline | None = None,
     jobs: int = 1,
@@ -40,7 +41,7 @@ def check_claims(
             if trial.is_users_own:
                 levers(trial, claim.assumptions)  # refuses an unknown one, even if no search comes to need it
     findings = {}
-    for finding in findings_of(trials, asked if working else [], jobs):
+    for finding in findings_of(trials, dict.fromkeys(asked, depth), jobs):
         findings[finding.id] = finding
         if on_progress:
             on_progress(len(findings), len(trials))

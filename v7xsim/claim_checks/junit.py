@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 from v7xsim.claim_checks.findings import ClaimsRecord
 from v7xsim.claim_checks.wording import amount, what_moved
-from v7xsim.report.terminal import printable
+from v7xsim.files import printable
 
 
 def junit_xml(record: ClaimsRecord) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from v7xsim.claim_checks.findings import ClaimsRecord, Comparison, Finding, KernelCheck, Part, Tried, Working
 from v7xsim.claim_checks.remedy import MOST_FACTOR
@@ -21,35 +22,46 @@ MEANINGS = {
 _MOST_KERNEL_ROWS = 10
 
 
-def claims_document(record: ClaimsRecord, everything: bool = False, narrow: bool = False) -> Document:
-    """`everything` adds each claim's parts and decisions, and every micro-kernel: more than a screen can take.
-
-    `narrow` puts the reasons in a table of their own, as a terminal has no room for them beside the figures.
-    """
+def claims_document(record: ClaimsRecord, narrow: bool = False) -> Document:
+    """What a screen can take. `narrow` gives the reasons a table of their own, as a terminal has no room for them."""
     blocks: list[Block] = []
     brief = [finding for finding in record.claims if not finding.working]
     if brief or len(record.claims) > 1:
-        table = verdict_table(record.claims)
+        tables = [table := verdict_table(record.claims)]
         if narrow:
-            blocks.append(Table(table.columns[:-1], [row[:-1] for row in table.rows], table.align))
-            table = Table(("claim", "why"), [(row[0], row[-1]) for row in table.rows], "ll")
-        blocks = [Text(tally(record.claims), "answer"), *blocks, table]
-        seen = {finding.verdict for finding in record.claims}
-        blocks.append(Text(" ".join(f"{key}: {text}." for key, text in MEANINGS.items() if key in seen), "quiet"))
+            tables = [
+                Table(table.columns[:-1], [row[:-1] for row in table.rows], table.align),
+                Table(("claim", "why"), [(row[0], row[-1]) for row in table.rows], "ll"),
+            ]
+        blocks += _verdicts(record.claims, tables)
     if brief:
         hint = f"The working of one claim, and what it would take: v7xsim claims {brief[0].id}, with the same options."
         blocks.append(Text(hint, "quiet"))
     for finding in record.claims:
-        if finding.working or everything:
+        if finding.working:
             blocks += [Heading(finding.id), *_finding(finding)]
     if record.suite:
-        blocks += _suite(record.suite, everything or not record.claims, everything)
+        blocks += _suite(record.suite, by_family=not record.claims, each_kernel=False)
+    return Document(_title(record), [*blocks, *_outcome(record, everything=False)])
+
+
+def claims_page(record: ClaimsRecord, options: str) -> Document:
+    """Every claim under an address of its own, and every micro-kernel. `options` repeat the check on this design."""
     # A page is read from its top, and a log from its end.
-    outcome = list(_outcome(record, everything))
-    blocks = [*outcome, Heading("Verdicts"), *blocks] if everything and outcome else [*blocks, *outcome]
-    hardware = record.scenario.hardware
-    variant = "a variant of " * (hardware != load_hardware(hardware.preset))
-    return Document(f"Claims judged on {variant}{hardware.preset}", blocks)
+    blocks = list(_outcome(record, everything=True))
+    if record.claims:
+        blocks += [Heading("Verdicts")] * bool(blocks)
+        blocks += _verdicts(record.claims, [replace(verdict_table(record.claims), links=True)])
+    blocks.append(Text(record.scenario.hardware.validation, "quiet"))
+    for finding in record.claims:
+        blocks += [Heading(finding.id, is_anchor=True), *_finding(finding)]
+        blocks += [
+            Text("To repeat this check, with its whole working:"),
+            Text(f"v7xsim claims {finding.id}{options}", "code"),
+        ]
+    if record.suite:
+        blocks += _suite(record.suite, by_family=True, each_kernel=True)
+    return Document(_title(record), blocks)
 
 
 def tally(findings: Sequence[Finding]) -> str:
@@ -63,9 +75,20 @@ def verdict_table(findings: Sequence[Finding]) -> Table:
     return Table(("claim", "claimed", "simulated", "bound", "verdict", "why"), rows, "lrrrll")
 
 
+def _title(record: ClaimsRecord) -> str:
+    hardware = record.scenario.hardware
+    return f"Claims judged on {'a variant of ' * (hardware != load_hardware(hardware.preset))}{hardware.preset}"
+
+
+def _verdicts(findings: Sequence[Finding], tables: Sequence[Table]) -> list[Block]:
+    seen = {finding.verdict for finding in findings}
+    meanings = " ".join(f"{key}: {text}." for key, text in MEANINGS.items() if key in seen)
+    return [Text(tally(findings), "answer"), *tables, Text(meanings, "quiet")]
+
+
 def _finding(finding: Finding) -> Iterator[Block]:
-    if finding.statement:
-        yield Text(finding.statement + (f" (§{finding.section})" if finding.section else ""))
+    if source := " ".join(filter(None, [finding.statement, finding.section and f"(§{finding.section})"])):
+        yield Text(source)
     yield Text(f"{finding.label}. {finding.reason}", "answer")
     rows = [(part.name, *_figures(part), _status(part)) for part in finding.parts]
     yield Table(("figure", "claimed", "simulated", "bound", "met"), rows, "lrrrl")
@@ -109,7 +132,7 @@ def _working(finding: Finding, working: Working) -> Iterator[Block]:
         yield Table(("assumption", "default", "moved alone", "break-even"), rows, "lrlr")
     if idle := [each.name for each in working.assumptions if not each.matters]:
         yield Text(f"Moved alone, these change it by under 1%: {', '.join(idle)}.", "quiet")
-    if (search := finding.search) and len(search.settings) > 1:
+    if (search := finding.search) and len(search.settings) > bool(working.assumptions):
         where = "It is met" if search.met else "It comes nearest"
         yield Text(f"{where}, at {results_at(finding, search)}, with {settings(search.settings)}.")
     for remedy in working.remedies:
@@ -148,7 +171,7 @@ def _suite(suite: Sequence[KernelCheck], by_family: bool, each_kernel: bool) -> 
         yield suite_table(ran)
     if each_kernel:
         rows = [(each.id, *(amount(value, each.unit) for value in (each.value, each.least, each.most))) for each in ran]
-        yield Table(("micro-kernel", "simulated", "least", "most"), rows)
+        yield Table(("micro-kernel", "simulated", "least", "most"), rows, folded_under="Every micro-kernel")
 
 
 def suite_table(suite: Sequence[KernelCheck]) -> Table:
@@ -189,7 +212,7 @@ def _against_baseline(record: ClaimsRecord, comparison: Comparison, everything: 
         moved = [(each.id, each.figure, *before_and_after(each)) for each in shown]
         yield Table(("check", "figure", "was", "is"), moved, "llrr")
     if len(shown) < count:
-        yield Text(f"{count - len(shown)} more micro-kernels moved. --json and --out list them.", "quiet")
+        yield Text(f"{counted(count - len(shown), 'more micro-kernel')} moved. --json and --out list them.", "quiet")
     if comparison.not_in_baseline:
         yield Text(f"Not in the baseline, so not compared: {listed(comparison.not_in_baseline)}.", "quiet")
     if comparison.not_checked:

@@ -3,8 +3,9 @@
 import inspect
 import math
 from collections.abc import Iterator
+from typing import Literal
 
-from v7xsim.claim_checks.catalogue import FORMULAS, Figure
+from v7xsim.claim_checks.catalogue import FORMULAS, Catalogue, Figure
 from v7xsim.claim_checks.design import options_for, preset_of, values_of
 from v7xsim.claim_checks.explanation import unmet_conditions
 from v7xsim.claim_checks.findings import Assumption, Finding, Remedy, Working
@@ -15,12 +16,18 @@ from v7xsim.claim_checks.remedy import smallest_change
 from v7xsim.claim_checks.search import Effect, effects
 from v7xsim.claim_checks.trial import Outcome, Trial
 from v7xsim.claim_checks.wording import amount, settings
+from v7xsim.config.scenario import Scenario
 
 MATTERS = 0.01  # the least change of a figure for which an assumption is listed as mattering
 
+# An outline is the working without the assumptions, each of which would take runs of its own.
+Depth = Literal["verdict", "outline", "whole"]
 
-def work_out(trial: Trial, finding: Finding) -> Finding:
-    is_tested = finding.verdict != "untestable"
+
+def work_out(trial: Trial, finding: Finding, depth: Depth) -> Finding:
+    if depth == "verdict":
+        return finding
+    is_tested = finding.verdict != "untestable" and depth == "whole"
     found = list(effects(trial.outcome, levers(trial, trial.claim.assumptions))) if is_tested else []
     start = trial.outcome({})
     measured = [figure for figure in trial.figures if figure.metric]
@@ -43,6 +50,11 @@ def work_out(trial: Trial, finding: Finding) -> Finding:
         remedies=list(_remedies(trial, found)) if finding.basis in ("bound", "search") else [],
     )
     return finding.model_copy(update={"working": working})
+
+
+def rerun_options(catalogue: Catalogue, scenario: Scenario) -> str:
+    """What follows `v7xsim claims ID` to judge it again on this design."""
+    return "".join(f' --file "{path}"' for path in catalogue.files) + f" {options_for(scenario)}".rstrip()
 
 
 def _method(trial: Trial, figure: Figure) -> str:
@@ -110,8 +122,9 @@ def _remedies(trial: Trial, found: list[Effect]) -> Iterator[Remedy]:
     readings: list[dict[str, str]] = [{}]
     if any(effect.lever.name == DTYPE and effect.ends[0].gap < trial.outcome({}).gap / 2 for effect in found):
         readings.append({DTYPE: DTYPES[0]})
-    rerun = f"v7xsim claims {trial.claim.id}" + "".join(f' --file "{path}"' for path in trial.catalogue.files)
     for reading in readings:
         outcome = smallest_change(trial, reading)
-        command = f"{rerun} {options_for(trial.design.side([], outcome.point))}".rstrip()
+        command = (
+            f"v7xsim claims {trial.claim.id}{rerun_options(trial.catalogue, trial.design.side([], outcome.point))}"
+        )
         yield Remedy(**dict(tried(outcome)), command=command)

@@ -7,7 +7,7 @@ import typer
 
 from v7xsim.cli import options
 from v7xsim.cli.options import overrides_from
-from v7xsim.cli.output import emit, progress
+from v7xsim.cli.output import emit, progress, warn
 
 commands = typer.Typer()
 
@@ -65,5 +65,7 @@ def claims(
             on_progress=report,
         )
     emit(as_json, result, lambda: claims_document(result, narrow=True), result.warnings)
+    if out:
+        warn(str(out / api.file_names(result, ids or (), out)[1]), "Saved")
     if not result.passed:
         raise typer.Exit(1)

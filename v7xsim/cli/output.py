@@ -28,7 +28,7 @@ def emit(as_json: bool, data: Any, document: Callable[[], "Document"], warnings:
 
 
 def warn(message: str, label: str = "Warning") -> None:
-    from v7xsim.report.terminal import printable
+    from v7xsim.files import printable
 
     print(f"{label}: {printable(message)}", file=sys.stderr)
 

@@ -8,6 +8,7 @@ import typer
 from v7xsim.cli import options
 from v7xsim.cli.options import scenario_from
 from v7xsim.cli.output import emit, progress, warn
+from v7xsim.counts import counted
 
 commands = typer.Typer()
 
@@ -65,7 +66,7 @@ def step(
     emit(
         as_json,
         record,
-        lambda: step_summary(record, f"{phase} of {batch:,} × {context:,} tokens"),
+        lambda: step_summary(record, f"{phase} of {batch:,} × {counted(context, 'token')}"),
         record.warnings,
     )
 
@@ -87,7 +88,7 @@ def collective(
 ) -> None:
     """Time one collective over all the chips, beside its bound."""
     from v7xsim.api.collective import collective
-    from v7xsim.api.reporting import sparing_a_run
+    from v7xsim.api.folders import sparing_a_run
     from v7xsim.whatif.pages.collective import collective_document
 
     result = collective(scenario_from(scenario, hardware, model, seed, settings, plugins), op, size, out=out)

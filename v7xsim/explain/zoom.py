@@ -4,10 +4,12 @@ from typing import Literal
 
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
+from v7xsim.counts import counted
 from v7xsim.errors import InputError
 from v7xsim.explain.step_sample import OnProgress, StepQuantiles
 from v7xsim.metrics.record import Record, StepRecord
 from v7xsim.metrics.recorder import Recorder
+from v7xsim.report.setup import what_was_run
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.serving.observer import ObservedStep
 from v7xsim.serving.run import Hooks
@@ -21,6 +23,7 @@ from v7xsim.units import MS, S
 
 class Zoom(Record):
     format: Literal[1] = 1
+    setup: str  # what was run
     step: int
     is_p99: bool
     start_s: float
@@ -56,6 +59,7 @@ def zoom_in(scenario: Scenario, number: int | None, recorder: Recorder, on_progr
     event_ms = sum(each.time_ms for each in breakdown.operators if each.name != "send")
     error = step.operators_ps / MS / event_ms - 1
     return Zoom(
+        setup=f"{what_was_run(scenario, breakdown.model)} {scenario.hardware.validation}",
         step=step.number,
         is_p99=number is None,
         start_s=step.start_ps / S,
@@ -100,4 +104,4 @@ def _numbered_step(scenario: Scenario, number: int, on_progress: OnProgress) -> 
     except _Found as found:
         step: ObservedStep = found.args[0]
         return step
-    raise InputError(f"step is {number:,}, but the run has {steps:,} steps, which count from 0.")
+    raise InputError(f"step is {number:,}, but the run has {counted(steps, 'step')}, and they count from 0.")

@@ -183,6 +183,7 @@ class FaultOutcome(Record):
     kind: str
     at_s: float
     time_to_detect_s: float | None
+    end_s: float | None = None  # at the latest, that of the run; None if it never began
 
 
 class Straggler(Record):
@@ -202,6 +203,7 @@ class Reliability(Record):
     faults: list[FaultOutcome]
     worst_link: tuple[int | str, int | str] | None = None  # the one with that loss
     stragglers: list[Straggler] = []  # longest wait first
+    outages_s: list[tuple[float, float]] = []  # from when to when the node could take no step
 
 
 class Alarm(Record):
@@ -282,6 +284,11 @@ class RunRecord(Record):
     verification: Verification | None = None
     accuracy: Accuracy | None = None  # on a real chip
     warnings: list[str]
+
+    @property
+    def faults_met(self) -> list[tuple[str, float, float]]:
+        """Each fault that began, with its start and end in seconds."""
+        return [(each.kind, each.at_s, each.end_s) for each in self.reliability.faults if each.end_s is not None]
 
 
 class StepRecord(Record):

@@ -73,6 +73,7 @@ class RunMetrics:
         self.counters = new_counters()  # of what happens outside steps
         self.counters_when_warm = new_counters()
         self.activity = np.zeros(len(SAMPLED) + MAX_BANKS)  # since the power model last looked
+        self.outages_ps: list[tuple[float, float]] = []  # from when to when; an open one has no end yet
         self.steps = 0
         self.tokens_corrupted = 0
         self.tokens_flagged = 0

@@ -8,10 +8,11 @@ from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.entries import ACTIVITY_COLUMNS, CORRUPT_COLUMN, FLAGGED_COLUMN, cause_shares
 from v7xsim.metrics.statistics import Renamed, RunMetrics
 from v7xsim.metrics.step_log import Rows, StepLog, pack_row
+from v7xsim.metrics.timeline import time_within
 
 ROWS_HELD = 2048
 
-_PREFILL, _QUEUEING = CAUSES.index("prefill"), CAUSES.index("queueing")
+_PREFILL, _QUEUEING, _FAULTS = map(CAUSES.index, ("prefill", "queueing", "faults"))
 _NOISE = 1e-3
 
 
@@ -26,6 +27,7 @@ class StepRecorder:
         self._admitted: dict[int, int] = {}
         self._carried_causes = np.zeros((0, len(CAUSES)))
         self._causes_so_far = np.zeros(len(CAUSES))
+        self._last_end_ps = 0.0
 
     def step(
         self, start_ps: float, end_ps: float, decodes: int, tokens: int, cost: Cost, steps: int, slope_ps: float
@@ -63,8 +65,11 @@ class StepRecorder:
     def flush(self) -> None:
         """Brings all the statistics up to date."""
         self.flush_counters()
-        causes = self._flush_rows(*self._log.read()) if self._log.rows else np.zeros((0, len(CAUSES)))
-        self._flush_first_tokens(causes)
+        if self._log.rows:
+            rows, *parts = self._log.read()
+            self._flush_first_tokens(self._flush_rows(rows, *parts), rows.start_ps + rows.length_ps)
+        else:
+            self._flush_first_tokens(np.zeros((0, len(CAUSES))), np.zeros(0))
 
     def _flush_rows(self, rows: Rows, decode: Floats, prefill: Floats, setup: Floats) -> Floats:
         """Takes the columns of each part of the rows' cost. Returns each row's time by cause."""
@@ -109,17 +114,24 @@ class StepRecorder:
         self._metrics.statistics.latencies["itl"].add(gaps_ps, rows.decodes[row])
         self._metrics.statistics.token_causes.add(shares * mean_ps[:, None], rows.decodes * later)
 
-    def _flush_first_tokens(self, causes: Floats) -> None:
-        """A first token's causes are those of the steps since its admission. The rest of its time is queueing."""
+    def _flush_first_tokens(self, causes: Floats, ends_ps: Floats) -> None:
+        """A first token's causes are those of the steps since its admission. The rest is outage or queueing."""
         so_far = np.vstack([self._causes_so_far, causes, self._carried_causes])
         running = so_far[: len(causes) + 1]
         self._causes_so_far = np.cumsum(running, axis=0, out=running)[-1]
+        ends_ps = np.append(self._last_end_ps, ends_ps)  # a rank's token may follow the flush of its step
+        self._last_end_ps = ends_ps[-1]
         if self._first_tokens:
             admitted, ended, latency_ps = np.array(self._first_tokens, float).reshape(-1, 3).T
             served = np.maximum(so_far[ended.astype(np.int64)] - so_far[admitted.astype(np.int64)], 0)
             # The steps of a pipeline overlap, so they can add up to more than the latency.
             served *= np.minimum(latency_ps / np.maximum(served.sum(axis=1), 1), 1)[:, None]
-            served[:, _QUEUEING] += np.maximum(latency_ps - served.sum(axis=1), 0)
+            waited_ps = np.maximum(latency_ps - served.sum(axis=1), 0)
+            token_ps = ends_ps[ended.astype(np.int64)]
+            down_ps = time_within(self._metrics.outages_ps, token_ps - latency_ps, token_ps)
+            held_ps = np.clip(down_ps - served[:, _FAULTS], 0, waited_ps)
+            served[:, _FAULTS] += held_ps
+            served[:, _QUEUEING] += waited_ps - held_ps
             self._metrics.statistics.first_token_causes.add(served, np.ones(len(served)))
         self._carried_causes = so_far[list(self._admitted.values())]
         self._admitted = dict(zip(self._admitted, range(-len(self._admitted), 0), strict=True))

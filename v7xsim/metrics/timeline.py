@@ -1,5 +1,7 @@
 """Counters sampled at a fixed interval, which doubles whenever the run outgrows the samples."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -55,6 +57,11 @@ class Timeline:
             halved = self._sums[0::2] + self._sums[1::2]
             self._sums = np.concatenate([halved, np.zeros_like(halved)])
             self.interval_ps *= 2
+
+
+def time_within(periods: Iterable[tuple[float, float]], starts: Floats, ends: Floats) -> Floats:
+    """How much of each span lies in the periods, which do not overlap."""
+    return sum((np.clip(ends, *period) - np.clip(starts, *period) for period in periods), np.zeros(len(starts)))
 
 
 def _by_sample(samples: NDArray[np.int64], amounts: Floats, count: int) -> Floats:

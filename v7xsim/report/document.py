@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Heading:
     text: str
+    is_anchor: bool = False  # on a page, its text is also its address
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Table:
     rows: Sequence[Sequence[str]]
     align: str = ""  # an l or an r for each column; by default the first is left and the others right
     folded_under: str = ""  # on a page, these words stand for a long table until they are clicked
+    links: bool = False  # on a page, each row's first cell leads to the anchor of that name
 
     def is_right(self, column: int) -> bool:
         return self.align[column] == "r" if self.align else column > 0
@@ -49,7 +51,16 @@ class Plot:
         return picture.getvalue()
 
 
-Block = Heading | Text | Table | Plot
+@dataclass(frozen=True)
+class Explorer:
+    """A run's charts over time, which the page's script draws from plain data."""
+
+    data: Mapping[str, Any]
+    notes: Sequence[str]
+    without_scripts: Plot
+
+
+Block = Heading | Text | Table | Plot | Explorer
 
 
 @dataclass(frozen=True)

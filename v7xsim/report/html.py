@@ -2,26 +2,40 @@
 
 import base64
 import html
-from functools import cache
+import math
+from functools import cache, partial
+from importlib import resources
 
 import jinja2
+from markupsafe import Markup
 
-from v7xsim.report.document import Document, Plot
+from v7xsim.files import printable
+from v7xsim.report.document import Document, Plot, Table
 from v7xsim.version import __version__
+
+_PADDING = 2  # of a cell, in characters
+_SHORTEST_LINE = 24  # of a cell that holds a sentence
 
 
 @cache
 def templates(package: str = "v7xsim.report") -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(package), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader(package),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
     )
+    environment.policies["json.dumps_kwargs"] = {"sort_keys": True, "separators": (",", ":")}
+    environment.filters["width_needed"] = _width_needed
     environment.tests["kind"] = lambda block, name: type(block).__name__ == name
     return environment
 
 
 def page(document: Document) -> str:
     template = templates().get_template("report.html")
-    return template.render(document=document, whole_page=True, picture=_picture, version=__version__)
+    return template.render(
+        document=document, whole_page=True, picture=_picture, verbatim=_verbatim, version=__version__
+    )
 
 
 def fragment(document: Document) -> str:
@@ -32,12 +46,34 @@ def fragment(document: Document) -> str:
 def image(plot: Plot) -> str:
     """A plot to go with a fragment."""
     png = base64.b64encode(plot.picture("png", dpi=90)).decode()
-    return f'<img src="data:image/png;base64,{png}" alt="{html.escape(plot.caption)}">'
+    return f'<img src="data:image/png;base64,{png}" alt="{html.escape(printable(plot.caption))}">'
 
 
-def _picture(plot: Plot) -> str:
+def _verbatim(name: str) -> Markup:
+    """A script or style sheet, whose braces are not the template language's."""
+    return Markup(resources.files("v7xsim.report").joinpath("templates", name).read_text(encoding="utf-8"))
+
+
+def _width_needed(table: Table) -> int:
+    """In characters, up to the next five. Figures stay on one line; titles and sentences break between words."""
+
+    def longest_word(text: str) -> int:
+        return max(map(len, printable(text).split()), default=0)
+
+    total = 0.0
+    for title, *cells in zip(table.columns, *table.rows, strict=True):
+        needs = [max(longest_word(cell), min(len(cell), _SHORTEST_LINE)) for cell in cells]
+        total += 0.9 * max([1.2 * longest_word(title), *needs]) + _PADDING  # letters are narrower than digits
+    return 5 * math.ceil(total / 5)
+
+
+def _picture(plot: Plot, narrow: bool = False) -> str:
     import matplotlib
 
+    from v7xsim.report.canvas import for_a_phone
+
+    if narrow:
+        plot = Plot(plot.name, plot.caption, partial(for_a_phone, plot.draw))
     # The browser sets the text, in any script. A fixed salt makes the same result give the same page.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "v7xsim"}):
         svg = plot.picture("svg", metadata={"Date": None})

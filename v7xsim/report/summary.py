@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from v7xsim.counts import counted
 from v7xsim.metrics.record import TRIANGLE_HBM, TRIANGLE_MFU, TRIANGLE_P99_MS, Latency, RunRecord, StepRecord
 from v7xsim.report.document import Block, Document, Heading, Table, Text, cause_name, number, percent
 from v7xsim.report.fabric import fabric_name, main_collective
@@ -45,7 +46,7 @@ def run_summary(run: RunRecord) -> Document:
         verdict = "agrees with" if check.agrees else "DISAGREES with"
         contended = f" ({check.contended_steps} of them contended)" if check.contended_steps else ""
         errors = f"mean error {percent(check.mean_error)}, worst {percent(check.worst_error)} (step {check.worst_step})"
-        blocks.append(Text(f"fast {verdict} event on {check.steps} sampled steps{contended}: {errors}."))
+        blocks.append(Text(f"fast {verdict} event on {counted(check.steps, 'sampled step')}{contended}: {errors}."))
     blocks.append(Text(run.scenario.hardware.validation, "quiet"))
     if run.accuracy:
         blocks.append(Text(run.accuracy.sentence, "warning" if run.accuracy.outside else "plain"))
@@ -77,7 +78,7 @@ def step_summary(step: StepRecord, what: str) -> Document:
         for cause, time_ms in sorted(step.causes_ms.items(), key=lambda item: -item[1])
     ]
     return Document(
-        f"{step.model} on {step.hardware} ({step.chips_used} chips): {what}, at {step.fidelity} resolution",
+        f"{step.model} on {step.hardware} ({counted(step.chips_used, 'chip')}): {what}, at {step.fidelity} resolution",
         [
             Text(
                 f"{number(step.time_ms, 'ms')}, {percent(step.time_ms / step.bound_ms - 1)} above the bound of "
@@ -100,11 +101,13 @@ def _row(name: str, latency: Latency) -> tuple[str, ...]:
 def _requests(run: RunRecord) -> Iterator[Block]:
     requests = run.requests
     yield Text(
-        f"{requests.total:,} requests in {number(run.duration_s, 's')} and {run.steps:,} steps: "
+        f"{counted(requests.total, 'request')} in {number(run.duration_s, 's')} and {counted(run.steps, 'step')}: "
         f"{requests.completed:,} completed, {requests.rejected:,} rejected, {requests.failed:,} failed."
     )
     if sessions := run.sessions:
-        yield Text(f"They are the turns of {sessions.total:,} sessions, of which {sessions.completed:,} completed.")
+        yield Text(
+            f"They are the turns of {counted(sessions.total, 'session')}, of which {sessions.completed:,} completed."
+        )
     for reason, count in requests.reasons.items():
         yield Text(f"  {count:,} not served: {reason}.", "warning")
 
@@ -142,7 +145,8 @@ def _figures(run: RunRecord) -> Iterator[tuple[str, str]]:
     if collective := main_collective(fabric):
         yield "Collectives", ", ".join(collective)
     if drafts := run.speculation:
-        gained = f"{drafts.acceptance_length:.2f} tokens a step from {drafts.draft_tokens:.3g} drafts"
+        drafted = f"{drafts.draft_tokens:.3g}"
+        gained = f"{drafts.acceptance_length:.2f} tokens a step from {drafted} draft{'s' * (drafted != '1')}"
         yield "Speculation", f"{gained}; ITL is the gap between steps"
     if run.memory.prefix_hit_rate is not None:
         yield "Prefix cache", f"{percent(run.memory.prefix_hit_rate)} of prompt tokens hit"
@@ -184,7 +188,7 @@ def _troubles(run: RunRecord) -> Iterator[Block]:
         yield Text("STALLED: the node stopped, and the watchdog failed its requests.", "warning")
     if health.faults or health.tokens_corrupted or health.tokens_flagged:
         yield Text(
-            f"Availability {health.availability:.3%}; {health.tokens_corrupted:,} tokens corrupted, "
+            f"Availability {health.availability:.3%}; {counted(health.tokens_corrupted, 'token')} corrupted, "
             f"{health.tokens_flagged:,} flagged by ECC.",
             "warning",
         )
@@ -197,7 +201,7 @@ def _troubles(run: RunRecord) -> Iterator[Block]:
         yield Text(f"  {fault.kind} at {number(fault.at_s, 's')}: {found}.")
     if preemptions := run.counters["preemptions"]:
         swapped = f", {swaps:,.0f} of them by swapping" if (swaps := run.counters.get("kv_swaps")) else ""
-        yield Text(f"KV memory ran out: {preemptions:,.0f} preemptions{swapped}.", "warning")
+        yield Text(f"KV memory ran out: {counted(preemptions, 'preemption')}{swapped}.", "warning")
     for alarm in run.alarms:
         yield Text(
             f"{alarm.name} passed {alarm.above:g} at {number(alarm.first_s, 's')}, and reached {number(alarm.peak)}.",

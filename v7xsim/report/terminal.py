@@ -1,22 +1,15 @@
 """Shows a document in the terminal."""
 
-import re
-
 from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text as RichText
 
+from v7xsim.files import printable
 from v7xsim.report.document import Document, Heading, Table, Text
 
 _STYLES = {"plain": "", "answer": "bold", "warning": "yellow", "quiet": "dim", "code": "cyan"}
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _PIPED_WIDTH = 120
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, so that a name cannot drive the terminal."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def console() -> Console:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from functools import partial
 
 import simpy
 
@@ -70,7 +71,7 @@ class _Builder:
         self.env = env = simpy.Environment()
         self.metrics = metrics = RunMetrics(scenario.instruments)
         self.monitor = Monitor(env, scenario.hardware, len(deployment.chips), metrics)
-        self.outages = Outages(env, scenario.hardware.host.watchdog_s, metrics.counters, self.monitor.signal)
+        self.outages = Outages(env, scenario.hardware.host.watchdog_s, metrics, self.monitor.signal)
         self.outcomes = Outcomes(metrics, scenario.targets, hooks.on_request)
         self.warmup = Warmup(scenario.workload, metrics, self.monitor, self.outcomes)
         self.costs = ProbedCosts(deployment.planner, metrics.entries)
@@ -157,6 +158,8 @@ class _Builder:
         engine = make(env, instance, scheduler, executor, recorder, self.monitor, self.outages, self.warmup)
         if isinstance(engine, Rank):
             engine.executor.seat(engine)
+        if self.hooks.on_period:
+            queues.on_period = partial(self.hooks.on_period, group)
         if self.hooks.on_step:
             engine.on_step = Observer(env, group, instance, queues, metrics, self.hooks.on_step).see
         return engine

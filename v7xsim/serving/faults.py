@@ -77,12 +77,15 @@ class FaultProcess:
         self._active = False
         self._stops_node = fault.kind == "car-silent"  # unnoticed, so that only the watchdog may find it
         self._detected_ps: float | None = None
+        self._ended_ps: float | None = None
         env.process(self._run())
 
     def outcome(self) -> FaultOutcome:
         fault, detected_ps = self._fault, self._detected_ps
         delay_s = None if detected_ps is None else max(detected_ps / S - fault.at_s, 0.0)
-        return FaultOutcome(kind=fault.kind, at_s=fault.at_s, time_to_detect_s=delay_s)
+        end_ps = self._env.now if self._active else self._ended_ps
+        end_s = None if end_ps is None else end_ps / S
+        return FaultOutcome(kind=fault.kind, at_s=fault.at_s, time_to_detect_s=delay_s, end_s=end_s)
 
     def hear(self, signal: str) -> None:
         if self._active and signal == "resync" == _SIGNALS.get(self._fault.kind) and self._detected_ps is None:
@@ -109,7 +112,7 @@ class FaultProcess:
             "regulator": self._wear_out_a_regulator,
         }
         yield from special.get(self._fault.kind, self._change_state)()
-        self._active = False
+        self._active, self._ended_ps = False, self._env.now
 
     def _end(self) -> simpy.Event:
         duration_s = self._fault.duration_s

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import simpy
 
 from v7xsim.hardware.simulation import Condition
+from v7xsim.metrics.cost import Cost
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.entries import cause_shares
@@ -19,6 +20,10 @@ from v7xsim.serving.queues import Queues
 from v7xsim.serving.speedups.lockstep import Lockstep
 from v7xsim.timing.sharing import Contention
 from v7xsim.units import GB, MS, S
+
+# Why a step left waiting requests out. With the first nothing was short: they came too late, or the policy chose so.
+LIMITS = ("next_step", "batch_size", "token_budget", "kv_memory", "decode_room")
+_PREFILL = CAUSES.index("prefill")
 
 
 class StepRow(NamedTuple):
@@ -47,6 +52,9 @@ class ObservedStep(NamedTuple):
     condition: Condition
     shape: BatchShape
     contentions: Sequence[Contention]
+    gap_causes_ps: Floats  # as a decode feels the step, with all work on prompts under `prefill`
+    limit: str  # one of `LIMITS`; where ranks step together, that of one of them
+    prefilled: Sequence[int]  # the requests whose prefill it ends
     ranks: Sequence[BatchShape] = ()  # those with work, where they step together; `shape` is the slowest one's
 
     def row(self) -> StepRow:
@@ -87,7 +95,8 @@ class Observer:
         shares = cause_shares(entries.sum(cost.terms + cost.prefill_terms))
         setup_ps = self._env.now - batch.start_ps - cost.time_ps * step.repeats
         setup_causes_ps = cause_shares(entries.sum(cost.setup_terms or cost.whole())) * setup_ps
-        start_ps, shape = batch.start_ps, step.shape
+        start_ps, shape, limit = batch.start_ps, step.shape, self._limit(batch)
+        prefilled = [request.number for each in step.batches or [batch] for request, is_last in each.chunks if is_last]
         for index in range(step.repeats):
             extra_ps, later = step.slope_ps * (index - (step.repeats - 1) / 2), step.repeats - 1 - index
             time_ps, kv_bytes = cost.time_ps + extra_ps, self._queues.kv.memory.used_bytes
@@ -112,7 +121,23 @@ class Observer:
                     step.condition,
                     shape,
                     step.contentions,
+                    self._as_a_gap(cost, time_ps) if cost.prefill_terms else causes_ps,
+                    limit,
+                    prefilled,
                     [each.shape for each in step.batches],
                 )
             )
             start_ps += time_ps
+
+    def _limit(self, batch: Batch) -> str:
+        refused_ps, limit = self._queues.last_refusal
+        if refused_ps >= batch.start_ps:
+            return limit
+        return "token_budget" if batch.budget <= 0 else "next_step"
+
+    def _as_a_gap(self, cost: Cost, time_ps: float) -> Floats:
+        prefill_ps = min(max(cost.prefill_ps, 0), time_ps)
+        shares = cause_shares(self._metrics.entries.sum(cost.terms + cost.setup_terms))
+        causes_ps: Floats = shares * (time_ps - prefill_ps)
+        causes_ps[_PREFILL] += prefill_ps
+        return causes_ps

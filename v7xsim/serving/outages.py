@@ -1,21 +1,22 @@
 """Times in which the node cannot take a step, and the watchdog that ends a wait for them."""
 
+import math
 from collections.abc import Callable
 
 import simpy
 
 from v7xsim.hardware.simulation import Process
-from v7xsim.metrics.counters import Counters
+from v7xsim.metrics.statistics import RunMetrics
 from v7xsim.units import S
 
 
 class Outages:
     def __init__(
-        self, env: simpy.Environment, watchdog_s: float, counters: Counters, signal: Callable[[str], None]
+        self, env: simpy.Environment, watchdog_s: float, metrics: RunMetrics, signal: Callable[[str], None]
     ) -> None:
         self._env = env
         self._watchdog_ps = round(watchdog_s * S)
-        self._counters = counters
+        self._counters, self._periods_ps = metrics.counters, metrics.outages_ps
         self._signal = signal
         self.open = 0
         self._repaired = env.event()
@@ -24,17 +25,16 @@ class Outages:
         self.on_watchdog: list[Callable[[], None]] = []  # for steps that are stuck
         self._reset: simpy.Event | None = None
         self.stalled = False  # the watchdog had to end one
-        self._since_ps = self._closed_ps = 0.0
 
     def begin(self) -> None:
         if not self.open:
-            self._since_ps = self._env.now
+            self._periods_ps.append((self._env.now, math.inf))
         self.open += 1
 
     def end(self) -> None:
         self.open -= 1
         if not self.open:
-            self._closed_ps += self._env.now - self._since_ps
+            self._periods_ps[-1] = self._periods_ps[-1][0], self._env.now
             self._repaired.succeed()
             self._repaired = self._env.event()
             self.noticed, self._reset = self._env.event(), None
@@ -67,5 +67,9 @@ class Outages:
         self.link_mended = self._env.event()
 
     @property
+    def periods_ps(self) -> list[tuple[float, float]]:
+        return [(start_ps, min(end_ps, self._env.now)) for start_ps, end_ps in self._periods_ps]
+
+    @property
     def down_ps(self) -> float:
-        return self._closed_ps + (self._env.now - self._since_ps if self.open else 0)
+        return sum(end_ps - start_ps for start_ps, end_ps in self.periods_ps)

@@ -50,6 +50,8 @@ class Queues:
         self.choose_victim: Callable[[list[Request]], Request] = self._least_urgent
         self.reservations: Reservations | None = None  # in a prefill group that makes them
         self.on_leave: Callable[[Request], None] | None = None
+        self.on_period: Callable[[Request, bool, float], None] | None = None
+        self.last_refusal = -1.0, ""  # when `admit` last said no, and for lack of what
 
     @property
     def now_ps(self) -> float:
@@ -57,10 +59,12 @@ class Queues:
 
     def admit(self, request: Request) -> bool:
         """Starts a waiting request, unless the batch or the KV memory is full, or this step had to preempt."""
-        if self.out_of_kv_this_step or len(self.running) >= self._max_batch_size:
-            return False
-        if (self.reservations and not self.reservations.fits(request)) or not self.kv.admit(request):
-            return False
+        if len(self.running) >= self._max_batch_size:
+            return self._refuse("batch_size")
+        if self.reservations and not self.out_of_kv_this_step and not self.reservations.fits(request):
+            return self._refuse("decode_room")
+        if self.out_of_kv_this_step or not self.kv.admit(request):
+            return self._refuse("kv_memory")
         if self.reservations:
             self.reservations.take(request)
         self.waiting.remove(request)
@@ -134,6 +138,10 @@ class Queues:
         self.kv.free(stand_in, finished=False)
         self.stand_ins -= 1
 
+    def _refuse(self, limit: str) -> bool:
+        self.last_refusal = self._env.now, limit
+        return False
+
     def _least_urgent(self, running: list[Request]) -> Request:
         """The oldest always goes on, so pressure cannot spiral."""
         return max(running, key=lambda each: (each.priority, each.number)) if self._by_priority else running[-1]
@@ -158,6 +166,8 @@ class Queues:
 
     def _end_period(self, request: Request, gauge: int) -> None:
         now_ps = self._env.now
+        if self.on_period:
+            self.on_period(request, gauge == _RUNNING, now_ps)
         if now_ps > request.since_ps:
             self._timeline.add(gauge, request.since_ps, now_ps, now_ps - request.since_ps)
             request.since_ps = now_ps

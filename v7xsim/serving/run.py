@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import simpy
 
@@ -14,9 +15,12 @@ from v7xsim.serving.monitor import Monitor
 from v7xsim.serving.observer import ObservedStep
 from v7xsim.serving.outages import Outages
 from v7xsim.serving.outcomes import Outcomes, RequestRow
+from v7xsim.serving.request import Request
 from v7xsim.serving.warmup import Warmup
 from v7xsim.timing.stage import Stage
 from v7xsim.workload.arrivals import Load
+
+Seen = TypeVar("Seen")
 
 
 @dataclass(frozen=True)
@@ -26,14 +30,23 @@ class Hooks:
     on_request: Callable[[RequestRow], None] | None = None
     on_step: Callable[[ObservedStep], None] | None = None
     on_progress: Callable[[int, int], None] | None = None  # requests ended, and expected
+    # In this group a request has run (or else waited) from its `since_ps` until this time.
+    on_period: Callable[[int, Request, bool, float], None] | None = None
 
     def also_on_step(self, second: Callable[[ObservedStep], None]) -> "Hooks":
-        def both(step: ObservedStep) -> None:
-            if self.on_step:
-                self.on_step(step)
-            second(step)
+        return replace(self, on_step=_both(self.on_step, second))
 
-        return replace(self, on_step=both)
+    def also_on_request(self, second: Callable[[RequestRow], None]) -> "Hooks":
+        return replace(self, on_request=_both(self.on_request, second))
+
+
+def _both(first: Callable[[Seen], None] | None, second: Callable[[Seen], None]) -> Callable[[Seen], None]:
+    def both(seen: Seen) -> None:
+        if first:
+            first(seen)
+        second(seen)
+
+    return both
 
 
 @dataclass(frozen=True)

@@ -137,6 +137,7 @@ def summarise(run: Run, verification: Verification | None) -> RunRecord:
             worst_link=run.monitor.worst_link,
             stragglers=_stragglers(run, counters),
             faults=[fault.outcome() for fault in run.faults],
+            outages_s=[(start_ps / S, end_ps / S) for start_ps, end_ps in run.outages.periods_ps],
         ),
         counters=named_counters(counters),
         alarms=raised_alarms(scenario, samples),

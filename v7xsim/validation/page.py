@@ -1,11 +1,12 @@
 """The pages of `validate` and `calibrate`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from v7xsim.counts import counted
+from v7xsim.counts import counted, listed
 from v7xsim.report.document import Block, Document, Heading, Plot, Table, Text, number, percent
 from v7xsim.serving.accuracy import FIGURES
 from v7xsim.validation.compare import Curves, Errors, Group, Point, Validation
@@ -85,6 +86,18 @@ def validation_document(validation: Validation, every_point: bool = False) -> Do
             *_plots(validation.distributions),
         ],
     )
+
+
+def validation_page(validation: Validation) -> Document:
+    """It leads with the answer, and has room for every point."""
+    held_back = Errors.of(point for point in validation.points if not point.fitted)
+    compared = listed(list(dict.fromkeys(point.hardware for point in validation.points)))
+    document = validation_document(validation)
+    blocks = [Text(_errors(f"Held back from the fit of {compared}", held_back), "answer"), *document.blocks]
+    blocks += [Text(warning, "warning") for warning in validation.warnings]
+    if len(validation.points) > _ALL_SHOWN:
+        blocks.append(replace(points_table(validation.points), folded_under="Every point"))
+    return Document(document.title, blocks)
 
 
 def calibration_document(calibration: Calibration, path: str | None = None) -> Document:

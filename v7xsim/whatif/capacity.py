@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.section import LARGEST, SMALLEST
+from v7xsim.counts import counted
 from v7xsim.errors import InputError
 from v7xsim.metrics.goals import Goal, break_even
 from v7xsim.metrics.record import Record, RunRecord
@@ -90,7 +91,7 @@ def _faults(run: RunRecord, goals: list[Goal]) -> list[str]:
     return (
         missed_goals(run, goals)
         + ["the node is overloaded"] * bool(run.overloaded)
-        + [f"{lost:,} requests fail or time out"] * bool(lost)
+        + [f"{counted(lost, 'request')} would fail or time out"] * bool(lost)
     )
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
-from v7xsim.counts import listed
+from v7xsim.counts import counted, listed
 from v7xsim.errors import DoesNotFitError, InputError
 from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.runtime.deployment import Deployment
@@ -178,4 +178,4 @@ def _cautions(
             yield f"{name} is overloaded: its TTFT and end-to-end times grow with the length of the run."
         if lost := sum(run.requests.rejected + run.requests.failed for run in runs):
             total = sum(run.requests.total for run in runs)
-            yield f"{name} did not serve {lost:,} of {total:,} requests, and its latencies leave them out."
+            yield f"{name} did not serve {lost:,} of {counted(total, 'request')}, and its latencies leave them out."

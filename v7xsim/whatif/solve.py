@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from v7xsim.config.scenario import Scenario
+from v7xsim.counts import counted
 from v7xsim.metrics.goals import Goal, break_even
 from v7xsim.metrics.record import Record, RunRecord
 from v7xsim.whatif.attempts import DIGITS, Attempt, attempt_of, missed_goals, read_goals
@@ -83,7 +84,8 @@ def _faults(outcome: Outcome, goals: list[Goal]) -> list[str]:
         return [str(outcome.error)]
     lost = sum(count for reason, count in run.requests.reasons.items() if "model's context" not in reason)
     may_lose = any(goal.metric.startswith(("requests.", "completed_share")) for goal in goals)
-    return missed_goals(run, goals) + [f"{lost:,} requests are not served"] * bool(lost and not may_lose)
+    unserved = f"{counted(lost, 'request')} {'is' if lost == 1 else 'are'} not served"
+    return missed_goals(run, goals) + [unserved] * bool(lost and not may_lose)
 
 
 def _shortfall(run: RunRecord | None, goals: list[Goal]) -> float:

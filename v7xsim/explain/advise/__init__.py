@@ -1,19 +1,23 @@
-"""Is an operator worth optimising? Worth, bottleneck, remedy, and proof from end to end."""
+"""What is worth optimising? Worth, bottleneck, remedy, and proof from end to end."""
 
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import get_args
 
 from v7xsim.config import presets
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.section import LARGEST
+from v7xsim.counts import counted
 from v7xsim.errors import InputError
 from v7xsim.explain.advise.baseline import Baseline, changes, figures
+from v7xsim.explain.advise.candidates import candidates
 from v7xsim.explain.advise.kernels import judge_kernel, resolve_fleet
 from v7xsim.explain.advise.operators import advise_operators
-from v7xsim.explain.advise.record import THROUGHPUT, Advice, Limit, Remedy
-from v7xsim.explain.advise.remedies import candidates, try_remedy
+from v7xsim.explain.advise.record import THROUGHPUT, Advice, GraphRemedy, Limit, Remedy
+from v7xsim.explain.advise.remedies import try_remedy
 from v7xsim.explain.step_sample import OnProgress
+from v7xsim.report.setup import setup_text
 from v7xsim.serving.simulate import simulate
 
 # Queueing is the limit when requests spend this share of their time waiting to be admitted.
@@ -38,7 +42,7 @@ def advise_on(
     if not baseline.run.operators:
         raise InputError("The run measured no step, so there is nothing to advise on. `v7xsim run` says why.")
 
-    options, done = list(candidates(baseline)), itertools.count(1)
+    options, done = candidates(baseline), itertools.count(1)
 
     def count_one() -> None:
         if on_progress:
@@ -47,13 +51,15 @@ def advise_on(
     limit, trials = _limit(baseline), []
     count_one()
     for candidate in options:
-        trials.append(try_remedy(baseline, candidate, limit, min_gain))
+        if trial := try_remedy(baseline, candidate, limit, min_gain):
+            trials.append(trial)
         count_one()
-    trials.sort(key=lambda trial: (not trial.remedy.worth_it, -trial.remedy.score))
+    trials.sort(key=lambda trial: (not trial.remedy.worth_it, not trial.serves_more, -trial.remedy.score))
     remedies = [trial.remedy for trial in trials]
     return Advice(
         model=baseline.run.model,
         hardware=scenario.hardware.preset,
+        setup=setup_text(baseline.run),
         verdict=_verdict(baseline, limit, remedies, min_gain),
         worth_it=any(remedy.worth_it for remedy in remedies),
         limit=limit,
@@ -87,21 +93,21 @@ def _queued_share(baseline: Baseline) -> float:
 def _verdict(baseline: Baseline, limit: Limit, remedies: Sequence[Remedy], min_gain: float) -> str:
     run, worthy = baseline.run, [remedy for remedy in remedies if remedy.worth_it]
     queued = f"requests spend {_queued_share(baseline):.0%} of their time waiting"
+    preemptions = counted(run.counters["preemptions"], "preemption")
     why = {
         "operators": run.bottleneck.sentence if run.bottleneck else "",
         "queueing": f"Queueing is the limit: {'the node is overloaded, and ' if run.overloaded else ''}{queued}. "
         "Add capacity, or admit more requests at once, first.",
-        "kv-capacity": f"KV capacity is the limit: {queued}, with {run.counters['preemptions']:,.0f} preemptions, "
-        "and more memory would speed them up.",
+        "kv-capacity": f"KV capacity is the limit: {queued}, with {preemptions}, and more memory would speed them up.",
     }[limit]
     if not worthy:
         return f"Not worth it: no remedy gains {min_gain * 100:g}% end to end. {why}"
-    best = worthy[0]
-    if all(remedy.kind == "precision" for remedy in worthy):
-        return f"Kernel work is not worth it. {why} Lower precision does help: with {best.name}, {best.reason}."
-    on_graph = next(remedy for remedy in worthy if remedy.kind != "precision")
-    also = "" if on_graph is best else f" At the same precision the best is {on_graph.name}: {on_graph.reason}."
-    gain = f"The best remedy is {best.name}: {best.reason}.{also}"
+    best, exact = worthy[0], next((remedy for remedy in worthy if remedy.kind != "precision"), None)
+    gain = f"The best remedy is {best.name}: {best.reason}."
+    if exact and exact is not best:
+        gain += f" At the same precision the best is {exact.name}: {exact.reason}."
+    if not any(remedy.kind in get_args(GraphRemedy) for remedy in worthy):
+        gain = f"Kernel work is not worth it. {gain}"
     return f"{gain} {why}" if limit == "operators" else f"{why} {gain}"
 
 

@@ -42,7 +42,7 @@ def _advise(baseline: Baseline, operator: Operator, trials: Sequence[Trial], pea
     roof_share = min(roof_s / chip_s, 1.0) if roof_s and chip_s else None
 
     def shortens(trial: Trial) -> bool:
-        pairs = zip(steps, trial.timings.get(phase, []), strict=True)
+        pairs = zip(steps, trial.timings.get(phase, []), strict=False)  # some remedies have no timings
         return any(operator_ms(new, name) < (1 - _SHORTENED) * operator_ms(old, name) for old, new in pairs)
 
     return OperatorAdvice(

@@ -7,7 +7,8 @@ from v7xsim.metrics.record import Record
 
 Limit = Literal["operators", "queueing", "kv-capacity"]
 BottleneckClass = Literal["compute", "memory", "launch", "layout", "communication"]
-RemedyKind = Literal["kernel-tuning", "fusion", "graph-capture", "layout", "precision"]
+GraphRemedy = Literal["kernel-tuning", "fusion", "graph-capture", "layout"]
+RemedyKind = GraphRemedy | Literal["precision", "memory", "collectives", "repair", "scheduling", "split"]
 
 THROUGHPUT, MEMORY = "throughput.output_tokens_per_s", "memory.peak_gb"
 METRICS = {"ttft_ms.p99": "TTFT P99", "itl_ms.p99": "ITL P99", THROUGHPUT: "throughput", MEMORY: "peak memory"}
@@ -19,7 +20,7 @@ class Remedy(Record):
     options: str  # for the command line
     settings: dict[str, Any]  # the same, as overrides
     changes: dict[str, float | None]  # of each metric, end to end
-    step_changes: tuple[float, float]  # of the time of the sampled steps: the best and the worst
+    step_changes: tuple[float, float] | None  # of the sampled steps' time, best and worst; None if the steps differ
     score: float  # the mean gain over the metrics, by which remedies are ranked
     worth_it: bool
     reason: str
@@ -80,6 +81,7 @@ class Advice(Record):
     format: Literal[1] = 1
     model: str
     hardware: str
+    setup: str  # what was run
     verdict: str
     worth_it: bool
     limit: Limit

@@ -8,6 +8,7 @@ from v7xsim.config.tables import flattened
 from v7xsim.explain.diagnose import car, hbm, health, pipeline, software
 from v7xsim.explain.diagnose.readings import Readings, Sign
 from v7xsim.metrics.record import Record, RunRecord
+from v7xsim.report.setup import setup_text
 
 LAYERS = {"Hardware health": health, "CAR": car, "HBM": hbm, "Pipeline": pipeline, "Software": software}
 
@@ -34,6 +35,7 @@ class Diagnosis(Record):
     format: Literal[1] = 1
     model: str
     hardware: str
+    setup: str  # what was run
     healthy: bool  # no faults; there may be limits
     findings: list[Finding]
     layers: list[Layer]
@@ -59,6 +61,7 @@ def diagnose_run(run: RunRecord) -> Diagnosis:
     return Diagnosis(
         model=run.model,
         hardware=run.scenario.hardware.preset,
+        setup=setup_text(run),
         healthy=all(finding.kind == "limit" for finding in findings),
         findings=sorted(findings, key=lambda finding: finding.kind == "limit"),
         layers=layers,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from v7xsim.counts import counted
 from v7xsim.explain.diagnose.health import regulator_fails
 from v7xsim.explain.diagnose.readings import REPAIR, Readings, Remedy, Sign, ratio
 
@@ -63,7 +64,7 @@ def _silence(readings: Readings) -> Iterator[Sign]:
 
 
 def _remaps(readings: Readings) -> Iterator[Sign]:
-    counters, routes = readings.counters, f"in {readings.counters['routes']:,.0f} routes"
+    counters, routes = readings.counters, f"in {counted(readings.counters['routes'], 'route')}"
     if counters["stale_loads"] and counters["garbage_loads"]:
         yield Sign(
             "remap-out-of-range",

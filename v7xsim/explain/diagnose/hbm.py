@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
+from v7xsim.counts import counted
 from v7xsim.explain.diagnose.readings import Readings, Remedy, Sign, ratio
 from v7xsim.serving.breakdown import BANK_CONTENTS
 from v7xsim.units import GB
@@ -54,7 +55,9 @@ def _corruption(readings: Readings) -> Iterator[Sign]:
 
 def _capacity(readings: Readings) -> Iterator[Sign]:
     counters = readings.counters
-    pressure = f"{readings.count('HBM3E_OOM')}, with {counters['preemptions']:,.0f} preemptions. {readings.outage}"
+    pressure = (
+        f"{readings.count('HBM3E_OOM')}, with {counted(counters['preemptions'], 'preemption')}. {readings.outage}"
+    )
     if counters["kv_leaked_bytes"]:
         yield Sign(
             "decode-banks-full",

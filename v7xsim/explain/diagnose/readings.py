@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from v7xsim.counts import counted
 from v7xsim.metrics.chip_time import busy_chip_seconds, tensor_chips
 from v7xsim.metrics.record import Operator, RunRecord, Straggler
 from v7xsim.units import GB
@@ -92,11 +93,11 @@ class Readings:
 
     @property
     def outage(self) -> str:
-        return f"Availability was {self.availability:.2%}, and {self.requests_failed:,} requests failed."
+        return f"Availability was {self.availability:.2%}, and {counted(self.requests_failed, 'request')} failed."
 
     @property
     def corruption(self) -> str:
-        return f"{self.tokens_corrupted:,} tokens were corrupted."
+        return f"{counted(self.tokens_corrupted, 'token')} came out corrupted."
 
 
 def ratio(part: float, whole: float) -> float:

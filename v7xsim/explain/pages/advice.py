@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from v7xsim.config.scenario import SpecialKernel
 from v7xsim.config.workload import MAX_TOKENS
+from v7xsim.counts import counted
 from v7xsim.explain.advise.operators import HOT_SHARE
 from v7xsim.explain.advise.record import METRICS, Advice, KernelAdvice, OperatorAdvice
 from v7xsim.report.document import Block, Document, Heading, Plot, Table, Text, number, percent
@@ -22,14 +23,17 @@ def advice_document(advice: Advice) -> Document:
     for kernel in advice.kernels:
         blocks += _kernel(kernel)
     yours = "Numerical checks, and a staged roll-out with a switch back, are yours to do: only time is simulated."
-    return Document(f"Advice for {advice.model} on {advice.hardware}", [*blocks, Text(yours, "quiet")])
+    blocks += [Text(advice.setup, "quiet"), Text(yours, "quiet")]
+    return Document(f"Advice for {advice.model} on {advice.hardware}", blocks)
 
 
 def _remedies_plot(advice: Advice) -> "Figure":
     from v7xsim.report.canvas import fixed_canvas
 
     names = [remedy.name for remedy in advice.remedies]
-    figure, (axes,) = fixed_canvas(1.2 + 0.45 * len(names), left=2.4, top=0.35)
+    figure, (axes,) = fixed_canvas(
+        1.2 + 0.45 * len(names), left=0.4 + 0.075 * max(map(len, names), default=0), top=0.35
+    )
     for index, (metric, title) in enumerate(METRICS.items()):
         rows = [row + 0.2 * index - 0.3 for row in range(len(names))]
         axes.barh(rows, [100 * (remedy.changes[metric] or 0) for remedy in advice.remedies], 0.2, label=title)
@@ -51,14 +55,15 @@ def _remedies(advice: Advice) -> Iterator[Block]:
     rows = [
         (
             remedy.name,
+            _change(remedy.score),
             *(_change(remedy.changes[metric]) for metric in METRICS),
-            " to ".join(dict.fromkeys(map(_change, remedy.step_changes))),
+            " to ".join(dict.fromkeys(map(_change, remedy.step_changes or [None]))),
             "yes" if remedy.worth_it else f"no: {remedy.reason}",
         )
         for remedy in advice.remedies
     ]
-    columns = ("remedy", *METRICS.values(), "step time", "worth it")
-    yield Table(columns, [("baseline", *baseline, "", ""), *rows], "lrrrrrl")
+    columns = ("remedy", "mean gain", *METRICS.values(), "step time", "worth it")
+    yield Table(columns, [("baseline", "", *baseline, "", ""), *rows], "lrrrrrrl")
     caption = "Each remedy alone. Lower is better, except for throughput."
     yield Plot("remedies", caption, lambda: _remedies_plot(advice))
     if worthy := [remedy.options for remedy in advice.remedies if remedy.worth_it]:
@@ -134,7 +139,7 @@ def _kernel(advice: KernelAdvice) -> Iterator[Block]:
 def _describe(kernel: SpecialKernel) -> str:
     parts = [f"{kernel.operator} at {kernel.speedup:g}×", " or ".join(kernel.hardware), " or ".join(kernel.dtypes)]
     if kernel.max_tokens < MAX_TOKENS:
-        parts.append(f"{kernel.min_tokens:,} to {kernel.max_tokens:,} tokens")
+        parts.append(f"{kernel.min_tokens:,} to {counted(kernel.max_tokens, 'token')}")
     elif kernel.min_tokens > 1:
         parts.append(f"from {kernel.min_tokens:,} tokens")
     if kernel.alignment > 1:

@@ -19,7 +19,9 @@ def diagnosis_document(diagnosis: Diagnosis) -> Document:
             Text(f"{finding.action} Try:"),
             Text(finding.remedy, "code"),
         ]
-    return Document(f"Diagnosis of {diagnosis.model} on {diagnosis.hardware}", blocks)
+    return Document(
+        f"Diagnosis of {diagnosis.model} on {diagnosis.hardware}", [*blocks, Text(diagnosis.setup, "quiet")]
+    )
 
 
 def _sentence(diagnosis: Diagnosis) -> str:

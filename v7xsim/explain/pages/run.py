@@ -6,12 +6,16 @@ from collections.abc import Iterator
 from functools import partial
 
 from v7xsim.config.parameters import parameters
+from v7xsim.counts import counted
 from v7xsim.explain.diagnose import diagnose_run
+from v7xsim.explain.history.journal import Journal
 from v7xsim.explain.pages.diagnosis import findings_in_brief
+from v7xsim.explain.pages.history import explorer, fault_blocks
 from v7xsim.metrics.record import RunRecord, Tail
 from v7xsim.report.document import Block, Document, Heading, Plot, Table, Text, cause_name, number, percent
 from v7xsim.report.plots import PLOTS
 from v7xsim.report.plots.latency import TAIL_TITLES, notable_causes
+from v7xsim.report.setup import how_far_to_trust, what_was_run
 from v7xsim.report.summary import run_summary
 
 _LONGEST_VALUE = 60
@@ -21,25 +25,28 @@ _TERMS = (
 )
 _SECTIONS = {
     "latency": ("Latency", "The latency at each percentile. The axis is stretched towards the tail."),
-    "load": ("Load over time", "Requests in the node, and the tokens that it put out."),
     "health": ("Heat, power and stalls", "Of the mean chip. Stalls and rejections are those of the whole node."),
     "banks": ("HBM banks", "The use of each bank, as the mean over the chips used, and what it held."),
-    "topology": ("Topology", "Wider links are faster; grey ones carried nothing. White chips were not used."),
+    "topology": ("Topology", "Wider links are faster; grey ones carried nothing. Hollow chips were not used."),
     "roofline": ("Roofline", "Matrix operators, prefill and decode together. One on a sloping roof waits for memory."),
     "tail": ("Why the tail is slow", "The mean time of the slowest 1% of samples and of the middle 1%, by cause."),
 }
 
 
-def run_page(run: RunRecord) -> Document:
+def run_page(run: RunRecord, journal: Journal) -> Document:
     summary, diagnosis = run_summary(run), diagnose_run(run)
     # The summary's answer joins the page's own.
     details = [block for block in summary.blocks if not (isinstance(block, Text) and block.tone == "answer")]
-    blocks: list[Block] = [Text(_answer(run), "answer"), *findings_in_brief(diagnosis)]
+    blocks: list[Block] = [Text(_answer(run), "answer"), Text(what_was_run(run.scenario, run.model), "quiet")]
     blocks += [
+        *findings_in_brief(diagnosis),
         *(Text(warning, "warning") for warning in run.warnings),
         Heading("Summary"),
         *details,
         Text(_TERMS, "quiet"),
+        *fault_blocks(run, journal),
+        Heading("Latency and load over time"),
+        explorer(run, journal),
     ]
     for kind, (heading, caption) in _SECTIONS.items():
         if kind != "health" or not diagnosis.healthy:
@@ -56,7 +63,9 @@ def _answer(run: RunRecord) -> str:
     figures = [f"{name} P99 is {number(p99_ms, 'ms')}" for name, p99_ms in latencies.items() if p99_ms is not None]
     sentences = [f"{', '.join(figures)} and MFU is {percent(run.mfu)}." if figures else "No token was measured."]
     if requests.completed < requests.total:
-        sentences.append(f"Only {requests.completed:,} of {requests.total:,} requests completed.")
+        sentences.append(f"Only {requests.completed:,} of {counted(requests.total, 'request')} completed.")
+    if down_s := sum(end_s - start_s for start_s, end_s in run.reliability.outages_s):
+        sentences.append(f"Faults stopped the node for {number(down_s, 's')}.")
     if run.overloaded:
         sentences.append("The node is overloaded.")
     if run.bottleneck:
@@ -84,7 +93,7 @@ def _tail_table(title: str, causes: Tail) -> Table:
 def _assumptions(run: RunRecord) -> Iterator[Block]:
     scenario = run.scenario
     yield Heading("What this result rests on")
-    yield Text(f"{scenario.hardware.description} {scenario.hardware.validation}")
+    yield Text(f"{scenario.hardware.description} {how_far_to_trust(run)}")
     sections = scenario.model_dump(mode="json", exclude_none=True, exclude={"format", "hardware", "instruments"})
     yield Table(
         ("scenario", ""), [(name, _spelled(value)) for name, value in sections.items() if value or value == 0], "ll"

@@ -26,6 +26,7 @@ def zoom_document(zoom: Zoom, chrome_trace: Path | None = None) -> Document:
         Table(("time", "ms"), times),
         Heading("At event level"),
         *step_summary(step, "").blocks,
+        Text(zoom.setup, "quiet"),
     ]
     if chrome_trace:
         blocks.append(Text(f"Its Chrome trace is {chrome_trace}. Open it in Perfetto or chrome://tracing.", "quiet"))

@@ -51,7 +51,13 @@ class _Clock(NamedTuple):
             axes.stairs(values, self.edges, baseline=None, label=name, color=colour, linewidth=1.3)
         highest = max(float(values.max()) for values in lines.values()) or 1
         axes.set(ylabel=unit, xlim=(0, self.edges[-1]), ylim=(-0.03 * highest, 1.35 * highest))
-        axes.legend(loc="upper left", ncols=len(lines), frameon=False, fontsize="small", borderaxespad=0)
+        bands = {
+            kind: axes.axvspan(*np.array(span_s) / _TIME_UNITS_S[self.unit], color=COLOURS[3], alpha=0.12, linewidth=0)
+            for kind, *span_s in self.run.faults_met
+        }
+        if bands and axes is axes.figure.axes[0]:
+            next(iter(bands.values())).set_label(next(iter(bands)) if len(bands) == 1 else "faults")
+        axes.legend(loc="upper left", ncols=3, frameon=False, fontsize="small", borderaxespad=0, columnspacing=1)
         axes.locator_params(axis="y", nbins=4)
 
     def name_axis(self, axes: Axes) -> None:

@@ -19,6 +19,7 @@ _IDLE = "#c9ced6"
 _MOST_SWITCHES_NAMED = 16
 _MOST_CHIPS_NAMED = 64
 _MOST_LINKS_DRAWN = 4000
+_MOST_LINKS_AS_VECTORS = 500
 
 
 def topology(run: RunRecord) -> Figure:
@@ -47,6 +48,7 @@ def link_use(fabric: Fabric, used: Collection[int]) -> Figure:
     def lines(links: list[frozenset[Endpoint]]) -> LineCollection:
         segments = [_path(places[min(ends, key=str)], places[max(ends, key=str)], is_large) for ends in links]
         drawn = LineCollection(segments, linewidths=[max(widest * rates_gb_s[ends] ** 0.5, 0.6) for ends in links])
+        drawn.set_rasterized(len(links) > _MOST_LINKS_AS_VECTORS)
         axes.add_collection(drawn)
         return drawn
 

@@ -64,7 +64,7 @@ def _solution(found: SolutionRecord) -> str:
 def _certainty(over_seeds: Estimate) -> Iterator[Text]:
     seeds, known = len(over_seeds.samples), [each for each in over_seeds.samples if each is not None]
     if 0 < len(known) < seeds:
-        yield Text(f"Only {len(known)} of {seeds} seeds have an answer: the goal is at the edge of reach.", "warning")
+        yield Text(f"Only {len(known)} of {seeds} seeds found an answer: the goal is at the edge of reach.", "warning")
     if len(known) > 1 and min(known) == max(known):
         yield Text(f"{len(known)} seeds give the same answer.")
     elif len(known) > 1:

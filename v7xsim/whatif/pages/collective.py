@@ -35,7 +35,7 @@ def collective_document(record: CollectiveRecord) -> Document:
         Table(("algorithm", "time (µs)", "× bound", "bus bandwidth (GB/s)"), rows),
         Text(
             f"The busiest link, {busiest.source} → {busiest.target}, is {percent(busiest.utilization)} used."
-            + f" Of the {len(record.links):,} one-way links, {idle:,} carry nothing." * bool(idle)
+            + f" Of the {len(record.links):,} one-way links, {idle:,} carried nothing." * bool(idle)
         ),
         Text(" ".join([f"{record.hardware}: {link_budget(fabric)}.", *assumptions(fabric)]), "quiet"),
     ]

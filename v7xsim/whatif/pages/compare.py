@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 
+from v7xsim.counts import counted
 from v7xsim.metrics.record import RunRecord
 from v7xsim.report.document import Block, Document, Heading, Table, Text, number
 from v7xsim.report.fabric import main_collective
 from v7xsim.whatif.compare import Change, ComparisonRecord, Design
 from v7xsim.whatif.naming import told_apart
-from v7xsim.whatif.pages.wording import Row, amount, estimate_columns, metric_name, setup_of, value_text, with_margin
+from v7xsim.whatif.pages.wording import Row, amount, estimate_columns, metric_name, setups_of, value_text, with_margin
 
 _MOST_DIFFERENCES = 24
 _FACTS: dict[str, Callable[[RunRecord], str]] = {
@@ -56,9 +57,8 @@ def comparison_document(comparison: ComparisonRecord) -> Document:
     if not differing:
         blocks.append(Text("The designs do not differ in any key.", "warning"))
     elif len(differing) > _MOST_DIFFERENCES:
-        blocks.append(Text(f"{len(differing) - _MOST_DIFFERENCES} more keys differ: --json lists all.", "quiet"))
-    if first.result:
-        blocks.append(Text(f"{first.name}: {setup_of(first.result).text}", "quiet"))
+        blocks.append(Text(f"--json lists {counted(len(differing) - _MOST_DIFFERENCES, 'more difference')}.", "quiet"))
+    blocks += setups_of({design.name: design.result for design in comparison.designs if design.result})
     return Document(f"{', '.join(names[1:])} against {first.name}", blocks)
 
 

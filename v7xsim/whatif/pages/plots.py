@@ -97,7 +97,8 @@ def _designs(comparison: ComparisonRecord) -> Figure:
             if (estimate := design.metrics.get(metric)) and estimate.mean is not None:
                 margin = None if estimate.high is None else estimate.high - estimate.mean
                 axes.barh(row, estimate.mean, 0.6, xerr=margin, color=COLOURS[(row - 1) % len(COLOURS)])
-        axes.set_yticks(range(len(designs)), [clipped(each.name, 24) if axes is panels[0] else "" for each in designs])
+        axes.set_yticks(range(len(designs)), [clipped(each.name, 24) for each in designs])
+        axes.tick_params(labelleft=(place := axes.get_subplotspec()) and place.is_first_col())
         axes.set_ylim(len(designs) - 0.5, -0.5)
         axes.locator_params("x", nbins=4)
         name_axis(axes.xaxis, metric)

@@ -147,14 +147,16 @@ def _graphs(found: SearchRecord) -> Iterator[Block]:
 def _method(found: SearchRecord) -> Iterator[Block]:
     sample = f", of which a sample of {found.screened:,} was screened" * (found.screened < found.designs)
     short = (
-        f" {found.short_runs:,} of them were short, of {found.short_requests:,} requests." if found.short_runs else ""
+        f" Short runs, of {counted(found.short_requests or 0, 'request')}: {found.short_runs:,}."
+        if found.short_runs
+        else ""
     )
     yield Text(
         f"The space has {counted(found.designs, 'design')}{sample}. It tried {len(found.tried):,} in "
         f"{counted(found.runs, 'run')}, of a budget of {found.budget:,}.{short} {_ENDINGS[found.ending]}"
     )
     for reason, count in found.ruled_out.items():
-        yield Text(f"{count:,} are ruled out: {reason}.")
+        yield Text(f"{count:,} {'is' if count == 1 else 'are'} ruled out: {reason}.")
     yield Text(
         f"± is a 95% interval over seeds. A tie is a difference within noise; on one seed, under {ONE_SEED_TIE:.0%}.",
         "quiet",

@@ -1,5 +1,6 @@
 """A sensitivity study as a report, and as tidy rows."""
 
+from v7xsim.counts import counted
 from v7xsim.report.document import Block, Document, Heading, Table, Text, percent
 from v7xsim.whatif.metrics import NEGLIGIBLE
 from v7xsim.whatif.pages.wording import Row, amount, metric_name, setup_of, value_text, with_margin
@@ -31,8 +32,9 @@ def sensitivity_document(study: SensitivityRecord) -> Document:
         Text(answer, "answer"),
         Table(("", "as it is", "lowest", "5%", "median", "95%", "highest"), bands),
         Text(
-            f"The extremes are those found in {study.runs:,} runs, so the true band may be wider. The percentiles are "
-            f"of {study.samples:,} random settings of all parameters at once. ± is the 95% interval over seeds.",
+            f"The extremes are those found in {counted(study.runs, 'run')}, so the true band may be wider. "
+            f"The percentiles are of {counted(study.samples, 'random setting')} of all parameters at once. "
+            "± is the 95% interval over seeds.",
             "quiet",
         ),
         Heading(f"Effect on {metric_name(metric, with_unit=True)}, one parameter at a time"),

@@ -13,6 +13,7 @@ from v7xsim.whatif.pages.wording import (
     estimate_columns,
     metric_name,
     setting_text,
+    setups_of,
     short_keys,
     value_text,
     with_margin,
@@ -48,8 +49,8 @@ def sweep_document(sweep: SweepRecord) -> Document:
             f"Pareto: no point beats it in both {metric_name(sweep.latency)} and tokens/s a chip. {certainty}", "quiet"
         ),
     ]
-    validations = dict.fromkeys(point.result.scenario.hardware.validation for point in sweep.points if point.result)
-    return Document(_title(sweep), [*blocks, *(Text(validation, "quiet") for validation in validations)])
+    runs = {f"At {setting_text(point.values)}": point.result for point in sweep.points if point.result}
+    return Document(_title(sweep), [*blocks, *setups_of(runs)])
 
 
 def sweep_rows(sweep: SweepRecord) -> list[Row]:
@@ -92,7 +93,7 @@ def _title(sweep: SweepRecord) -> str:
 def _answer(sweep: SweepRecord) -> str:
     ran = [point for point in sweep.points if point.result]
     if not ran:
-        return f"None of the {len(sweep.points):,} points can run."
+        return f"None of the {len(sweep.points):,} points can run." if sweep.points[1:] else "Its one point cannot run."
     metric = sweep.metrics[0]
     values = [(mean, point) for point in ran if (mean := point.metrics[metric].mean) is not None]
     sentences = []

@@ -5,9 +5,10 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from v7xsim.counts import counted
+from v7xsim.counts import counted, listed
 from v7xsim.metrics.record import RunRecord
 from v7xsim.report.document import Text, number, percent
+from v7xsim.report.setup import how_far_to_trust, setup_text
 from v7xsim.whatif.metrics import Estimate
 
 Row = dict[str, Any]
@@ -71,15 +72,15 @@ def value_text(value: Any) -> str:
 
 def short_keys(keys: Iterable[str]) -> dict[str, str]:
     """Each key's last part, or as many as tell it from the others."""
-    listed = list(keys)
+    all_keys = list(keys)
 
     def shortest(key: str) -> str:
         parts = key.split(".")
         least = 2 if parts[-1] in ("kind", "preset", "policy", "enabled", "path") or parts[-1].isdecimal() else 1
         tails = (".".join(parts[-count:]) for count in range(least, len(parts)))
-        return next((tail for tail in tails if sum(f".{other}".endswith(f".{tail}") for other in listed) == 1), key)
+        return next((tail for tail in tails if sum(f".{other}".endswith(f".{tail}") for other in all_keys) == 1), key)
 
-    return {key: shortest(key) for key in listed}
+    return {key: shortest(key) for key in all_keys}
 
 
 def setting_text(values: Mapping[str, Any]) -> str:
@@ -87,14 +88,17 @@ def setting_text(values: Mapping[str, Any]) -> str:
 
 
 def setup_of(run: RunRecord) -> Text:
-    scenario = run.scenario
-    dtype = "" if scenario.model.weight_dtype == "auto" else f" in {scenario.model.weight_dtype}"
-    placement = "pooled" if scenario.hardware.hbm.pooled else scenario.hardware.hbm.placement
-    return Text(
-        f"{run.model}{dtype} on {scenario.hardware.preset}, placement {placement}, {run.requests.total:,} requests "
-        f"({scenario.workload.kind}), seed {scenario.seed}. {scenario.hardware.validation}",
-        "quiet",
-    )
+    return Text(setup_text(run), "quiet")
+
+
+def setups_of(runs: Mapping[str, RunRecord]) -> list[Text]:
+    """What the first of some named runs was, and how far the others can be trusted where that differs."""
+    names_by_trust: dict[str, list[str]] = {}
+    for name, run in runs.items():
+        names_by_trust.setdefault(how_far_to_trust(run), []).append(name)
+    texts = [f"{name}: {setup_text(run)}" for name, run in list(runs.items())[:1]]
+    texts += [f"{listed(names)}: {trust}" for trust, names in list(names_by_trust.items())[1:]]
+    return [Text(text, "quiet") for text in texts]
 
 
 def estimate_columns(name: str, estimate: Estimate | None, seeds: int) -> Row:

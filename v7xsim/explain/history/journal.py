@@ -1,0 +1,124 @@
+"""Writes down a run's requests, their spans and its steps. They go to temporary files, so memory stays bounded."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from enum import IntEnum
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from v7xsim.metrics.counters import CAUSES
+from v7xsim.serving.observer import LIMITS, ObservedStep
+from v7xsim.serving.outcomes import RequestRow
+from v7xsim.serving.request import Request
+from v7xsim.serving.run import Hooks
+from v7xsim.units import MS, S
+
+Rows = NDArray[np.void]
+
+_REQUEST = np.dtype(
+    [(name, "i4") for name in ("id", "prompt_tokens", "output_tokens", "preemptions", "tenant", "reason")]
+    + [(name, "f8") for name in ("arrival_s", "end_s", "ttft_ms", "tpot_ms", "e2e_ms")]  # NaN where there is none
+)
+_SPAN = np.dtype([("request", "i4"), ("group", "i4"), ("activity", "i1"), ("start_s", "f8"), ("end_s", "f8")])
+_STEP = np.dtype(
+    [
+        *[("number", "i8"), ("group", "i4"), ("limit", "i1"), ("start_s", "f8"), ("time_ms", "f8")],
+        *[(name, "f4", len(CAUSES)) for name in ("causes_ps", "gap_causes_ps")],
+    ]
+)
+_ROWS_HELD, _ROWS_READ = 4096, 65_536
+_MOST_TENANTS = 10_000
+
+
+class Activity(IntEnum):
+    QUEUED = 0
+    HANDED_OVER = 1
+    PREEMPTED = 2
+    PREFILL = 3  # from here on it runs
+    RESUMING = 4
+    DECODE = 5
+
+
+class Spool:
+    """Rows that are appended to a file, and then read back in chunks as often as needed."""
+
+    def __init__(self, file: IO[bytes], dtype: np.dtype[np.void]) -> None:
+        self._file, self._dtype = file, dtype
+        self._held: list[tuple[Any, ...]] = []
+
+    def append(self, row: tuple[Any, ...]) -> None:
+        self._held.append(row)
+        if len(self._held) == _ROWS_HELD:
+            self._flush()
+
+    def __iter__(self) -> Iterator[Rows]:
+        self._flush()
+        self._file.seek(0)
+        while data := self._file.read(_ROWS_READ * self._dtype.itemsize):
+            yield np.frombuffer(data, self._dtype)
+
+    def where(self, column: str, values: NDArray[Any]) -> Rows:
+        return np.concatenate([np.zeros(0, self._dtype), *(rows[np.isin(rows[column], values)] for rows in self)])
+
+    def _flush(self) -> None:
+        self._file.write(np.array(self._held, self._dtype).tobytes())
+        self._held.clear()
+
+
+class Journal:
+    def __init__(self, files: list[IO[bytes]]) -> None:
+        self.requests, self.spans, self.steps = map(Spool, files, (_REQUEST, _SPAN, _STEP))
+        # Each text with its number, which stands for it in a row.
+        self.tenants: dict[str, int] = {"": 0}
+        self.reasons: dict[str, int] = {"": 0}
+        self._prefilled_ps: dict[int, float] = {}  # of running requests
+        self._last_end = -1, 0.0  # a request, and when its latest span ended
+
+    def watching(self, hooks: Hooks) -> Hooks:
+        return (
+            replace(hooks, on_period=self._see_period).also_on_request(self._see_request).also_on_step(self._see_step)
+        )
+
+    def _see_request(self, row: RequestRow) -> None:
+        if len(self.tenants) < _MOST_TENANTS:
+            self.tenants.setdefault(row.tenant, len(self.tenants))
+        texts = self.tenants.get(row.tenant, 0), self.reasons.setdefault(row.reason, len(self.reasons))
+        # One that is refused on arrival has no span.
+        end_s = self._last_end[1] / S if self._last_end[0] == row.id else row.arrival_s
+        sizes = row.prompt_tokens, row.output_tokens, row.preemptions
+        self.requests.append((row.id, *sizes, *texts, row.arrival_s, end_s, row.ttft_ms, row.tpot_ms, row.e2e_ms))
+
+    def _see_step(self, step: ObservedStep) -> None:
+        for request in step.prefilled:
+            self._prefilled_ps[request] = step.start_ps + step.time_ps
+        times = step.start_ps / S, step.time_ps / MS, step.causes_ps, step.gap_causes_ps
+        self.steps.append((step.number, step.group, LIMITS.index(step.limit), *times))
+
+    def _see_period(self, group: int, request: Request, was_running: bool, end_ps: float) -> None:
+        """A period of running is split where its prefill ended."""
+        start_ps, is_again = request.since_ps, request.prefill_tokens > request.prompt_tokens
+        if was_running:
+            is_unfinished = request.prefill_left or not request.emitted_tokens
+            middle_ps = min(self._prefilled_ps.pop(request.number, end_ps if is_unfinished else start_ps), end_ps)
+            first = Activity.RESUMING if is_again else Activity.PREFILL
+            spans = [(first, start_ps, middle_ps), (Activity.DECODE, middle_ps, end_ps)]
+        elif request.admitted_ps < 0:
+            spans = [(Activity.QUEUED, start_ps, end_ps)]
+        else:
+            is_moving = request.emitted_tokens and not is_again
+            spans = [(Activity.HANDED_OVER if is_moving else Activity.PREEMPTED, start_ps, end_ps)]
+        for activity, from_ps, to_ps in spans:
+            if to_ps - from_ps >= 1000:  # less is rounding
+                self.spans.append((request.number, group, activity, from_ps / S, to_ps / S))
+        self._last_end = request.number, end_ps
+
+
+@contextmanager
+def journal_in(folder: Path) -> Iterator[Journal]:
+    with ExitStack() as stack:
+        yield Journal([stack.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in range(3)])

@@ -1,0 +1,139 @@
+"""The part of a run's report that follows it through time: what its faults did, and the explorer's data."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from v7xsim.config.plugins import REGISTERED
+from v7xsim.counts import counted
+from v7xsim.explain.history import series
+from v7xsim.explain.history.faults import Phase, phases_of
+from v7xsim.explain.history.journal import Activity, Journal
+from v7xsim.explain.history.lives import LIFE_CAUSES, Life, slow_lives
+from v7xsim.files import printable
+from v7xsim.metrics.distribution import Floats
+from v7xsim.metrics.record import RunRecord
+from v7xsim.report.document import Block, Explorer, Heading, Plot, Table, Text, cause_name, number
+from v7xsim.report.plots import PLOTS
+
+_MOST_FAULTS = 8
+_MOST_CAUSES = 5  # of a span
+_LEAST_SHARE = 0.005
+_LONGEST_TENANT = 60
+_ACTIVITIES = {
+    Activity.QUEUED: "Waits to be admitted",
+    Activity.HANDED_OVER: "Waits for its decode group",
+    Activity.PREEMPTED: "Waits, preempted",
+    Activity.PREFILL: "Prefill",
+    Activity.RESUMING: "Gets its KV back",
+    Activity.DECODE: "Decode",
+}
+_CAUSE_NAMES = {
+    "faults": "the fault",
+    "prefill": "other requests' prompts",
+    "next_step": "its turn at a step",
+    "batch_size": "a full batch",
+    "token_budget": "the steps' token budget",
+    "kv_memory": "lack of KV memory",
+    "decode_room": "lack of room in the decode groups",
+}
+
+
+def fault_blocks(run: RunRecord, journal: Journal) -> Iterator[Block]:
+    faults = run.faults_met
+    for kind, start_s, end_s in faults[:_MOST_FAULTS]:
+        phases = phases_of(journal, start_s, end_s)
+        rows = [
+            (name, f"{each.requests:,}", f"{each.unserved:,}", *map(number, _figures(each)))
+            for name, each in phases.items()
+        ]
+        yield Heading(f"What {kind} at {number(start_s, 's')} did")
+        yield Text(_effect(number(end_s, "s") if end_s < run.duration_s else "the end of the run", phases))
+        yield Table(("", "requests", "not served", "TTFT P50", "TTFT P99", "TPOT P99", "end to end P99"), rows)
+    if faults:
+        more = f" The run has {counted(len(faults) - _MOST_FAULTS, 'more fault')}." * (len(faults) > _MOST_FAULTS)
+        note = "A request is under “during” if any part of its life was. Latencies are of those served, in ms."
+        yield Text(note + more, "quiet")
+
+
+def explorer(run: RunRecord, journal: Journal) -> Explorer:
+    lives, steps = slow_lives(journal, run), series.step_series(journal, run)
+    tenants, reasons = list(journal.tenants), list(journal.reasons)
+    is_complete = len(lives) == run.requests.total
+    data = {
+        "duration_s": run.duration_s or 1,
+        "faults": run.faults_met,
+        "means": {} if is_complete else _plain_series(series.latency_series(journal, run)),
+        "steps": _plain_series({"mean": steps.mean, "longest": steps.largest}) | {"number": steps.owners.tolist()},
+        "load": _plain_series({name: each.round(3) for name, each in series.load_series(journal, run).items()}),
+        "requests": [_plain_life(life, tenants, reasons) for life in lives],
+        "activities": [{"name": name, "is_wait": each < Activity.PREFILL} for each, name in _ACTIVITIES.items()],
+        "causes": [_CAUSE_NAMES.get(cause, cause_name(cause)) for cause in LIFE_CAUSES] + ["other causes"],
+        "fault_cause": LIFE_CAUSES.index("faults"),
+        "has_groups": len(run.groups) > 1,
+    }
+    caption = "Requests in the node, and the tokens that it put out."
+    return Explorer(data, list(_notes(run, len(lives))), Plot("load", caption, partial(PLOTS["load"], run)))
+
+
+def _figures(phase: Phase) -> tuple[float | None, ...]:
+    return phase.ttft_ms.p50, phase.ttft_ms.p99, phase.tpot_ms.p99, phase.e2e_ms.p99
+
+
+def _effect(until: str, phases: Mapping[str, Phase]) -> str:
+    during = phases["during"]
+    lost = f", of which {during.unserved:,} went unserved" * bool(during.unserved)
+    p99s = [f"{number(each.e2e_ms.p99, 'ms')} {name}" for name, each in phases.items() if each.e2e_ms.count]
+    latency = f" End-to-end P99 is {', '.join(p99s)}." * (len(p99s) > 1)
+    return f"It lasted until {until}, and met {counted(during.requests, 'request')}{lost}.{latency}"
+
+
+def _notes(run: RunRecord, kept: int) -> Iterator[str]:
+    if kept < run.requests.total:
+        yield (
+            f"Of {counted(run.requests.total, 'request')} the page holds {kept:,}: the slowest of all, and of each "
+            "stretch of the run. The means are of all, and requests.csv lists them."
+        )
+    if run.measured_s < run.duration_s:
+        yield "The warm-up is shown too."
+    if run.scenario.fidelity == "event":
+        yield "zoom repeats the run at the fast resolution, so its step of that number may be a neighbour."
+    if any(REGISTERED.values()):
+        yield "Add the run's --plugin options to the zoom command."
+
+
+def _plain_life(life: Life, tenants: list[str], reasons: list[str]) -> dict[str, Any]:
+    request = life.request
+    return {
+        **{name: int(request[name]) for name in ("id", "prompt_tokens", "output_tokens")},
+        **{name: _plain(request[name]) for name in series.LATENCIES},
+        "arrival_s": round(float(request["arrival_s"]), 6),
+        "life_ms": _plain(1e3 * (request["end_s"] - request["arrival_s"])),
+        "tenant": printable(tenants[request["tenant"]])[:_LONGEST_TENANT],
+        "reason": printable(reasons[request["reason"]]),
+        "worst_step": life.worst_step and [life.worst_step[1], _plain(life.worst_step[0])],
+        "spans": [
+            [int(span["activity"]), int(span["group"]), _plain(spent_ms.sum()), _main_causes(spent_ms)]
+            for span, spent_ms in life.spans
+        ],
+    }
+
+
+def _main_causes(spent_ms: Floats) -> list[list[float | None]]:
+    """Pairs of a cause's number and its time. The number after the last stands for all others."""
+    least_ms = _LEAST_SHARE * spent_ms.sum()
+    main = [cause for cause in np.argsort(-spent_ms)[:_MOST_CAUSES].tolist() if spent_ms[cause] > least_ms]
+    rest_ms = spent_ms.sum() - spent_ms[main].sum()
+    return [[cause, _plain(spent_ms[cause])] for cause in main] + [[len(spent_ms), _plain(rest_ms)]] * int(
+        rest_ms > least_ms
+    )
+
+
+def _plain_series(lines: Mapping[str, Floats]) -> dict[str, Any]:
+    return {name: list(map(_plain, values)) for name, values in lines.items()}
+
+
+def _plain(value: float) -> float | None:
+    return None if np.isnan(value) else float(f"{value:.5g}")

@@ -1,0 +1,84 @@
+"""What was run, in words, so that a page can be read alone."""
+
+from pathlib import Path
+
+from v7xsim.config import workload as defaults
+from v7xsim.config.scenario import Scenario
+from v7xsim.config.workload import Distribution, Length, Workload
+from v7xsim.counts import counted, listed
+from v7xsim.metrics.record import RunRecord
+from v7xsim.report.document import number
+
+
+def what_was_run(scenario: Scenario, model: str) -> str:
+    hardware, drafts = scenario.hardware, scenario.speculation
+    dtype = "" if scenario.model.weight_dtype == "auto" else f" in {scenario.model.weight_dtype}"
+    parts = [
+        f"{model}{dtype} on {hardware.preset}",
+        f"placement {'pooled' if hardware.hbm.pooled else hardware.hbm.placement}",
+        f"engine {scenario.engine.preset}" * (scenario.engine.preset != "none"),
+        f"{scenario.scheduler.policy} scheduling",
+        f"speculation with {counted(drafts.draft_tokens, 'draft token')}" if drafts and drafts.is_on else "",
+        f"seed {scenario.seed}",
+    ]
+    faults = listed([f"{fault.kind} at {number(fault.at_s, 's')}" for fault in scenario.faults])
+    sentences = [", ".join(filter(None, parts)), f"Workload: {_workload(scenario.workload)}"]
+    return ". ".join(sentences + [f"Faults: {faults}"] * bool(faults)) + "."
+
+
+def how_far_to_trust(run: RunRecord) -> str:
+    return " ".join([run.scenario.hardware.validation, *([run.accuracy.sentence] if run.accuracy else [])])
+
+
+def setup_text(run: RunRecord) -> str:
+    return f"{what_was_run(run.scenario, run.model)} {how_far_to_trust(run)}"
+
+
+def _workload(workload: Workload) -> str:
+    parts = [_amount(workload), _pace(workload)]
+    if workload.kind != "trace":
+        parts += [
+            f"prompts of {_length(workload.prompt_tokens or defaults.DEFAULT_PROMPT_TOKENS, 'token')}",
+            f"outputs of {_length(workload.output_tokens or defaults.DEFAULT_OUTPUT_TOKENS, 'token')}",
+        ]
+    if workload.turns:
+        parts.append(f"in sessions of {_length(workload.turns, 'turn')}")
+    if prefix := workload.prefix:
+        parts.append(f"each starting with a shared prefix of {counted(prefix.tokens, 'token')}")
+    return ", ".join(parts)
+
+
+def _amount(workload: Workload) -> str:
+    if workload.duration_s:
+        amount = f"{number(workload.duration_s, 's')} of requests"
+    elif workload.kind == "trace":
+        amount = f"up to {counted(workload.requests, 'request')}" if workload.requests else "the requests"
+    else:
+        amount = counted(workload.requests or defaults.DEFAULT_REQUESTS, "request")
+    if not workload.path:
+        return amount
+    start = f" from {number(workload.start_s, 's')}" if workload.start_s else ""
+    end = f" up to {number(workload.end_s, 's')}" if workload.end_s else ""
+    return f"{amount} in {Path(workload.path).name}{start}{end}"
+
+
+def _pace(workload: Workload) -> str:
+    if workload.kind == "closed":
+        return f"in a closed loop of {counted(workload.concurrency or 1, 'client')}"
+    arriving = {"poisson": "Poisson arrivals", "gamma": "gamma arrivals", "trace": "replayed"}[workload.kind]
+    if workload.load:
+        return f"{arriving} at {number(100 * workload.load)}% of what the node sustains"
+    if workload.kind == "trace" and not workload.rate_per_s:
+        return f"{arriving} at {number(workload.rate_scale) + '× ' if workload.rate_scale else ''}its own rate"
+    return f"{arriving} at {number(workload.rate_per_s or defaults.DEFAULT_RATE_PER_S)} a second"
+
+
+def _length(length: Length, noun: str) -> str:
+    if not isinstance(length, Distribution):
+        return counted(length, noun)
+    if length.path:
+        return f"as many {noun}s as in {Path(length.path).name}"
+    if length.kind == "uniform":
+        return f"{length.min:,} to {counted(length.max or 1, noun)}"
+    centre = "median" if length.median else "mean"
+    return f"about {counted(round(length.median or length.mean or 1), noun)} (the {centre} of a lognormal)"
