@@ -39,14 +39,27 @@ Layers = Annotated[tuple[str | Table, ...], _listed]
 class Quantity(Section):
     """How a number is measured."""
 
-    scenario: Layers = ()
-    against: Layers = ()
-    combine: Combine = "ratio"
-    measure: str = "run"
-    metric: str | None = None
-    per: str | None = None
-    scale: float = Field(1.0, gt=0)
-    unit: str = ""
+    scenario: Layers = Field(
+        (),
+        description="Changes to the design: a table of scenario keys, a name, a `.toml` file, or a list of these in "
+        "order. Without it, the design's own workload runs. `hardware.preset` replaces the design's "
+        "hardware.",
+    )
+    against: Layers = Field(
+        (),
+        description="A second scenario. If it starts with a table it changes `scenario`; if with a name or a file, it "
+        "stands alone.",
+    )
+    combine: Combine = Field("ratio", description="How the two figures make one.")
+    measure: str = Field(
+        "run",
+        description="`run`, `sustained`, `spread`, `prefill_step`, `decode_step`, or a micro-kernel that a bundled "
+        "claim uses.",
+    )
+    metric: str | None = Field(None, description="Any figure of a run's JSON.")
+    per: str | None = Field(None, description="A figure that divides it.")
+    scale: float = Field(1.0, gt=0, description="Multiplies it.")
+    unit: str = Field("", description="For display. `fraction` shows as a percentage, and `ratio` as so many times.")
 
 
 _Quantity = TypeVar("_Quantity", bound=Quantity)
@@ -55,8 +68,8 @@ _Quantity = TypeVar("_Quantity", bound=Quantity)
 class Evidence(Quantity):
     """A number that a claim's `because` quotes or depends on."""
 
-    above: float | None = None
-    below: float | None = None
+    above: float | None = Field(None, description="A strict limit.")
+    below: float | None = Field(None, description="A strict limit.")
 
     @model_validator(mode="after")
     def _check_limits(self) -> Self:
@@ -71,13 +84,21 @@ class Evidence(Quantity):
 
 
 class Figure(Quantity):
-    name: str = ""
-    comparison: Literal["<=", ">=", "<", ">", "="] | None = None
-    claimed: float | None = None
-    tolerance: float | None = Field(None, ge=0, le=1)
-    bound: str | None = None
-    input: Names = ()
-    judged: bool = True
+    name: str = Field("", description="Of the figure.")
+    comparison: Literal["<=", ">=", "<", ">", "="] | None = Field(
+        None, description="Of the simulated figure with the claimed one."
+    )
+    claimed: float | None = Field(None, description="The figure to meet. A part without one is only shown.")
+    tolerance: float | None = Field(
+        None, ge=0, le=1, description="By default 10%, but none for `<`, `>` and a fraction above 0.9."
+    )
+    bound: str | None = Field(
+        None,
+        description="For requests of one length: `token_latency`, `prefill_latency`, `request_rate`, `hbm_use`, "
+        "`mxu_use`, or `decode_mfu` at batch 1.",
+    )
+    input: Names = Field((), description="Keys that feed the figure in, so that it can never read `holds`.")
+    judged: bool = Field(True, description="If not, it is only shown.")
 
     @property
     def title(self) -> str:
@@ -108,9 +129,9 @@ class Figure(Quantity):
 class CrossCheck(Section):
     """What the write-up's other numbers make of a claim's first figure."""
 
-    text: str
-    numbers: tuple[float, ...] = Field(min_length=1, max_length=2)
-    combine: Combine = "ratio"
+    text: str = Field(description="Where the numbers come from.")
+    numbers: tuple[float, ...] = Field(min_length=1, max_length=2, description="One or two.")
+    combine: Combine = Field("ratio", description="How two make one.")
 
     @model_validator(mode="after")
     def _check_divisor(self) -> Self:
@@ -126,18 +147,34 @@ class CrossCheck(Section):
 class Claim(Figure):
     """Its own keys describe its first figure, and `parts` any further ones."""
 
-    id: str = Field(pattern=r"^\w[\w.-]*$")
-    section: str = ""
-    statement: str = ""
-    parts: tuple[Figure, ...] = ()
-    cross_check: CrossCheck | None = None
-    untestable: str = ""
-    assumptions: Names = ("readings", "step")
-    changes: tuple[Table, ...] = ()
-    rests_on: Names = ()
-    because: str = ""
-    evidence: dict[str, Evidence] = Field(default_factory=dict)
-    note: str = ""
+    id: str = Field(
+        pattern=r"^\w[\w.-]*$", description="A bundled id revises that claim, and keeps the keys that you leave out."
+    )
+    section: str = Field("", description="To show.")
+    statement: str = Field("", description="To show.")
+    parts: tuple[Figure, ...] = Field(
+        (),
+        description="Further figures, each with a `name`. They take over `scenario`, `measure`, `metric` and "
+        "`comparison`.",
+    )
+    cross_check: CrossCheck | None = Field(None, description="If these numbers miss the claim, it is `inconsistent`.")
+    untestable: str = Field("", description="Why it cannot be tested.")
+    assumptions: Names = Field(
+        ("readings", "step"), description="Keys, tables of keys or groups for the search; `[]` turns it off."
+    )
+    changes: tuple[Table, ...] = Field((), description="Further changes to the design, for what it would take.")
+    rests_on: Names = Field((), description="Names under `[decisions]`.")
+    because: str = Field(
+        "",
+        description="Ends the reason. Each `{name}` becomes that evidence's value; write `{{` and `}}` for braces. "
+        "Without evidence it is plain text, given on the documented design only. A revision drops both.",
+    )
+    evidence: dict[str, Evidence] = Field(
+        default_factory=dict,
+        description="`because` is given only where all of it can be measured and lies within its limits. It takes "
+        "over the claim's `scenario`, `measure` and `metric`, changes no verdict, and is not recorded.",
+    )
+    note: str = Field("", description="To show.")
 
     @model_validator(mode="after")
     def _check_figures(self) -> Self:

@@ -24,11 +24,11 @@ class BringUp(Section):
 class Straggler(Section):
     """A part that is slower than its like, from the start. The faults of the same kinds do this during a run."""
 
-    kind: Literal["hot-chip", "bank-slow", "link-slow"]
-    size: float | None = Field(None, ge=SMALLEST, le=100)
-    chip: int = Field(0, ge=0)
-    bank: BankNumber = 4
-    link: tuple[Endpoint, Endpoint] = (0, 1)
+    kind: Literal["hot-chip", "bank-slow", "link-slow"] = Field(description="As the fault of that name.")
+    size: float | None = Field(None, ge=SMALLEST, le=100, description="As that fault's.")
+    chip: int = Field(0, ge=0, description="For `hot-chip` and `bank-slow`.")
+    bank: BankNumber = Field(4, description="For `bank-slow`.")
+    link: tuple[Endpoint, Endpoint] = Field((0, 1), description="The ends of the link, for `link-slow`.")
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
@@ -48,14 +48,16 @@ class Straggler(Section):
 class Source(Section):
     """Where a preset or a hardware file got one of its values."""
 
-    origin: Origin
-    note: str = ""
+    origin: Origin = Field(description="The kind of source.")
+    note: str = Field("", description="The source itself.")
 
 
 class Hardware(Section):
-    preset: str = "v7x"
-    description: str = "The documented v7x: 8 chips in 4 optical pairs, joined by the CAR."
-    validation: str = "Not validated: no v7x can be measured."
+    preset: str = Field("v7x", description="The preset to build on, which `v7xsim list` names, or a hardware file.")
+    description: str = Field(
+        "The documented v7x: 8 chips in 4 optical pairs, joined by the CAR.", description="For lists and reports."
+    )
+    validation: str = Field("Not validated: no v7x can be measured.", description="What reports say of its accuracy.")
     origins: dict[str, Source] = {}  # noqa: RUF012 (pydantic copies defaults)
 
     topology: Topology = Topology.model_construct()

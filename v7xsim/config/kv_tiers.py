@@ -8,11 +8,26 @@ from v7xsim.config.section import LARGEST, SMALLEST, Section
 
 
 class KvTiers(Section):
-    host_gb: float = Field(0.0, ge=0, le=LARGEST)
-    storage_gb: float = Field(0.0, ge=0, le=LARGEST)
-    storage_gb_s: float = Field(7.0, ge=SMALLEST, le=LARGEST)  # a PCIe Gen4 NVMe drive
-    storage_latency_us: float = Field(100.0, ge=0, le=LARGEST)
-    preemption: Literal["recompute", "swap"] = "recompute"
+    host_gb: float = Field(
+        0.0,
+        ge=0,
+        le=LARGEST,
+        description="For each chip used, at `hardware.host.bandwidth_gb_s`. Replicas share none of it. Prefixes need "
+        "`scheduler.prefix_cache`.",
+    )
+    storage_gb: float = Field(
+        0.0, ge=0, le=LARGEST, description="The same for a drive, which takes the host's oldest prefixes."
+    )
+    storage_gb_s: float = Field(
+        7.0,
+        ge=SMALLEST,
+        le=LARGEST,
+        description="The drive's rate each way, for each chip. The default is a PCIe Gen4 NVMe drive's.",
+    )
+    storage_latency_us: float = Field(100.0, ge=0, le=LARGEST, description="Its time to a first byte.")
+    preemption: Literal["recompute", "swap"] = Field(
+        "recompute", description="With `swap`, a preempted request's KV waits on the host, if that has room."
+    )
 
     @model_validator(mode="after")
     def _check_swap(self) -> Self:

@@ -21,13 +21,33 @@ DTYPE_BYTES: dict[str, float] = {
 
 
 class Model(Section):
-    preset: str | None = None
-    config: str | None = None
-    weight_dtype: Dtype | Literal["auto"] = "auto"
-    kv_dtype: Dtype | Literal["auto"] = "auto"
-    sparsity: float = Field(0.0, ge=0, le=0.99)
-    max_context: Tokens | None = None
-    expert_skew: float = Field(0.0, ge=0, le=4)
+    preset: str | None = Field(None, description="A bundled model; `llama3-70b` if no model is given.")
+    config: str | None = Field(
+        None, description="In its place: a Hugging Face `config.json`, or a folder that holds one."
+    )
+    weight_dtype: Dtype | Literal["auto"] = Field(
+        "auto",
+        description="`auto` is what the checkpoint stores. Any other is that of both weights and arithmetic, in the "
+        "head too.",
+    )
+    kv_dtype: Dtype | Literal["auto"] = Field(
+        "auto", description="`auto` is `bf16` unless the checkpoint has a scheme for its cache."
+    )
+    sparsity: float = Field(
+        0.0,
+        ge=0,
+        le=0.99,
+        description="Share of weights that are zero. They save bytes, less one mask bit a weight, but no array time.",
+    )
+    max_context: Tokens | None = Field(
+        None, description="A request with more prompt and output tokens is rejected. By default, the model's own."
+    )
+    expert_skew: float = Field(
+        0.0,
+        ge=0,
+        le=4,
+        description="Expert e is picked with weight (e + 1)^−skew, independently for each token and layer.",
+    )
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:

@@ -21,33 +21,57 @@ Positive = Annotated[float, Field(ge=SMALLEST, le=LARGEST)]
 
 
 class Scheduler(Section):
-    policy: str = "chunked"
-    max_batch_tokens: Tokens = 512
-    max_batch_size: BatchSize = 256
-    order: Literal["arrival", "priority"] = "arrival"
-    prefix_cache: bool = False
-    buckets: tuple[Tokens, ...] = ()
-    queue_timeout_s: Positive | None = None
+    policy: str = Field(
+        "chunked",
+        description="`chunked`: decodes, then prompt chunks up to the budget. `prefill-first`: whole prompts while "
+        "decodes wait. `static`: one batch at a time. `disaggregated`: prefill and decode on different "
+        "chips. Or a plugin's.",
+    )
+    max_batch_tokens: Tokens = Field(512, description="The token budget of a step.")
+    max_batch_size: BatchSize = Field(
+        256, description="Requests that run at once on a replica, over all the batches of a pipeline."
+    )
+    order: Literal["arrival", "priority"] = Field(
+        "arrival", description="By `priority`, the lowest number goes first and is preempted last."
+    )
+    prefix_cache: bool = Field(False, description="Skips the blocks of a prompt that are cached.")
+    buckets: tuple[Tokens, ...] = Field(
+        (), description="Pads a step's tokens to the next of these sizes, as captured graphs need."
+    )
+    queue_timeout_s: Positive | None = Field(
+        None, description="Rejects a request that has waited this long, which bounds an overloaded run's memory."
+    )
 
 
 class SpecialKernel(Section):
     """A kernel for some hardware, dtypes and shapes. Every other case takes the generic one."""
 
-    operator: str
-    speedup: float = Field(ge=0.01, le=1000)
-    hardware: tuple[str, ...] = ()
-    dtypes: tuple[Dtype, ...] = ()
-    min_tokens: Tokens = 1
-    max_tokens: Tokens = MAX_TOKENS
-    alignment: Tokens = 1
+    operator: str = Field(description="The operator that it runs, as `v7xsim step` names it.")
+    speedup: float = Field(
+        ge=0.01,
+        le=1000,
+        description="Divides compute time, down to the arrays' peak and load rate. Its bytes must still move.",
+    )
+    hardware: tuple[str, ...] = Field((), description="The presets that it runs on; any when empty.")
+    dtypes: tuple[Dtype, ...] = Field((), description="Those of the weights; any when empty.")
+    min_tokens: Tokens = Field(1, description="The fewest new tokens in a step.")
+    max_tokens: Tokens = Field(MAX_TOKENS, description="The most.")
+    alignment: Tokens = Field(1, description="A step's new tokens must be a multiple of this.")
 
 
 class Software(Section):
-    fusion: Literal["none", "partial", "standard", "epilogue"] = "standard"
-    graph_capture: bool = True
-    sampling_passes: int = Field(0, ge=0, le=100)
-    layout: Literal["uniform", "mixed"] = "uniform"
-    kernels: tuple[SpecialKernel, ...] = ()
+    fusion: Literal["none", "partial", "standard", "epilogue"] = Field(
+        "standard",
+        description="`standard` is nine kernels a layer, and `none` is plain PyTorch, with 37. `epilogue` folds the "
+        "elementwise ones into GEMMs. `partial` is a serving engine's: it adds kernels to store KV, to "
+        "scale the input of 8- and 4-bit GEMMs, and to sum the experts.",
+    )
+    graph_capture: bool = Field(True, description="Off, the host pays `hardware.host.eager_launch_us` for each kernel.")
+    sampling_passes: int = Field(0, ge=0, le=100, description="How often sampling reads the logits.")
+    layout: Literal["uniform", "mixed"] = Field(
+        "uniform", description="`mixed` adds a transpose on each side of attention."
+    )
+    kernels: tuple[SpecialKernel, ...] = Field((), description="Kernels for one architecture.")
 
 
 FaultKind = Literal[
@@ -77,13 +101,21 @@ _SIZES_OF_KIND = {
 
 
 class Fault(Section):
-    kind: FaultKind
-    at_s: float = Field(0.0, ge=0, le=LARGEST)
-    duration_s: Positive | None = None
-    size: float | None = Field(None, gt=0, le=1e12)
-    link: tuple[Endpoint, Endpoint] = (0, 1)
-    chip: int = Field(0, ge=0)
-    bank: BankNumber = 4
+    kind: FaultKind = Field(description="What fails.")
+    at_s: float = Field(0.0, ge=0, le=LARGEST, description="When it starts.")
+    duration_s: Positive | None = Field(None, description="By default, to the end of the run.")
+    size: float | None = Field(
+        None,
+        gt=0,
+        le=1e12,
+        description="Its meaning and default depend on the kind. At most 1 for `link-errors`, from 1e-6 to 1 for "
+        "`link-slow` and `bank-slow`, at most 100 for `hot-chip`, and at least 1e-300 for a factor.",
+    )
+    link: tuple[Endpoint, Endpoint] = Field(
+        (0, 1), description="The ends of a faulty link. `v7xsim inspect hardware` lists the links."
+    )
+    chip: int = Field(0, ge=0, description="For `hot-chip` and `bank-slow`.")
+    bank: BankNumber = Field(4, description="For `bank-slow`.")
 
     @field_validator("size")
     @classmethod
@@ -99,29 +131,36 @@ class Fault(Section):
 class Targets(Section):
     """Latencies within which a request counts towards goodput."""
 
-    ttft_ms: Positive | None = None
-    tpot_ms: Positive | None = None
-    e2e_ms: Positive | None = None
+    ttft_ms: Positive | None = Field(None, description="Time to the first token.")
+    tpot_ms: Positive | None = Field(None, description="Mean time for each later token.")
+    e2e_ms: Positive | None = Field(None, description="Time to the last token.")
 
 
 class Watch(Section):
-    name: str
-    above: float
+    name: str = Field(description="Any series of a result's `samples`.")
+    above: float = Field(description="The value over which it joins the result's `alarms`.")
 
 
 class Instruments(Section):
-    sample_ms: float = Field(10.0, ge=1e-3, le=LARGEST)
-    max_samples: int = Field(256, ge=8, le=100_000)
-    watches: tuple[Watch, ...] = (Watch.model_construct(name="CAR_REG_DISPATCH_Q_DEPTH", above=128.0),)
+    sample_ms: float = Field(10.0, ge=1e-3, le=LARGEST, description="Interval of the sampled counters.")
+    max_samples: int = Field(
+        256, ge=8, le=100_000, description="The interval doubles whenever a run outgrows this many."
+    )
+    watches: tuple[Watch, ...] = Field(
+        (Watch.model_construct(name="CAR_REG_DISPATCH_Q_DEPTH", above=128.0),),
+        description="Alarms on the sampled counters.",
+    )
 
 
 class Scenario(Section):
     """Everything that decides a run's result. `load_scenario` makes one, or a changed copy."""
 
-    format: Literal[1] = 1
-    name: str = "default"
-    seed: int = Field(0, ge=0, lt=2**63)
-    fidelity: Literal["fast", "event"] = "fast"
+    format: Literal[1] = Field(1, description="Of the file. A newer one is refused by name.")
+    name: str = Field("default", description="For reports.")
+    seed: int = Field(0, ge=0, lt=2**63, description="The same scenario and seed give the same result.")
+    fidelity: Literal["fast", "event"] = Field(
+        "fast", description="`event` plays every descriptor of every step; `fast` takes a step's cost from probes."
+    )
     hardware: Hardware = Hardware.model_construct()
     model: Model = Model.model_construct(preset="llama3-70b")
     parallel: Parallel = Parallel.model_construct()

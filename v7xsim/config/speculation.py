@@ -12,10 +12,26 @@ USUAL_ACCEPTANCE_RATE = 0.7  # three drafts then gain 2.5 tokens a step
 
 
 class Speculation(Section):
-    drafter: str = Field("mtp", min_length=1)
-    draft_tokens: int = Field(3, ge=0, le=MAX_DRAFT_TOKENS)
-    acceptance_length: float | None = Field(None, ge=1)
-    acceptance_rate: float | None = Field(None, ge=0, le=1)
+    drafter: str = Field(
+        "mtp",
+        min_length=1,
+        description="`mtp`, the model's own prediction layers; a dense model's preset or `config.json`; or `none`.",
+    )
+    draft_tokens: int = Field(
+        3,
+        ge=0,
+        le=MAX_DRAFT_TOKENS,
+        description="Drafts that a decode verifies beside its own token. It gains those before the first wrong one.",
+    )
+    acceptance_length: float | None = Field(
+        None, ge=1, description="The mean tokens gained in a step, the model's own included."
+    )
+    acceptance_rate: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="In its place: the chance that a draft is right, by default 0.7. Use it to vary `draft_tokens`.",
+    )
 
     @model_validator(mode="after")
     def _check_acceptance(self) -> Self:

@@ -43,28 +43,41 @@ _KEYS_OF_DISTRIBUTION: dict[str, set[str]] = {
 class Columns(Section):
     """A trace's own names for its columns, where they are not recognised. Dots lead into nested keys."""
 
-    time: str | None = None
-    prompt_tokens: str | None = None
-    output_tokens: str | None = None
-    priority: str | None = None
-    tenant: str | None = None
-    hash_ids: str | None = None
-    session: str | None = None
-    delay: str | None = None
+    time: str | None = Field(None, description="Arrival.")
+    prompt_tokens: str | None = Field(None, description="Length of the prompt.")
+    output_tokens: str | None = Field(None, description="Length of the output.")
+    priority: str | None = Field(
+        None,
+        description="Holds a whole number, lower first; or `critical` (−2), `high` (−1), `normal` or `medium` (0), or "
+        "`low` (1). Blank is 0.",
+    )
+    tenant: str | None = Field(None, description="Holds any text.")
+    hash_ids: str | None = Field(
+        None,
+        description="Holds an id for each leading block of the prompt. Prompts share only a leading run of equal ids.",
+    )
+    session: str | None = Field(None, description="Holds a session's id.")
+    delay: str | None = Field(None, description="Holds the time from the end of the turn before.")
 
 
 class Distribution(Section):
     """Lengths in tokens that vary between requests."""
 
-    kind: Literal["uniform", "lognormal", "trace"]
-    min: int | None = Field(None, ge=1, le=MAX_TOKENS)
-    max: int | None = Field(None, ge=1, le=MAX_TOKENS)
-    median: float | None = Field(None, ge=1, le=MAX_TOKENS)
-    mean: float | None = Field(None, ge=1, le=MAX_TOKENS)
-    sigma: float | None = Field(None, ge=0, le=5)
-    path: str | None = None
-    columns: Columns | None = None
-    decimal_mark: DecimalMark | None = None
+    kind: Literal["uniform", "lognormal", "trace"] = Field(description="A table with a `path` needs none.")
+    min: int | None = Field(
+        None, ge=1, le=MAX_TOKENS, description="For `uniform`, with both ends included. It clips a `lognormal`."
+    )
+    max: int | None = Field(None, ge=1, le=MAX_TOKENS, description="Likewise.")
+    median: float | None = Field(None, ge=1, le=MAX_TOKENS, description="For `lognormal`.")
+    mean: float | None = Field(None, ge=1, le=MAX_TOKENS, description="In place of `median`.")
+    sigma: float | None = Field(None, ge=0, le=5, description="The deviation of the logarithm.")
+    path: str | None = Field(
+        None,
+        description="A trace whose rows are drawn at random. If both lengths name one file, each prompt keeps its own "
+        "output.",
+    )
+    columns: Columns | None = Field(None, description="As for a replayed trace.")
+    decimal_mark: DecimalMark | None = Field(None, description="As for a replayed trace.")
 
     @model_validator(mode="before")
     @classmethod
@@ -99,39 +112,95 @@ Length = Annotated[
 class Prefix(Section):
     """Each prompt starts with one of `groups` shared prefixes, whose `tokens` are part of its length."""
 
-    groups: int = Field(1, ge=1, le=MAX_REQUESTS)
-    tokens: Tokens
+    groups: int = Field(
+        1, ge=1, le=MAX_REQUESTS, description="Shared prefixes. Each prompt starts with one, drawn at random."
+    )
+    tokens: Tokens = Field(
+        description="Their length, which is part of `prompt_tokens`. A shorter prompt holds the prefix's start."
+    )
 
 
 class Workload(Section):
-    kind: Literal["poisson", "gamma", "closed", "trace"] = "poisson"
-    requests: int | None = Field(None, ge=1, le=MAX_REQUESTS)
-    duration_s: float | None = Field(None, ge=SMALLEST, le=LARGEST)
-    rate_per_s: float | None = Field(None, ge=SMALLEST, le=LARGEST)
-    load: float | None = Field(None, ge=SMALLEST, le=1000)
-    cv: float | None = Field(None, ge=0, le=100)
-    concurrency: int | None = Field(None, ge=1, le=MAX_REQUESTS)
-    prompt_tokens: Length | None = None
-    output_tokens: Length | None = None
-    prefix: Prefix | None = None
-    turns: Length | None = None
-    turn_tokens: Length | None = None
-    think_s: float | None = Field(None, ge=0, le=1e6)
-    think_cv: float | None = Field(None, ge=0, le=100)
-    warmup_steps: int = Field(0, ge=0)
-    warmup_s: float = Field(0.0, ge=0, le=LARGEST)
+    kind: Literal["poisson", "gamma", "closed", "trace"] = Field(
+        "poisson",
+        description="`poisson` and `gamma` draw gaps, unclipped; `closed` sends a request whenever one ends; `trace` "
+        "replays a file. A key of another kind is an error.",
+    )
+    requests: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_REQUESTS,
+        description="By default 1,000, or all of a trace's window. Each turn of a session is one.",
+    )
+    duration_s: float | None = Field(
+        None,
+        ge=SMALLEST,
+        le=LARGEST,
+        description="In place of `requests`: the simulated time for which requests arrive.",
+    )
+    rate_per_s: float | None = Field(
+        None,
+        ge=SMALLEST,
+        le=LARGEST,
+        description="By default 1. A trace's gaps are scaled to this mean over the selected requests.",
+    )
+    load: float | None = Field(
+        None, ge=SMALLEST, le=1000, description="In place of `rate_per_s`: a share of the rate that the node sustains."
+    )
+    cv: float | None = Field(
+        None,
+        ge=0,
+        le=100,
+        description="For `gamma`: the gaps' deviation over their mean, by default 2. 0 is even, and 1 is Poisson.",
+    )
+    concurrency: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_REQUESTS,
+        description="For `closed`: clients, by default 1. At most 2 million requests may be in flight.",
+    )
+    prompt_tokens: Length | None = Field(None, description="By default 1,024. In a session, the first turn's.")
+    output_tokens: Length | None = Field(None, description="By default 256.")
+    prefix: Prefix | None = Field(
+        None, description="With `scheduler.prefix_cache`, its whole KV blocks are computed once for each group."
+    )
+    turns: Length | None = Field(
+        None, description="Makes sessions of up to 1,000 turns: a number, or a `uniform` or `lognormal` table."
+    )
+    turn_tokens: Length | None = Field(
+        None, description="What a later turn adds to its prompt; by default `prompt_tokens`."
+    )
+    think_s: float | None = Field(
+        None,
+        ge=0,
+        le=1e6,
+        description="The mean time from a turn's last token to the next turn's arrival; by default 0.",
+    )
+    think_cv: float | None = Field(
+        None, ge=0, le=100, description="Its deviation over its mean: 0, the default, is fixed, and 1 is exponential."
+    )
+    warmup_steps: int = Field(0, ge=0, description="Steps left out of the statistics.")
+    warmup_s: float = Field(0.0, ge=0, le=LARGEST, description="Time left out of the statistics.")
 
-    path: str | None = None
-    sha256: str | None = None
-    start_s: float | None = Field(None, ge=0, le=LARGEST)
-    end_s: float | None = Field(None, gt=0, le=LARGEST)
-    rate_scale: float | None = Field(None, ge=SMALLEST, le=LARGEST)
-    columns: Columns | None = None
-    time_unit: TimeUnit | None = None
-    date_order: DateOrder | None = None
-    decimal_mark: DecimalMark | None = None
-    block_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS)
-    turn_prompts: TurnPrompts | None = None
+    path: str | None = Field(None, description="The trace. Its first request replayed arrives at time 0.")
+    sha256: str | None = Field(None, description="Refuses the file if it has changed. Saved scenarios carry it.")
+    start_s: float | None = Field(
+        None, ge=0, le=LARGEST, description="Starts a window on the trace's own clock, counted from its first request."
+    )
+    end_s: float | None = Field(None, gt=0, le=LARGEST, description="Ends the window, and is left out of it.")
+    rate_scale: float | None = Field(
+        None, ge=SMALLEST, le=LARGEST, description="In place of `rate_per_s` or `load`: 2 halves every gap of a trace."
+    )
+    columns: Columns | None = Field(None, description="The file's own names for its columns.")
+    time_unit: TimeUnit | None = Field(None, description="Of the trace's times.")
+    date_order: DateOrder | None = Field(None, description="For dates such as 01/02/24.")
+    decimal_mark: DecimalMark | None = Field(None, description="For numbers such as 1.234.")
+    block_tokens: int | None = Field(
+        None, ge=1, le=MAX_TOKENS, description="Tokens for each of `hash_ids`; by default 16 for Bailian, and else 512."
+    )
+    turn_prompts: TurnPrompts | None = Field(
+        None, description="What the prompt of a session's later turn counts in the trace."
+    )
 
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
