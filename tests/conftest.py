@@ -8,13 +8,13 @@ import pytest
 @pytest.fixture(scope="session")
 def browser():
     """Headless Chromium: the one on PATH, or else the one that Playwright installed."""
-    playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
+    playwright = pytest.importorskip("playwright.sync_api", reason='needs Playwright: pip install -e ".[dev]"')
     # None makes Playwright look for its own.
     executable = shutil.which("chromium") or shutil.which("chromium-browser")
     with playwright.sync_playwright() as driver:
         try:
             chromium = driver.chromium.launch(executable_path=executable)
         except playwright.Error as error:
-            pytest.skip(f"no Chromium to test pages in: {error.message.splitlines()[0]}")
+            pytest.skip(f"needs Chromium: playwright install --with-deps chromium ({error.message.splitlines()[0]})")
         yield chromium
         chromium.close()

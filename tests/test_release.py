@@ -14,7 +14,7 @@ from v7xsim.files import replacing, staging, write_text
 
 FORMAT_1 = Path(__file__).parent / "formats" / "1"
 RUN = [sys.executable, "-m", "v7xsim", "run", "--model", "llama3.2-1b", "--set", "workload.output_tokens=4"]
-unix_only = pytest.mark.skipif(os.name != "posix", reason="needs Unix signals and limits")
+unix_only = pytest.mark.skipif(os.name != "posix", reason="needs Unix signals and limits: run it on Linux or in WSL")
 
 
 def is_within(stored, opened):

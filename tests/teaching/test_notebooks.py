@@ -19,7 +19,7 @@ def code_cells(path):
 
 @each_notebook
 def test_it_runs_from_a_clean_kernel_without_a_warning(path):
-    pytest.importorskip("nbclient")
+    pytest.importorskip("nbclient", reason='needs nbclient: pip install -e ".[dev]"')
     notebook = runpy.run_path(str(ROOT / "docs/generate/notebooks.py"))["executed"](path)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert outputs

@@ -63,7 +63,7 @@ def expected(scenario):
 
 @pytest.fixture
 def address(tmp_path):
-    distributed = pytest.importorskip("distributed", reason="the cluster extra is not installed")
+    distributed = pytest.importorskip("distributed", reason='needs Dask: pip install -e ".[cluster]"')
     unserved = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     worker = {
         "cls": distributed.Nanny,
@@ -129,7 +129,7 @@ def sweep_command(scenario, tmp_path):
     return [sys.executable, "-m", "v7xsim", "sweep", *arguments]
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs Unix signals")
+@pytest.mark.skipif(os.name != "posix", reason="needs Unix signals: run it on Linux or in WSL")
 @pytest.mark.parametrize("moment", ["starting", "working"])
 def test_ctrl_c_ends_the_workers_quietly(scenario, tmp_path, moment):
     def has_come():
@@ -185,7 +185,7 @@ print([point.result.bottleneck.resource for point in sweep.points])
 
 
 def test_an_address_with_no_scheduler_is_bad_input(scenario, monkeypatch):
-    pytest.importorskip("distributed", reason="the cluster extra is not installed")
+    pytest.importorskip("distributed", reason='needs Dask: pip install -e ".[cluster]"')
     monkeypatch.setattr(dask_executor, "CONNECT_S", 0.2)
     with socket.socket() as unanswered, pytest.raises(v7xsim.InputError, match="No Dask scheduler answers"):
         unanswered.bind(("127.0.0.1", 0))
