@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs site manual
 
 demo: .venv/installed
 	$(BIN)/v7xsim run
@@ -17,7 +17,14 @@ lint: .venv/installed-dev
 
 # The presets are left out: fitting them changes results, so it is a step of its own.
 docs: .venv/installed-dev
-	for script in $(filter-out %/presets.py %/_markdown.py,$(wildcard docs/generate/*.py)); do $(BIN)/python $$script || exit; done
+	for script in $(filter-out %/presets.py docs/generate/_%,$(wildcard docs/generate/*.py)); do $(BIN)/python $$script || exit; done
+
+# Fails on a broken link. The pages' examples are run by `make test`.
+site: .venv/installed-dev
+	$(BIN)/mkdocs build --strict
+
+manual: .venv/installed-dev
+	$(BIN)/mkdocs serve
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

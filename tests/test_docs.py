@@ -1,6 +1,7 @@
 """Runs the commands and examples of every page, in order, in an empty folder."""
 
 import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
@@ -30,11 +31,11 @@ RUNNABLE = [
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for kind in REGISTERED:
         monkeypatch.setitem(REGISTERED, kind, {})
-    names = {"__name__": "example"}
+    names, printed = {"__name__": "example"}, ""
     for kind, text in blocks(page):
         if named := FILE_NAME.match(text):
             Path(named[1]).write_text(text[named.end() :], encoding="utf-8")
@@ -46,6 +47,10 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
                 with pytest.raises(SystemExit) as stop:
                     main()
                 assert stop.value.code == (1 if "# exits 1" in command else 0), command
+            printed = " ".join(capsys.readouterr().out.split())
+        elif kind == "text" and page.name.startswith("tutorial"):
+            for excerpt in text.split("…"):
+                assert " ".join(excerpt.split()) in printed, "The tutorial quotes what its commands no longer print."
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -55,3 +60,21 @@ def test_commands_suit_windows_and_links_lead_somewhere(page):
             assert not re.search(r"['<>|$]", re.sub(r'"[^"]*"|#.*', "", command)), command
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists(), target
+
+
+@pytest.fixture
+def reference(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs" / "generate")
+    return runpy.run_path(str(ROOT / "docs" / "generate" / "reference.py"))
+
+
+def test_the_reference_is_current(reference):
+    for path, text in reference["files"]().items():
+        assert path.read_text(encoding="utf-8") == text, "Run docs/generate/reference.py."
+
+
+def test_the_reference_gives_a_keys_limits_and_says_what_every_value_means(reference):
+    page = reference["keys_page"]()
+    assert "| `draft_tokens` | `3` | whole number ≥ 0 and ≤ 32 |" in page
+    assert "| `order` | `arrival` | `arrival`, `priority` |" in page
+    assert [row for row in page.splitlines() if row.endswith("|  |") and "[a table]" not in row] == []

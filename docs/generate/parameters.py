@@ -4,6 +4,8 @@ from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 
+from _schema import allowed, nested, tables
+
 from v7xsim.config.hardware import Hardware
 from v7xsim.config.parameters import parameters
 from v7xsim.explain.pages.inspection import parameter_rows
@@ -51,12 +53,23 @@ TITLES = {
 }
 
 
+TABLES = tables(Hardware)
+
+
+def values_of(key: str) -> str:
+    schema = TABLES["Hardware"]
+    for part in key.split("."):
+        schema = TABLES[nested(schema) or "Hardware"]["properties"][part]
+    return allowed(schema, TABLES)
+
+
 def page() -> str:
     rows = parameter_rows([asdict(parameter) for parameter in parameters(Hardware())])
     lines = [INTRODUCTION]
     for section, group in groupby(rows, key=lambda row: row[0].partition(".")[0]):
-        lines += [f"## {TITLES[section]}", "", "| Key | Value | Origin | Meaning or reason |", "|---|---|---|---|"]
-        lines += [f"| `{key}` | {value} | {origin} | {note} |" for key, value, origin, note in group]
+        lines += [f"## {TITLES[section]}", "", "| Key | Value | Allowed | Origin | Meaning or reason |"]
+        lines.append("|---|---|---|---|---|")
+        lines += [f"| `{key}` | {value} | {values_of(key)} | {origin} | {note} |" for key, value, origin, note in group]
         lines.append("")
     return "\n".join(lines)
 
