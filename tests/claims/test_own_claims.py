@@ -113,7 +113,7 @@ def test_evidence_fills_the_explanation_in_or_leaves_it_out(write):
     )
     assert four.reason == "tokens.output is 8, which meets 8: it runs on 4 chips {sic}."
     assert one.reason == eight.reason == "tokens.output is 8, which meets 8."
-    assert "size (groups.0.tensor) is 8 chips, and not above 1 chips and below 8 chips" in eight.working.arithmetic[-1]
+    assert "size (groups.0.tensor) is 8 chips, and not above 1 chip and below 8 chips" in eight.working.arithmetic[-1]
     assert not any("left out" in line for line in four.working.arithmetic)
 
 

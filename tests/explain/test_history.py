@@ -149,6 +149,12 @@ def test_a_reader_zooms_picks_a_request_and_gets_its_worst_step(outage, browser)
     assert zoomed["run_ms"] == pytest.approx(float(longest["time_ms"]))
 
 
+def test_without_scripts_the_page_shows_the_load_plot(outage, browser):
+    with browser.new_page(java_script_enabled=False) as tab:
+        tab.goto((outage[1] / "report.html").as_uri())
+        assert tab.get_by_alt_text("load plot").is_visible() and not tab.locator("#explorer").is_visible()
+
+
 def test_requests_that_the_watchdog_fails_waited_for_the_fault(tmp_path):
     stall = {"faults": [{"kind": "car-silent"}], "hardware.car.health_check": False, "hardware.host.watchdog_s": 2}
     _, found = lives_in(tmp_path, ONE_CHIP, closed(2, 2, 8, 8), stall)

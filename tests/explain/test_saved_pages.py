@@ -62,6 +62,17 @@ def test_a_page_reads_well_anywhere_and_says_what_was_run(name, tmp_path, browse
             assert v7xsim.simulate(scenario({"hardware.preset": "h100"})).accuracy.sentence[:30] in text
 
 
+@pytest.mark.parametrize("words", [["validate"], ["calibrate", "--fit", "hbm.efficiency"]], ids=lambda words: words[0])
+def test_a_page_of_measurements_says_what_was_compared(words, tmp_path, browser):
+    rows = [f"{second},16,4,5,20" for second in range(16)]
+    (tmp_path / "served.csv").write_text("\n".join(["arrival_s,prompt_tokens,output_tokens,ttft_ms,e2e_ms", *rows]))
+    save(tmp_path, *words, tmp_path / "served.csv", "--hardware", "h100", "--model", "llama3.2-1b")
+    with browsing.opened(browser, tmp_path / "report.html") as tab:
+        assert re.search(r"served.csv, simulated on h100.* llama3.2-1b", tab.inner_text(".answer + p"))
+        assert "The serving software is left out" in tab.inner_text("main")
+        assert browsing.faults(tab) == []
+
+
 @pytest.mark.parametrize(
     ("workload", "words"),
     [

@@ -5,7 +5,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from v7xsim.api.folders import saving, sparing_a_run
 from v7xsim.errors import InputError
 from v7xsim.metrics.record import Record
 from v7xsim.report.document import Document, Plot
@@ -44,6 +43,8 @@ def write_report(folder: Path, json_name: str, record: Record, document: Documen
 
 def save_answer(out: str | PathLike[str], stem: str, result: Displayed) -> None:
     """Its JSON, its page and each of its plots."""
+    from v7xsim.api.folders import saving, sparing_a_run
+
     with saving(out, stem) as draft:
         document = result._document()
         write_report(draft, f"{stem}.json", result, document, sparing_a_run(out, "report.html", stem))

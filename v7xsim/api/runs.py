@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from v7xsim.api.folders import saving
 from v7xsim.api.reporting import Reported, file_of_kind, write_report
 from v7xsim.api.row_files import writing_rows
 from v7xsim.config.hardware_files import load_hardware
@@ -118,6 +117,7 @@ def _at_preset_prices(result: Result) -> Result:
 
 
 def _simulate_into(out: PathLike, scenario: Scenario, hooks: Hooks, verify: int) -> Result:
+    from v7xsim.api.folders import saving
     from v7xsim.explain.history.journal import journal_in
     from v7xsim.explain.pages.run import run_page
 

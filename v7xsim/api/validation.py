@@ -11,17 +11,21 @@ from v7xsim.report.document import Document
 from v7xsim.validation import compare, fit
 from v7xsim.validation.compare import Progress, Validation
 from v7xsim.validation.fit import Calibration
-from v7xsim.validation.page import calibration_document, validation_page
+from v7xsim.validation.page import calibration_page, validation_page, what_was_compared
 
 
 class ValidationResult(Reported, Validation):
+    setup: str = ""  # what was run
+
     def _document(self) -> Document:
-        return validation_page(self)
+        return validation_page(self, self.setup)
 
 
 class CalibrationResult(Reported, Calibration):
+    setup: str = ""  # what was run
+
     def _document(self) -> Document:
-        return calibration_document(self)
+        return calibration_page(self, self.setup)
 
 
 def validate(
@@ -39,7 +43,8 @@ def validate(
         found = compare.validate_own(as_scenario(scenario), Path(measurements), on_progress)
     else:
         found = compare.validate(None if scenario is None else as_scenario(scenario), on_progress)
-    result = ValidationResult.model_construct(**dict(found))
+    setup = what_was_compared(as_scenario(scenario), None if measurements is None else Path(measurements))
+    result = ValidationResult.model_construct(**dict(found), setup=setup)
     if out is not None:
         save_answer(out, "validation", result)
     return result
@@ -60,10 +65,11 @@ def calibrate(
     `out` names the hardware file to write, and `report` a folder for a page with plots.
     """
     arguments = as_scenario(scenario), Path(measurements), keys, hold_back, on_progress
+    setup = what_was_compared(*arguments[:2])
     with nullcontext() if out is None else replacing(Path(out)) as draft:
         if draft:
             draft.touch()  # so that a place that cannot be written shows before the fit, not after it
-        result = CalibrationResult.model_construct(**dict(fit.calibrate(*arguments)))
+        result = CalibrationResult.model_construct(**dict(fit.calibrate(*arguments)), setup=setup)
         if draft:
             draft.write_text(result.hardware_toml, encoding="utf-8")
     if report is not None:

@@ -1,6 +1,7 @@
 """Figures and points of a search as words."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +19,8 @@ def amount(value: float | None, unit: str = "") -> str:
     if unit == "fraction":
         return f"{value:.4%}".rstrip("%0").rstrip(".") + "%" if 0.999 < value < 1 else f"{value * 100:.3g}%"
     text = f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{3 if unit == 'ratio' else 4}g}"
+    if text == "1" and re.fullmatch("[a-z]{3,}s", unit):  # a count, such as chips
+        unit = unit[:-1]
     return f"{text}×" if unit == "ratio" else f"{text} {unit}".rstrip()
 
 

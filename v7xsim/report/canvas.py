@@ -112,7 +112,8 @@ def _wrap_texts(axes: Axes) -> None:
     names = [text.get_text() for text in axes.get_yticklabels()]
     if max(map(len, names), default=0) > _PHONE_LINE // 2:
         axes.set_yticks(axes.get_yticks(), [textwrap.fill(name, _PHONE_LINE // 2) for name in names], size=8)
-    names = [text.get_text() for text in axes.get_xticklabels()]
+    left, right = sorted(axes.get_xlim())
+    names = [text.get_text() for text in axes.get_xticklabels() if left <= text.get_position()[0] <= right]
     if len(names) * max(map(len, names), default=0) > _PHONE_LINE * 2 // 3:
         axes.tick_params("x", labelrotation=90 if len(names) > 8 else 40)
 

@@ -14,7 +14,7 @@ from v7xsim.report.document import Document, Plot, Table
 from v7xsim.version import __version__
 
 _PADDING = 2  # of a cell, in characters
-_SHORTEST_LINE = 24  # of a cell that holds a sentence
+_ONE_LINE, _LONGEST_WORD = 12, 24
 
 
 @cache
@@ -26,7 +26,7 @@ def templates(package: str = "v7xsim.report") -> jinja2.Environment:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.policies["json.dumps_kwargs"] = {"sort_keys": True, "separators": (",", ":")}
-    environment.filters["width_needed"] = _width_needed
+    environment.filters.update(width_needed=_width_needed, wrapping=_wrapping)
     environment.tests["kind"] = lambda block, name: type(block).__name__ == name
     return environment
 
@@ -54,16 +54,21 @@ def _verbatim(name: str) -> Markup:
     return Markup(resources.files("v7xsim.report").joinpath("templates", name).read_text(encoding="utf-8"))
 
 
+def _longest_word(text: str) -> int:
+    return max(map(len, printable(text).split()), default=0)
+
+
+def _wrapping(cell: str) -> str:
+    """A figure stays on one line, a sentence breaks between words, and a long key anywhere."""
+    return "nowhere" if len(cell) <= _ONE_LINE else "anywhere" if _longest_word(cell) > _LONGEST_WORD else "at-spaces"
+
+
 def _width_needed(table: Table) -> int:
-    """In characters, up to the next five. Figures stay on one line; titles and sentences break between words."""
-
-    def longest_word(text: str) -> int:
-        return max(map(len, printable(text).split()), default=0)
-
+    """In widths of a digit, up to the next five. Letters are narrower, and a title is bold."""
     total = 0.0
     for title, *cells in zip(table.columns, *table.rows, strict=True):
-        needs = [max(longest_word(cell), min(len(cell), _SHORTEST_LINE)) for cell in cells]
-        total += 0.9 * max([1.2 * longest_word(title), *needs]) + _PADDING  # letters are narrower than digits
+        needs = (max(min(_longest_word(cell), _LONGEST_WORD), min(len(cell), _ONE_LINE)) for cell in cells)
+        total += 0.95 * max([1.15 * _longest_word(title), *needs]) + _PADDING
     return 5 * math.ceil(total / 5)
 
 

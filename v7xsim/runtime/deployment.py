@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from v7xsim.config.hardware import Hardware, Straggler
 from v7xsim.config.scenario import Fault, Scenario
+from v7xsim.counts import counted
 from v7xsim.errors import DoesNotFitError, InputError, suggest
 from v7xsim.hardware.dispatch.arbitration import make_arbitration
 from v7xsim.hardware.fabric.cost import stretch_warnings
@@ -167,7 +168,7 @@ class Deployment:
         needed_gb = hbm.bank_capacity_gb * share - free[fullest] / GB
         raise DoesNotFitError(
             f"The weights of {self.shape.name} do not fit: bank {fullest} needs {needed_gb:.1f} GB on each of "
-            f"{program.shard.chips} chips, and hardware.hbm.bank_capacity_gb is {hbm.bank_capacity_gb:g}. "
+            f"{counted(program.shard.chips, 'chip')}, and hardware.hbm.bank_capacity_gb is {hbm.bank_capacity_gb:g}. "
             f"Try {', or '.join(remedies)}."
         )
 

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from v7xsim.config.scenario import Scenario
 from v7xsim.counts import counted, listed
 from v7xsim.report.document import Block, Document, Heading, Plot, Table, Text, number, percent
 from v7xsim.serving.accuracy import FIGURES
@@ -88,13 +90,13 @@ def validation_document(validation: Validation, every_point: bool = False) -> Do
     )
 
 
-def validation_page(validation: Validation) -> Document:
+def validation_page(validation: Validation, setup: str) -> Document:
     """It leads with the answer, and has room for every point."""
     held_back = Errors.of(point for point in validation.points if not point.fitted)
     compared = listed(list(dict.fromkeys(point.hardware for point in validation.points)))
     document = validation_document(validation)
-    blocks = [Text(_errors(f"Held back from the fit of {compared}", held_back), "answer"), *document.blocks]
-    blocks += [Text(warning, "warning") for warning in validation.warnings]
+    blocks: list[Block] = [Text(_errors(f"Held back from the fit of {compared}", held_back), "answer")]
+    blocks += [*_circumstances(setup, validation.warnings), *document.blocks]
     if len(validation.points) > _ALL_SHOWN:
         blocks.append(replace(points_table(validation.points), folded_under="Every point"))
     return Document(document.title, blocks)
@@ -114,6 +116,25 @@ def calibration_document(calibration: Calibration, path: str | None = None) -> D
     if path:
         blocks.append(Text(f"Use it with --hardware {path}"))
     return Document(f"Calibrated {calibration.preset}", blocks)
+
+
+def calibration_page(calibration: Calibration, setup: str) -> Document:
+    document = calibration_document(calibration)
+    answer, *rest = document.blocks
+    return Document(document.title, [answer, *_circumstances(setup, calibration.warnings), *rest])
+
+
+def what_was_compared(scenario: Scenario, measurements: Path | None) -> str:
+    if measurements is None:
+        return "The bundled measurements, each simulated with its own model and engine."
+    return (
+        f"{measurements.name}, simulated on {scenario.hardware.preset}. Where it does not name them, the model is "
+        f"{scenario.model.config or scenario.model.preset} and the engine is {scenario.engine.preset}."
+    )
+
+
+def _circumstances(setup: str, warnings: list[str]) -> list[Block]:
+    return [Text(setup, "quiet"), *(Text(warning, "warning") for warning in warnings)]
 
 
 def _plots(distributions: list[Curves]) -> Iterator[Plot]:

@@ -103,12 +103,16 @@ def _verdict(baseline: Baseline, limit: Limit, remedies: Sequence[Remedy], min_g
     if not worthy:
         return f"Not worth it: no remedy gains {min_gain * 100:g}% end to end. {why}"
     best, exact = worthy[0], next((remedy for remedy in worthy if remedy.kind != "precision"), None)
-    gain = f"The best remedy is {best.name}: {best.reason}."
+    gain = f"The best remedy is {_gain_of(best)}."
     if exact and exact is not best:
-        gain += f" At the same precision the best is {exact.name}: {exact.reason}."
+        gain += f" At the same precision the best is {_gain_of(exact)}."
     if not any(remedy.kind in get_args(GraphRemedy) for remedy in worthy):
         gain = f"Kernel work is not worth it. {gain}"
     return f"{gain} {why}" if limit == "operators" else f"{why} {gain}"
+
+
+def _gain_of(remedy: Remedy) -> str:
+    return f"{remedy.name}, with a mean gain of {remedy.score:.1%}: {remedy.reason}"
 
 
 def _unknown_hardware(scenario: Scenario) -> list[str]:

@@ -21,7 +21,10 @@ from v7xsim.units import MS, S
 Rows = NDArray[np.void]
 
 _REQUEST = np.dtype(
-    [(name, "i4") for name in ("id", "prompt_tokens", "output_tokens", "preemptions", "tenant", "reason")]
+    [
+        (name, "i4")
+        for name in ("id", "prompt_tokens", "output_tokens", "preemptions", "session", "turn", "tenant", "reason")
+    ]
     + [(name, "f8") for name in ("arrival_s", "end_s", "ttft_ms", "tpot_ms", "e2e_ms")]  # NaN where there is none
 )
 _SPAN = np.dtype([("request", "i4"), ("group", "i4"), ("activity", "i1"), ("start_s", "f8"), ("end_s", "f8")])
@@ -91,7 +94,10 @@ class Journal:
         # One that is refused on arrival has no span.
         end_s = self._last_end[1] / S if self._last_end[0] == row.id else row.arrival_s
         sizes = row.prompt_tokens, row.output_tokens, row.preemptions
-        self.requests.append((row.id, *sizes, *texts, row.arrival_s, end_s, row.ttft_ms, row.tpot_ms, row.e2e_ms))
+        turn = (-1, -1) if row.session is None else (row.session, row.turn)
+        self.requests.append(
+            (row.id, *sizes, *turn, *texts, row.arrival_s, end_s, row.ttft_ms, row.tpot_ms, row.e2e_ms)
+        )
 
     def _see_step(self, step: ObservedStep) -> None:
         for request in step.prefilled:

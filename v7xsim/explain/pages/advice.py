@@ -40,6 +40,7 @@ def _remedies_plot(advice: Advice) -> "Figure":
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel="change from the baseline (%)", ylim=(len(names) - 0.5, -0.5))
+    axes.set_xlim(max(axes.get_xlim()[0], -100), min(axes.get_xlim()[1], 100))
     axes.grid(False, axis="y")
     figure.legend(loc="upper right", ncols=len(METRICS), frameon=False)
     return figure
@@ -64,7 +65,7 @@ def _remedies(advice: Advice) -> Iterator[Block]:
     ]
     columns = ("remedy", "mean gain", *METRICS.values(), "step time", "worth it")
     yield Table(columns, [("baseline", "", *baseline, "", ""), *rows], "lrrrrrrl")
-    caption = "Each remedy alone. Lower is better, except for throughput."
+    caption = "Each remedy alone. Lower is better, except for throughput. Bars end at 100%."
     yield Plot("remedies", caption, lambda: _remedies_plot(advice))
     if worthy := [remedy.options for remedy in advice.remedies if remedy.worth_it]:
         yield Text("To try one that is worth it, add its line:")

@@ -107,7 +107,7 @@ def _notes(run: RunRecord, kept: int) -> Iterator[str]:
 def _plain_life(life: Life, tenants: list[str], reasons: list[str]) -> dict[str, Any]:
     request = life.request
     return {
-        **{name: int(request[name]) for name in ("id", "prompt_tokens", "output_tokens")},
+        **{name: int(request[name]) for name in ("id", "prompt_tokens", "output_tokens", "session", "turn")},
         **{name: _plain(request[name]) for name in series.LATENCIES},
         "arrival_s": round(float(request["arrival_s"]), 6),
         "life_ms": _plain(1e3 * (request["end_s"] - request["arrival_s"])),

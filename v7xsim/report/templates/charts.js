@@ -68,7 +68,8 @@ function latencyChart(view, title) {
   const rows = placed.map((request, index) => [request.arrival_s, request.reason ? null : values[index], request.reason ? values[index] : null, null]);
   rows.push(...(run.means[view.latency] ?? []).map((mean, index) => [middles[index], null, null, mean]));
   rows.sort((a, b) => a[0] - b[0]);
-  const series = [dots("served", "blue", 6), dots("not served: time spent", "red", 6), dots("mean of all", "green", 3)];
+  const served = run.means[view.latency] ? "slow ones" : "served";
+  const series = [dots(served, "blue", 6), dots("not served: time spent", "red", 6), dots("mean of all", "green", 3)];
   const used = [0, 1, 2, 3].filter((column) => column < 2 || rows.some((row) => row[column] !== null));
   const positive = rows.flatMap((row) => row.slice(1)).filter((value) => value > 0);
   const spot = (chart, request, onCanvas) => [

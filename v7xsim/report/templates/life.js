@@ -34,7 +34,8 @@ function spanItem(span) {
 
 function lifeOf(request) {
   const sizes = `${counted(request.prompt_tokens, "token")} in and ${request.output_tokens.toLocaleString("en")} out`;
-  const arrival = `It arrived at ${request.arrival_s.toLocaleString("en")} s${request.tenant && ` from tenant ${request.tenant}`}, with ${sizes}.`;
+  const sender = (request.tenant && ` from tenant ${request.tenant}`) + (request.session < 0 ? "" : ` as turn ${request.turn} of session ${request.session}`);
+  const arrival = `It arrived at ${request.arrival_s.toLocaleString("en")} s${sender}, with ${sizes}.`;
   const first = request.ttft_ms === null ? "" : ` Its first token took ${duration(request.ttft_ms)}.`;
   const end = request.reason
     ? ` After ${duration(request.life_ms)} it ended unserved: ${request.reason}.`

@@ -207,7 +207,8 @@ def _pareto(sweep: SweepRecord) -> Figure:
     for x, y, point in front + (beaten if len(placed) <= _MOST_NAMED else []):
         spot = to_share.transform((x, y))
         text = clipped(_text(point, list(point.values)), 30)
-        room = (0.011 * len(text) + 0.02, 0.05)  # the name's width and height, as shares of the panel
+        # The name's width and height, as shares of the panel.
+        room = ((0.08 * len(text) + 0.15) / (figure.get_figwidth() - 1), 0.05)
         if len(named) < _MOST_NAMED and all((abs(spot - other) > room).any() for other in named):
             named.append(spot)
             side, shift = ("left", 7) if spot[0] + room[0] < 1 else ("right", -7)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from v7xsim import files
 from v7xsim.config.workload import MAX_REQUESTS, DateOrder
+from v7xsim.counts import counted
 from v7xsim.errors import InputError
 from v7xsim.workload.traces.dates import DateOrderNeededError
 from v7xsim.workload.traces.formats import PROMPT_PARTS, REQUIRED_ROLES, folded
@@ -174,8 +175,9 @@ class _Reader:
         times_ns -= times_ns[0]
         merged = int((times_ns[1:] == times_ns[:-1]).sum())
         if times_ns[-1] and 4 * merged > len(times_ns) and not (times_ns % 10**9).any() and not self._clock.has_filled:
+            sharing = "1 request shares its own" if merged == 1 else f"{merged:,} requests share theirs"
             self._warnings.append(
-                f"times are whole seconds, and {merged:,} requests share theirs with the one before. "
+                f"times are whole seconds, and {sharing} with the one before. "
                 "If the fractions were cut off, these bursts are not real and will raise the latencies."
             )
         # Seconds taken for a format's milliseconds look like this.
@@ -192,7 +194,7 @@ class _Reader:
         if surplus := int((columns["hash_ids"] > blocks).sum()):
             columns["hash_ids"] = np.minimum(columns["hash_ids"], blocks)
             self._warnings.append(
-                f"{surplus:,} requests have more hash_ids than their prompts have blocks of {block_tokens} "
+                f"in {counted(surplus, 'request')} there are more hash_ids than blocks of {block_tokens} "
                 "tokens, and the rest are ignored. Set workload.block_tokens to the trace's block size."
             )
 
