@@ -8,9 +8,9 @@ from support import hw, model_file, poisson, watch
 
 import v7xsim
 from v7xsim.config.presets import ERRORS_FILE
-from v7xsim.validation.compare import POINTS_DIR, compare, errors_by_metric
+from v7xsim.validation.compare import POINTS_DIR, compare, errors_by_metric, read_own
 from v7xsim.validation.error_bars import error_bars
-from v7xsim.validation.measurements import read_measurements
+from v7xsim.validation.measurements import read_measurements, read_served
 
 ENGINE = {"hardware.preset": "h100", "engine.preset": "minimal"}
 REQUESTS = "arrival_s,prompt_tokens,output_tokens,first_token_s,finish_s\n0,1024,11,0.02,0.12\n1,2048,21,1.04,1.44\n"
@@ -72,6 +72,9 @@ def test_a_table_of_figures_may_have_thousands_separators(tmp_path):
         ("a.csv", REQUESTS.replace("arrival_s", "sent"), "needs arrival_s"),
         ("a.csv", REQUESTS.replace("2048", "9000000"), "1 of the measured requests cannot be served"),
         ("a.csv", REQUESTS.replace("\n1,", "\n#DIV/0!,"), "line 3: arrival_s"),
+        ("a.csv", REQUESTS.replace("arrival_s", "arrival").replace("\n1,", "\nsoon,"), "line 3: arrival"),
+        ("a.csv", REQUESTS.replace("first_token_s", "ttft"), "ttft_ms or first_token_s"),
+        ("a.csv", REQUESTS.replace(",11,", ",0,").replace(",21,", ",0,"), "no completed request: 2 with no output"),
         ("a.json", "{}", "completed"),
         ("a.json", json.dumps(BENCH) * 2, "not one result"),
         ("a.json", json.dumps(BENCH | DETAILS | {"itls": []}), "differ in length"),
@@ -168,3 +171,59 @@ def test_a_run_unlike_them_says_how(changes, words):
 
 def test_the_v7x_has_no_error_bar():
     assert accuracy(hardware__preset="v7x", parallel__tensor=8, workload__requests=1) is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "TIMESTAMP,ISL,OSL,ttft_ms,e2e_ms\n2026-01-01T00:00:59Z,9,11,20,120\n2026-01-01T00:01:01Z,9,21,40,440\n",
+        "timestamp,isl,osl,ttft_ms,e2e_ms\n1767225600000,9,11,20,120\n1767225602000,9,21,40,440\n",
+        "arrival,isl,osl,first_token_s,finish_s\n5,9,11,5.02,5.12\n7,9,21,7.04,7.44\n",
+    ],
+)
+def test_arrivals_with_no_unit_are_read_as_in_a_trace(tmp_path, text):
+    served = read_served(saved(tmp_path, "requests.csv", text), "")
+    assert [*served.arrival_ms, *served.e2e_ms] == pytest.approx([0, 2000, 120, 440])
+
+
+def test_failed_requests_are_left_out_and_counted_and_a_lone_token_needs_no_tpot(tmp_path):
+    rows = "0,9,1,20,,Done,True\n1,9,3,40,5,200,1\n2,9,0,,,ok,\n3,9,3,1,1,timeout,\n4,9,3,1,1,,False\n"
+    path = saved(tmp_path, "a.csv", "arrival_s,prompt_tokens,output_tokens,ttft_ms,tpot_ms,status,success\n" + rows)
+    assert read_served(path, "").e2e_ms.tolist() == [20, 50]
+    (warning,) = read_measurements(path).warnings
+    assert "1 with no output, 1 with the status 'timeout', 1 with the success 'False'" in warning
+
+
+@pytest.mark.parametrize(("rate_per_s", "clients"), [(16, None), (17, 1)])
+def test_a_rate_beyond_what_the_clients_can_send_is_a_closed_loop(tmp_path, rate_per_s, clients):
+    summary = BENCH | {"request_rate": rate_per_s, "mean_tpot_ms": 15}  # a request takes 30 + 2 × 15 ms
+    assert read_measurements(saved(tmp_path, "bench.json", json.dumps(summary))).rows[0].clients == clients
+
+
+@pytest.mark.parametrize(
+    ("model_id", "preset", "dtype"),
+    [
+        ("nvidia/Llama-3.3-70B-Instruct-FP4", "llama3.1-70b", "nvfp4"),
+        ("RedHatAI/Meta-Llama-3.1-8B-Instruct-FP8-dynamic", "llama3.1-8b", "fp8"),
+        ("deepseek-ai/DeepSeek-R1", "deepseek-v3", "auto"),
+    ],
+)
+def test_a_checkpoints_name_gives_its_shape_and_weights(tmp_path, model_id, preset, dtype):
+    path = saved(tmp_path, "bench.json", json.dumps(BENCH | {"model_id": model_id}))
+    model = read_own(path, v7xsim.load_scenario(None, ENGINE))[0].model
+    assert (model.preset, model.weight_dtype) == (preset, dtype)
+
+
+def test_a_refusal_says_what_was_assumed_about_the_file(tmp_path):
+    path = saved(tmp_path, "bench.json", json.dumps(BENCH | {"model_id": "acme/Own-9B"}))
+    with pytest.raises(v7xsim.InputError, match=r"(?s)do not fit.*Own-9B is no preset.*how many chips"):
+        v7xsim.validate(v7xsim.load_scenario(None, ENGINE), measurements=path)
+
+
+def test_a_wide_split_says_how_many_chips_served_a_file(tmp_path):
+    wide = ENGINE | {"model.config": model_file("moe"), "parallel.attention": "data", "parallel.expert": 8}
+    left_open, named = (
+        v7xsim.validate(v7xsim.load_scenario(None, wide | tensor), measurements=saved(tmp_path, "a.csv", REQUESTS))
+        for tensor in ({}, {"parallel.tensor": 8})
+    )
+    assert left_open == named

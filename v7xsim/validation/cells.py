@@ -17,6 +17,10 @@ _ALIASES = {
     **dict.fromkeys(("batch_size", "concurrency", "batch_or_concurrency"), "batch"),
     **dict.fromkeys(("input_len", "input_length", "input_tokens", "prompt_len"), "prompt_tokens"),
     **dict.fromkeys(("output_len", "output_length", "completion_tokens"), "output_tokens"),
+    **dict.fromkeys(("isl", "prompt_length", "contexttokens", "num_prefill_tokens", "input_toks"), "prompt_tokens"),
+    **dict.fromkeys(
+        ("osl", "generated_tokens", "generatedtokens", "num_decode_tokens", "output_toks"), "output_tokens"
+    ),
     "num_heads": "heads",
     "num_key_value_heads": "kv_heads",
     "weight_dtype": "dtype",

@@ -1,8 +1,10 @@
 """Simulated against measured."""
 
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean, median
 from typing import NamedTuple
@@ -15,10 +17,13 @@ from v7xsim.errors import InputError
 from v7xsim.metrics.record import Latency, Record, RunRecord
 from v7xsim.validation.measurement import Measurement
 from v7xsim.validation.measurements import read_measurements
-from v7xsim.validation.predict import Predictor, preset_named
+from v7xsim.validation.predict import Predictor, preset_named, says_its_chips
 from v7xsim.validation.served import Served
 
 POINTS_DIR = Path(__file__).parent / "points"
+# The end of a quantised checkpoint's name, and its weights.
+_QUANTISED = re.compile(r"-(fp8|nvfp4|fp4|mxfp4|int8|int4|awq|gptq)(-(dynamic|kv|int4|v\d))*$", re.IGNORECASE)
+_DTYPE_OF_ENDING = {"fp4": "nvfp4", "awq": "int4", "gptq": "int4"}
 Progress = Callable[[int, int], None] | None
 
 
@@ -107,7 +112,8 @@ def validate_own(base: Scenario, path: Path, on_progress: Progress = None) -> Va
     if any(source.note == fitted_to(path) for source in base.hardware.origins.values()):
         warnings.append(f"This hardware was fitted to {path.name}, so rows shown as held back may not have been.")
     rows = [row.model_copy(update={"held_back": row.held_back or "yes"}) for row in rows]
-    return summed_up(_compare_all([(base, rows)], on_progress), warnings)
+    with explained_by(warnings):
+        return summed_up(_compare_all([(base, rows)], on_progress), warnings)
 
 
 def read_own(
@@ -117,17 +123,34 @@ def read_own(
     file = read_measurements(path, hold_back)
     runs, warnings = [row for row in file.rows if row.is_run], file.warnings
     if file.model_id and base.model.preset == DEFAULT_MODEL:
-        if preset := preset_named(file.model_id):
-            base = load_scenario(base, {"model.preset": preset})
-        else:
-            warnings.append(f"{file.model_id} is no preset, so {DEFAULT_MODEL} is simulated. Choose with --model.")
+        base = _with_model(base, file.model_id, warnings)
     if base.parallel.tensor not in ("auto", 1) and len(runs) < len(file.rows):
         warnings.append("parallel.tensor is ignored: a row runs on the chips in its tensor column, or else on one.")
-    if base.parallel.tensor == "auto" and any((row.trace or not row.line) and not row.tensor for row in runs):
+    if not says_its_chips(base) and any((row.trace or not row.line) and not row.tensor for row in runs):
         warnings.append(f"{path} does not say how many chips served it, so one does. Set parallel.tensor for more.")
     if base.engine.preset == "none" and any((row.trace or not row.line) and not row.engine for row in runs):
         warnings.append("The serving software is left out. Name it, as in --set engine.preset=vllm.")
     return base, file.rows, warnings
+
+
+def _with_model(base: Scenario, model_id: str, warnings: list[str]) -> Scenario:
+    if not (preset := preset_named(_QUANTISED.sub("", model_id))):
+        warnings.append(f"{model_id} is no preset, so {DEFAULT_MODEL} is simulated. Choose with --model.")
+        return base
+    changes = {"model.preset": preset}
+    if (ending := _QUANTISED.search(model_id)) and base.model.weight_dtype == "auto":
+        dtype = changes["model.weight_dtype"] = _DTYPE_OF_ENDING.get(ending[1].lower(), ending[1].lower())
+        warnings.append(f"{model_id} is simulated as {preset} in {dtype}. Its config.json, as --model, says more.")
+    return load_scenario(base, changes)
+
+
+@contextmanager
+def explained_by(warnings: list[str]) -> Iterator[None]:
+    """What was assumed about a file is often why its runs are refused."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError("\n".join([str(error), *warnings])) from None
 
 
 def fitted_to(path: Path) -> str:

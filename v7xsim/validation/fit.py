@@ -29,6 +29,7 @@ from v7xsim.validation.compare import (
     Progress,
     compare,
     experiments,
+    explained_by,
     fitted_to,
     read_own,
     summed_up,
@@ -125,7 +126,8 @@ def calibrate(
             raise InputError(f"{key!r} cannot be fitted. {suggest(key, KNOBS)}")
     base, rows, warnings = read_own(path, base, hold_back)
     rows = _with_held_back(rows, hold_back)
-    start, values = fit_values(base, rows, keys, on_progress)
+    with explained_by(warnings):
+        start, values = fit_values(base, rows, keys, on_progress)
     fitted = load_scenario(base, {f"hardware.{key}": value for key, value in values.items()})
     validation = summed_up(compare(fitted, rows), warnings)
     points = validation.points

@@ -16,7 +16,8 @@ from v7xsim.timing.collective import op_named
 from v7xsim.validation.cells import WHAT, Row, at_line, read_rows
 from v7xsim.validation.measurement import DIRECTIONS, Measurement, Size, dtype_in
 from v7xsim.validation.nccl_tests import is_nccl_tests, nccl_tests_rows
-from v7xsim.validation.served import KNOWN_COLUMNS, Served, figure_of, read_runs
+from v7xsim.validation.request_table import KNOWN_COLUMNS, RequestTable, read_request_table
+from v7xsim.validation.served import Served, figure_of
 from v7xsim.validation.vllm_bench import is_bench, read_bench
 
 MAX_MEASUREMENTS = 2000
@@ -59,8 +60,8 @@ def read_measurements(path: Path, hold_back: float | None = None) -> Measurement
         file = _from_bench(path, hold_back)
     elif is_nccl_tests(text := printed_lines(read_text(path, WHAT))):
         file = MeasurementFile(_at_most(path, _from_nccl_tests(path, text)))
-    elif runs := read_runs(path):
-        file = _from_runs(path, runs, hold_back)
+    elif table := read_request_table(path):
+        file = _from_runs(path, table, hold_back)
     else:
         rows = list(
             islice(read_rows(path, lambda name: name == "value" or name in _TIME_COLUMNS), MAX_MEASUREMENTS + 1)
@@ -80,7 +81,11 @@ def read_measurements(path: Path, hold_back: float | None = None) -> Measurement
 
 
 def read_served(path: Path, run: str) -> Served:
-    served = read_bench(path)[1] if is_bench(path) else read_runs(path).get(run, (None, None))[1]
+    if is_bench(path):
+        served = read_bench(path)[1]
+    else:
+        table = read_request_table(path)
+        served = table.runs[run][1] if table and run in table.runs else None
     if not served:
         raise InputError(f"{path} lists no requests{f' of the run {run!r}' if run else ''} with their times.")
     return served
@@ -124,10 +129,10 @@ def _from_bench(path: Path, hold_back: float | None) -> MeasurementFile:
     return file
 
 
-def _from_runs(path: Path, runs: dict[str, tuple[Row, Served]], hold_back: float | None) -> MeasurementFile:
+def _from_runs(path: Path, table: RequestTable, hold_back: float | None) -> MeasurementFile:
     """A run's first row says what served it."""
-    file = MeasurementFile()
-    for run, (row, served) in runs.items():
+    file = MeasurementFile(warnings=table.warnings)
+    for run, (row, served) in table.runs.items():
         with at_line(path, row.line):
             fields = _fields(row._replace(cells={name: row.cells[name] for name in _OF_A_RUN if name in row.cells}))
             if "batch" in fields:
@@ -135,7 +140,7 @@ def _from_runs(path: Path, runs: dict[str, tuple[Row, Served]], hold_back: float
             fields |= {"trace": str(path), "run": run, "group": run or path.stem}
             file.rows += _figures_of_requests(served, fields, hold_back)
     file.rows = _at_most(path, iter(file.rows))
-    file.warnings += _ignored(path, [row for row, _ in runs.values()], {*KNOWN_COLUMNS, *_OF_A_RUN})
+    file.warnings += _ignored(path, [row for row, _ in table.runs.values()], {*KNOWN_COLUMNS, *_OF_A_RUN})
     return file
 
 

@@ -33,6 +33,10 @@ from v7xsim.validation.served import Served, figure_of
 
 # A closed loop is run for this many requests a seat: enough to outweigh its start and its end.
 ROUNDS = 8
+_SAME_SHAPE = {
+    **dict.fromkeys(("deepseekr1", "deepseekr10528", "deepseekv30324", "deepseekv3.1"), "deepseekv3"),
+    "llama3.370b": "llama3.170b",
+}
 _SMALL_MODEL = {"model_type": "llama", "num_hidden_layers": 1, "intermediate_size": 64, "vocab_size": 64}
 
 
@@ -70,7 +74,7 @@ class Predictor:
             return Prediction([_figure(run, simulated, each) for each in rows], run)
 
     def _compose(self, row: Measurement) -> Scenario:
-        tensor = self._base.parallel.tensor if row.is_run and self._base.parallel.tensor != "auto" else 1
+        tensor = self._base.parallel.tensor if row.is_run and says_its_chips(self._base) else 1
         changes: dict[str, Any] = {"parallel.tensor": row.tensor or tensor, "fidelity": "fast"} | self._model(row)
         if row.nodes > 1 or row.kind in ("collective", "exchange"):
             changes["hardware.cluster.nodes"] = row.nodes
@@ -116,9 +120,17 @@ def _blaming(row: Measurement) -> Iterator[None]:
         raise InputError(f"{line}{error}") from None
 
 
+def says_its_chips(scenario: Scenario) -> bool:
+    """Or else one chip is taken to have served a user's requests."""
+    split = scenario.parallel
+    is_wide = split.expert > 1 or split.context > 1 or split.attention == "data" or scenario.hardware.cluster.nodes > 1
+    return is_wide or split.tensor != "auto"
+
+
 def preset_named(name: str) -> str | None:
     """Vendors write meta-llama/Llama-2-7B-chat-hf for llama2-7b."""
     bare = re.sub(r"[-_ ]|instruct|chat|hf$|^meta|v0\.1", "", name.rpartition("/")[2].lower())
+    bare = _SAME_SHAPE.get(bare, bare)
     return next((preset for preset in presets.names(presets.MODEL_DIR) if bare == preset.replace("-", "")), None)
 
 

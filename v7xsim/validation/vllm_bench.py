@@ -38,9 +38,18 @@ class Bench(BaseModel):
     @property
     def load(self) -> dict[str, Any]:
         """In a measurement's columns. With no rate all are sent at once, or as fast as the clients may."""
-        if self.request_rate is None or math.isinf(self.request_rate):
+        if self.request_rate is None or math.isinf(self.request_rate) or self._waits_for_clients(self.request_rate):
             return {"clients": min(self.max_concurrency or self.completed, self.completed)}
         return {"rate_per_s": self.request_rate, "cv": self.burstiness**-0.5}
+
+    def _waits_for_clients(self, rate_per_s: float) -> bool:
+        """Whether, by Little's law, the rate asks for more requests in flight than were allowed."""
+        given, gaps = self.model_extra or {}, self.total_output_tokens / self.completed - 1
+        ttft_ms, tpot_ms = (given.get(f"mean_{name}_ms") for name in ("ttft", "tpot"))
+        if self.start_times or not self.max_concurrency or not isinstance(ttft_ms, int | float):
+            return False
+        e2e_ms = ttft_ms + (gaps * tpot_ms if isinstance(tpot_ms, int | float) else 0)
+        return rate_per_s * e2e_ms / 1e3 >= self.max_concurrency
 
     @property
     def figures(self) -> dict[str, float]:
