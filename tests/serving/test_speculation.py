@@ -1,6 +1,7 @@
 """Speculative decoding: what a step costs, what it gains, and what it holds."""
 
 import json
+from pathlib import Path
 
 import pytest
 from pytest import approx
@@ -193,3 +194,10 @@ def test_a_drafters_path_is_relative_to_the_scenario(tmp_path):
 def test_bad_input_is_refused_by_name(changes, message):
     with pytest.raises(InputError, match=message):
         run(changes)
+
+
+def test_a_model_with_a_context_past_the_longest_prompt_takes_a_drafter(tmp_path):
+    config = json.loads(Path(model_file()).read_text()) | {"max_position_embeddings": 10 * 2**20}  # as Llama 4's
+    (path := tmp_path / "long.json").write_text(json.dumps(config))
+    small = drafts(drafter=model_file("small"))
+    assert run(small, {"model.config": str(path)}).e2e_ms.mean == run(small).e2e_ms.mean

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from v7xsim.config.model import Model
 from v7xsim.config.speculation import is_drafter_file
+from v7xsim.config.workload import MAX_TOKENS
 from v7xsim.errors import InputError
 from v7xsim.models.loading import load_model
 from v7xsim.models.shape import ModelShape
@@ -14,7 +15,8 @@ def load_drafter(drafter: str, served: ModelShape, options: Model) -> tuple[Mode
     if drafter == "mtp":
         return _prediction_layer(served), options
     source = {"config" if is_drafter_file(drafter) else "preset": drafter}
-    own = Model.model_validate(source | {"kv_dtype": options.kv_dtype, "max_context": served.max_context})
+    context = min(served.max_context, MAX_TOKENS)
+    own = Model.model_validate(source | {"kv_dtype": options.kv_dtype, "max_context": context})
     try:
         shape = load_model(own)
     except InputError as error:
