@@ -142,19 +142,31 @@ def _tensor(split: Split, shape: ModelShape, chips: int, key: str) -> int:
             raise DoesNotFitError(f'{key}.tensor must be at most {MAX_RANKS} where {key}.attention is "data".')
     else:
         tensor = _dividing_heads(split, shape, chips // groups, key)
-    experts = max(kind.mlp.experts for kind, _ in shape.layers) or 1
+    _check_experts(split, shape, tensor, key)
+    return tensor
+
+
+def _check_experts(split: Split, shape: ModelShape, tensor: int, key: str) -> None:
+    experts = max(kind.mlp.experts for kind, _ in shape.layers)
     slots = experts + split.redundant_experts
     fitting = [degree for degree in range(1, tensor + 1) if tensor % degree == 0 and slots % degree == 0]
-    if split.expert not in fitting:
-        spare = f" and {split.redundant_experts} redundant" if split.redundant_experts else ""
+    if split.expert in fitting:
+        return
+    remedy = ""
+    if tensor % split.expert == 0:
         remedy = f" Or set {key}.redundant_experts = {-experts % split.expert}."
-        raise DoesNotFitError(
-            f"{key}.expert = {split.expert} must divide the tensor group ({tensor}) and the experts "
-            f"({experts}{spare}). These would work: {', '.join(map(str, fitting))}."
-            + remedy
-            * (experts > 1 and tensor % split.expert == 0)
+    elif split.data > 1 and tensor * split.data % split.expert == 0:  # as vLLM's flags count it
+        remedy = (
+            f" {key}.data counts replicas, which share no experts. For one group of data-parallel ranks, set "
+            f'{key}.data = 1, {key}.tensor = {tensor * split.data} and {key}.attention = "data".'
         )
-    return tensor
+    elif split.expert > tensor:
+        remedy = f" A larger group needs more chips in {key}.tensor, and perhaps in hardware.cluster.nodes."
+    spare = f" and {split.redundant_experts} redundant" if split.redundant_experts else ""
+    raise DoesNotFitError(
+        f"{key}.expert = {split.expert} must divide the tensor group ({tensor}) and the experts "
+        f"({experts}{spare}). These would work: {', '.join(map(str, fitting))}.{remedy}"
+    )
 
 
 def _check_options(split: Split, shape: ModelShape, key: str) -> None:
@@ -164,6 +176,7 @@ def _check_options(split: Split, shape: ModelShape, key: str) -> None:
         (is_data and split.pipeline > 1, f"{data_attention} is not modelled with a {key}.pipeline above 1."),
         (is_data and split.context > 1, f"{data_attention} keeps a request on one chip, so {key}.context must be 1."),
         (split.context > 1 and has_state, f"{key}.context is not modelled for the recurrent layers of {shape.name}."),
+        (split.expert > 1 and not experts, f"{shape.name} has no experts, so {key}.expert must be 1."),
         (split.two_batch_overlap and not is_data, f"{key}.two_batch_overlap needs {data_attention}."),
         (split.two_batch_overlap and not experts, f"{key}.two_batch_overlap needs a model with experts."),
         (split.balance_steps and not is_data, f"{key}.balance_steps needs {data_attention}."),
