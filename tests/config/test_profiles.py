@@ -71,3 +71,12 @@ def test_every_profile_is_a_choice_and_sets_only_known_keys():
 def test_a_misspelt_engine_is_refused():
     with pytest.raises(InputError, match="vllm"):
         load_scenario(None, {"engine.preset": "vlm"})
+
+
+def test_a_hardware_file_wins_even_with_a_value_that_its_preset_has_too(tmp_path):
+    (chip := tmp_path / "chip.toml").write_text('preset = "h100"\nhost.step_us = 0\nkv.block_tokens = 16')
+    in_a_scenario = written(tmp_path, 'hardware.preset = "chip.toml"\nengine.preset = "vllm"')
+    by_override = load_scenario(None, {"hardware.preset": chip})
+    for scenario in load_scenario(in_a_scenario), load_scenario(by_override, {"engine.preset": "vllm"}):
+        assert (scenario.engine.step_us, scenario.hardware.kv.block_tokens) == (0, 16)
+        assert scenario.engine.sequence_us > 0

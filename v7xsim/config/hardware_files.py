@@ -40,6 +40,14 @@ def hardware_table(name_or_file: Any, folder: Path) -> Table:
     return changed_by_file(copy.deepcopy(_preset_table(base)), changes)
 
 
+def keys_in_file(name_or_file: Any, folder: Path) -> set[str]:
+    """Those that a hardware file chooses, as a scenario spells them. A preset chooses none."""
+    if str(name_or_file) in presets.names(presets.HARDWARE_DIR):
+        return set()
+    changes = _hardware_part(read_toml(folder / str(name_or_file), "hardware file"))
+    return set() if is_saved_whole(changes) else {key for key, _ in flattened(changes, "hardware.")}
+
+
 def is_saved_whole(hardware: Table) -> bool:
     """A saved scenario spells out every value, and so chooses none that it leaves as documented."""
     return all(key in hardware for key in ("origins", "description", "validation"))

@@ -17,6 +17,7 @@ from v7xsim.config.hardware_files import (
     hardware_table,
     is_hardware_file,
     is_saved_whole,
+    keys_in_file,
     select_algorithm,
 )
 from v7xsim.config.scenario import Scenario
@@ -56,7 +57,9 @@ def load_scenario(
     changes = dict(_expanded(with_stored_keys(overrides or {})))
     if "hardware.preset" in changes:
         chosen = {key for key in chosen if not profiles.has_own_origin(table, key)}
-        table["hardware"] = _on_preset(table["hardware"], changes.pop("hardware.preset") or "v7x")
+        preset = changes.pop("hardware.preset") or "v7x"
+        table["hardware"] = _on_preset(table["hardware"], preset)
+        chosen |= profiles.stated_in(keys_in_file(preset, Path()))
     kind_before = _topology(table).get("kind")
     for key in sorted(changes, key=lambda key: key not in ("workload", "workload.kind")):
         _apply(table, key, changes[key], changes)
@@ -121,8 +124,9 @@ def _read(source: str | os.PathLike[str]) -> tuple[Table, set[str]]:
     hardware = table.get("hardware", {})
     if not isinstance(hardware, dict):
         raise InputError(f'hardware must be a table. Write hardware.preset = "{hardware}".')
-    chosen = profiles.stated_in(dict(flattened(table)))
-    table["hardware"] = changed_by_file(hardware_table(hardware.pop("preset", "v7x"), path.parent), hardware)
+    stated, preset = dict(flattened(table)), hardware.pop("preset", "v7x")
+    table["hardware"] = changed_by_file(hardware_table(preset, path.parent), hardware)
+    chosen = profiles.stated_in(stated.keys() | keys_in_file(preset, path.parent))
     if is_saved_whole(hardware):
         chosen = profiles.chosen_in_saved(table)
         profiles.take_out_profile(table, chosen)
