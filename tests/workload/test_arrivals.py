@@ -229,3 +229,14 @@ def test_a_workload_survives_saving(keys):
 
 def test_every_key_of_a_kind_exists_and_is_unset_by_default():
     assert {getattr(Workload(), key) for keys in KEYS_OF_KIND.values() for key in keys} == {None}
+
+
+def test_a_trace_with_no_rate_is_refused_before_capacity_is_measured(tmp_path):
+    (path := tmp_path / "burst.csv").write_text("arrival_s,prompt_tokens,output_tokens\n0,5,5\n0,5,5\n")
+    with pytest.raises(InputError, match="all arrive at once"):
+        load(kind="trace", path=str(path), load=0.5)
+
+
+@pytest.mark.parametrize(("tokens", "warnings"), [(100, 0), (101, 1)])
+def test_a_prefix_longer_than_every_prompt_is_pointed_out(tokens, warnings):
+    assert len(load(prompt_tokens=100, prefix={"tokens": tokens}).warnings) == warnings

@@ -65,10 +65,11 @@ def _describe(model: type[BaseModel], error: ValidationError, prefix: str) -> st
     if first["type"] == "value_error":
         return f"{key}: {first['msg'].removeprefix('Value error, ')}.".removeprefix(": ")
     wanted = dict.fromkeys(_wanted(problem) for problem in problems if key_of(problem) == key)
+    choices = re.sub(r"' or (?='.* or )", "', ", " or ".join(wanted))
     inside = _keys_of(_unnumbered(key), known)
     keys = f" with the keys {', '.join(inside)}" if first["type"] == "model_type" and 0 < len(inside) <= 6 else ""
     verb = "has the key" if first["loc"][-1:] == ("[key]",) else "is"
-    return f"{key} {verb} {first['input']!r:.60}, but must be {' or '.join(wanted)}{keys}."
+    return f"{key} {verb} {first['input']!r:.60}, but must be {choices}{keys}."
 
 
 def _keys_of(table: str, known: list[str]) -> list[str]:

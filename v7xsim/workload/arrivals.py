@@ -7,7 +7,14 @@ from itertools import chain, islice, repeat, starmap, takewhile
 
 import numpy as np
 
-from v7xsim.config.workload import DEFAULT_CV, DEFAULT_RATE_PER_S, DEFAULT_REQUESTS, MAX_REQUESTS, Workload
+from v7xsim.config.workload import (
+    DEFAULT_CV,
+    DEFAULT_PROMPT_TOKENS,
+    DEFAULT_RATE_PER_S,
+    DEFAULT_REQUESTS,
+    MAX_REQUESTS,
+    Workload,
+)
 from v7xsim.errors import InputError
 from v7xsim.randomness import stream
 from v7xsim.units import S
@@ -47,10 +54,19 @@ def open_load(workload: Workload, seed: int, capacity_per_s: Callable[[], float]
 
     # Files are read first, so that a bad one is refused before capacity is measured.
     if workload.kind == "trace":
-        return _trace_load(workload, seed, open_replay(workload), asked_rate_per_s())
+        replay = open_replay(workload)
+        if workload.load and "time" in replay.trace.columns:
+            replay.speed_for(1.0)  # refuses one that has no rate
+        return _trace_load(workload, seed, replay, asked_rate_per_s())
     warnings = [
         text for later in (False, True) for each in open_lengths(workload, seed, later) for text in each.warnings
     ]
+    prompt = workload.prompt_tokens or DEFAULT_PROMPT_TOKENS
+    if workload.prefix and isinstance(prompt, int) and workload.prefix.tokens > prompt:
+        warnings.append(
+            f"workload.prefix.tokens is {workload.prefix.tokens:,}, but a prompt has only {prompt:,}. "
+            "The prefix is part of workload.prompt_tokens, so add it to that."
+        )
     count = None if workload.duration_s else workload.requests or DEFAULT_REQUESTS
     rate_per_s = concurrency = None
     times_ps: Iterator[int]
