@@ -170,6 +170,15 @@ def test_a_modelopt_sidecar_gives_the_weights_and_the_cache(tmp_path, name):
     assert (shape.attention_dtype, shape.mlp_dtype, shape.kv_dtype) == ("bf16", "nvfp4", "fp8")
 
 
+@pytest.mark.parametrize(("algorithm", "dtype"), [(None, "bf16"), ("W8A8_SQ_PER_CHANNEL", "int8")])
+def test_a_sidecar_may_name_smoothquant_or_no_algorithm(tmp_path, algorithm, dtype):
+    sidecar = {"quant_algo": algorithm, "kv_cache_quant_algo": None}
+    (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": sidecar}))
+    saved(tmp_path, SMALL)
+    shape = load_model(Model(config=str(tmp_path)))
+    assert (shape.mlp_dtype, shape.kv_dtype) == (dtype, "bf16")
+
+
 @pytest.mark.parametrize("weights", [(), (group(8, "float"),)])
 @pytest.mark.parametrize(("kv_dtype", "value_bytes"), [("auto", 1), ("bf16", 2)])
 def test_a_checkpoints_cache_is_followed_unless_the_scenario_sets_one(tmp_path, weights, kv_dtype, value_bytes):

@@ -39,6 +39,7 @@ _SCHEME_IN_NAME = {
     "w4a16": Scheme("int4"),
     "fp8": Scheme("fp8", "fp8"),
     "int8": Scheme("int8", "int8"),
+    "w8a8": Scheme("int8", "int8"),
     "w8a16": Scheme("int8"),
     "eetq": Scheme("int8"),
 }
@@ -109,7 +110,7 @@ def _rules(config: Keys, expert_dtype: str) -> Iterator[tuple[list[str] | None, 
         for module in by_layer.table:
             modules_of[_scheme_of(by_layer.inner(module))].append(module)
         yield from ((modules, scheme) for scheme, modules in modules_of.items())
-    elif not _is_cache_only(config):
+    elif not _spares_weights(config):
         blocks = config.items("modules_in_block_to_quantize")
         listed = [module for block in blocks for module in (block if isinstance(block, list) else [block])]
         yield listed or None, _scheme_of(config)
@@ -127,10 +128,12 @@ def _group_rules(groups: list[Keys]) -> Iterator[tuple[list[str] | None, Scheme]
     yield from ((None, scheme) for targets, scheme in schemes if "Linear" in targets)
 
 
-def _is_cache_only(config: Keys) -> bool:
-    has_cache = config.get("kv_cache_scheme") or config.get("kv_cache_quant_algo")
+def _spares_weights(config: Keys) -> bool:
+    """It describes only the cache, or its algorithm is null, as ModelOpt saves a model that it left alone."""
+    is_about_cache = config.get("kv_cache_scheme") or config.get("kv_cache_quant_algo")
     is_general = config.text("quant_method") in ("", "modelopt", "compressed-tensors")
-    return bool(has_cache) and is_general and not (config.get("quant_algo") or config.get("bits"))
+    says_enough = bool(is_about_cache) or "quant_algo" in config.table
+    return says_enough and is_general and not (config.get("quant_algo") or config.get("bits"))
 
 
 def _scheme_of(config: Keys) -> Scheme:
