@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 
-from v7xsim import InputError, load_scenario
+from v7xsim import InputError, load_scenario, simulate
 from v7xsim.config import presets
 from v7xsim.config.engine import Engine
 from v7xsim.config.loading import scenario_toml
@@ -80,3 +80,9 @@ def test_a_hardware_file_wins_even_with_a_value_that_its_preset_has_too(tmp_path
     for scenario in load_scenario(in_a_scenario), load_scenario(by_override, {"engine.preset": "vllm"}):
         assert (scenario.engine.step_us, scenario.hardware.kv.block_tokens) == (0, 16)
         assert scenario.engine.sequence_us > 0
+
+
+def test_a_scenario_built_by_hand_runs_with_its_engines_defaults():
+    keys = {"engine": {"preset": "vllm"}, "model": {"preset": "llama3.2-1b"}, "workload": {"requests": 1}}
+    by_hand, loaded = simulate(Scenario.model_validate(keys)), simulate(load_scenario(None, keys))
+    assert (by_hand.scenario.scheduler.max_batch_tokens, by_hand.ttft_ms) == (2048, loaded.ttft_ms)

@@ -48,7 +48,10 @@ class Result(Reported, RunRecord):
 
 
 def as_scenario(scenario: ScenarioLike) -> Scenario:
-    return scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
+    """One that was built by hand gets its engine's defaults here."""
+    if isinstance(scenario, Scenario) and scenario.engine.preset == "none":
+        return scenario
+    return load_scenario(scenario)
 
 
 def simulate(
