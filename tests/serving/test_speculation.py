@@ -201,3 +201,9 @@ def test_a_model_with_a_context_past_the_longest_prompt_takes_a_drafter(tmp_path
     (path := tmp_path / "long.json").write_text(json.dumps(config))
     small = drafts(drafter=model_file("small"))
     assert run(small, {"model.config": str(path)}).e2e_ms.mean == run(small).e2e_ms.mean
+
+
+@pytest.mark.parametrize(("drafter", "is_foreign"), [("llama3.2-1b", False), ("phi3-mini", True)])
+def test_a_drafter_with_another_tokenizer_is_pointed_out(drafter, is_foreign):
+    scenario = tiny(drafts(drafter=drafter), {"model.config": None, "model.preset": "llama3-8b"})
+    assert any("vocabulary" in warning for warning in Deployment(scenario).warnings) == is_foreign

@@ -13,9 +13,13 @@ from support import (
     one_step,
     run,
     run_events,
+    tiny,
     trace,
     watch,
 )
+
+from v7xsim.config.loading import load_scenario, scenario_toml
+from v7xsim.runtime.deployment import Deployment
 
 NO_REFRESH = hw(hbm__refresh="off")
 DISAGGREGATED = {"scheduler.policy": "disaggregated"}
@@ -147,3 +151,23 @@ def test_each_side_has_its_own_limits():
     steps = watch(sides, closed(12, prompt=64, output=200)).steps
     assert max(step.shape.tokens for step in steps if step.group == 0) == 48
     assert [max(step.shape.decodes for step in steps if step.group == group) for group in (1, 2)] == [2, 2]
+
+
+def placed(scenario):
+    return [(each.replica.tensor, each.replica.expert, each.replica.ranks) for each in Deployment(scenario).instances]
+
+
+def test_a_side_with_only_a_limit_keeps_the_split_and_follows_a_change_to_it():
+    limited = tiny(DISAGGREGATED, split(tensor=2, expert=2), {"parallel.prefill.max_batch_tokens": 48}, model="moe")
+    assert placed(limited) == [(2, 2, 1)] * 2
+    assert placed(load_scenario(limited, split(tensor=4, attention="data"))) == [(4, 2, 4)] * 2
+
+
+def test_a_side_with_a_degree_takes_the_other_keys_and_says_which_degrees_it_does_not(tmp_path):
+    sides = {"parallel.prefill": {"tensor": 2, "attention": "tensor"}, "parallel.decode": {"tensor": 4, "expert": 4}}
+    scenario = tiny(DISAGGREGATED, split(expert=2, attention="data"), sides, model="moe")
+    assert placed(scenario) == [(2, 1, 1), (4, 4, 4)]
+    (warning,) = (each for each in Deployment(scenario).warnings if "degrees" in each)
+    assert "Set parallel.prefill.expert" in warning
+    (saved := tmp_path / "saved.toml").write_text(scenario_toml(scenario))
+    assert load_scenario(saved) == scenario

@@ -95,6 +95,8 @@ def files_among(values: Mapping[str, Any]) -> dict[str, Path]:
 
 def _copy(scenario: Scenario) -> tuple[Table, set[str]]:
     table = scenario_table(scenario)
+    for role, side in scenario.parallel.sides.items():
+        table["parallel"][role] = side.model_dump(mode="json", exclude_unset=True, exclude_none=True)
     chosen = profiles.chosen_in(scenario, table)
     profiles.take_out_profile(table, chosen)
     return table, chosen

@@ -1,8 +1,8 @@
 """How the chips are divided among replicas, pipeline stages and the two sides of a disaggregated deployment."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from v7xsim.config.fabric import MAX_CHIPS
 from v7xsim.config.section import Section
@@ -10,6 +10,8 @@ from v7xsim.config.workload import Tokens
 
 Degree = Annotated[int, Field(ge=1, le=MAX_CHIPS)]
 BatchSize = Annotated[int, Field(ge=1, le=1_000_000)]
+# A side that gives one of these has a group of its own, and takes none of them from [parallel].
+DEGREES = ("tensor", "pipeline", "data", "expert", "context")
 
 
 class Split(Section):
@@ -71,7 +73,10 @@ class Parallel(Split):
         "over 8 more requests than the emptiest; or a plugin's.",
     )
     prefill: Side | None = Field(
-        None, description="A side of the `disaggregated` policy; by default half of the chips."
+        None,
+        description="A side of the `disaggregated` policy; by default half of the chips. A key that it leaves out is "
+        "`parallel`'s. But if it gives any of `tensor`, `pipeline`, `data`, `expert` and `context`, "
+        "it takes none of those.",
     )
     decode: Side | None = Field(None, description="The other side.")
     interleave: bool | Literal["auto"] = Field(
@@ -89,3 +94,17 @@ class Parallel(Split):
         description="A prompt starts only once the decode side has room for it, so that this wait is in TTFT and not "
         "in TPOT. `auto` does so with any `engine.preset`.",
     )
+
+    @property
+    def sides(self) -> dict[str, Side]:
+        return {role: side for role, side in (("prefill", self.prefill), ("decode", self.decode)) if side}
+
+    @model_validator(mode="after")
+    def _hand_down(self) -> Self:
+        """What a side takes from here does not count as set, so that it follows a change in a copy."""
+        for role, side in self.sides.items():
+            own = side.model_fields_set
+            kept = own if own.isdisjoint(DEGREES) else own.union(DEGREES)
+            taken = {name: getattr(self, name) for name in Split.model_fields if name not in kept}
+            self.__dict__[role] = Side.model_construct(set(own), **dict(side) | taken)
+        return self

@@ -176,7 +176,7 @@ class Scenario(Section):
 
     def scheduler_of(self, role: str) -> Scheduler:
         """With the limits that this side of a disaggregated deployment has of its own."""
-        side = {"prefill": self.parallel.prefill, "decode": self.parallel.decode}.get(role)
+        side = self.parallel.sides.get(role)
         limits = side.model_dump(include={"max_batch_tokens", "max_batch_size"}, exclude_none=True) if side else {}
         return self.scheduler.model_copy(update=limits)
 

@@ -21,10 +21,11 @@ from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.bringup import bring_up
 from v7xsim.runtime.layout import Layout
 from v7xsim.runtime.program import Drafter, Program, windows
-from v7xsim.runtime.split import Replica, Stage, replicas, tensor_degrees
+from v7xsim.runtime.split import Replica, Stage, replicas, side_warnings, tensor_degrees
 from v7xsim.units import GB
 
 _TRICKLE = 0.02  # of the banks' bandwidth
+_VOCABULARY_PADDING = 0.01  # by which models with one tokenizer may differ
 
 
 @dataclass(frozen=True)
@@ -76,10 +77,11 @@ class Deployment:
         bank_policy(hardware.hbm.controller)
         self.idle_condition = NodeState(hardware).condition()
         self.planner.require_connected()
-        self.warnings += stretch_warnings(hardware)
+        self.warnings += stretch_warnings(hardware) + side_warnings(scenario.parallel)
         placed = replicas(scenario, self.shape, self.planner.network())
         self._shares_banks = scenario.kv_tiers is not None or self._hand_overs_load_banks(placed)
         self.instances = [self._load(replica) for replica in placed]
+        self.warnings += self._drafter_warnings()
         self.chips = [chip for instance in self.instances for chip in instance.replica.chips]
         self.planner.busy_chips = frozenset(self.chips)
 
@@ -150,6 +152,16 @@ class Deployment:
         shard = replace(served, shape=shape, options=options, expert=served.expert if name == "mtp" else 1)
         first, later = (self._program(replica, each, stage) for each in (shard, replace(shard, queries=1)))
         return Drafter(first, later, tokens, min(shape.prediction_layers, tokens) if name == "mtp" else 1)
+
+    def _drafter_warnings(self) -> list[str]:
+        drafter, served = self.instances[0].programs[-1].drafter, self.shape
+        own = drafter.first.shard.shape if drafter else served
+        if abs(own.vocabulary - served.vocabulary) <= _VOCABULARY_PADDING * served.vocabulary:
+            return []
+        return [
+            f"speculation.drafter: {own.name} has a vocabulary of {own.vocabulary:,}, and {served.name} one of "
+            f"{served.vocabulary:,}. A real engine needs one tokenizer for both."
+        ]
 
     def _free_bytes(self, program: Program) -> dict[int, float]:
         free, hbm = program.free_bytes(), self.scenario.hardware.hbm

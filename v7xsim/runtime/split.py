@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from v7xsim.config.parallel import Split
+from v7xsim.config.parallel import DEGREES, Parallel, Split
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import DoesNotFitError
 from v7xsim.hardware.fabric.network import Network
@@ -89,10 +89,20 @@ def replicas(scenario: Scenario, shape: ModelShape, network: Network) -> list[Re
     return [replica for side in sides for replica in _replicas_of(side, shape, groups)]
 
 
+def side_warnings(parallel: Parallel) -> list[str]:
+    return [
+        f"parallel.{role} has degrees of its own, so its {name} is {getattr(side, name)}, and not "
+        f"parallel.{name} = {getattr(parallel, name)}. Set parallel.{role}.{name} to confirm or change that."
+        for role, side in parallel.sides.items()
+        for name in DEGREES
+        if name not in side.model_fields_set and getattr(side, name) != getattr(parallel, name)
+    ]
+
+
 def _sides(scenario: Scenario, shape: ModelShape) -> list[_Side]:
     parallel, chips = scenario.parallel, scenario.hardware.chips
     if scenario.scheduler.policy != "disaggregated":
-        if parallel.prefill or parallel.decode:
+        if parallel.sides:
             raise DoesNotFitError('parallel.prefill and parallel.decode need scheduler.policy = "disaggregated".')
         return [_Side("both", parallel, _tensor(parallel, shape, chips, "parallel"))]
     splits: dict[Role, Split] = {"prefill": parallel.prefill or parallel, "decode": parallel.decode or parallel}
