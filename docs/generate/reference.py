@@ -65,8 +65,6 @@ def meaning_of(dotted: str, schema: Schema, known: dict[str, Schema]) -> str:
             home = known[nested(home) or "Scenario"]["properties"][part]
         return f"{home['description']} The same value as `{STORED_AS[key]}`."
     text = schema.get("description") or known.get(nested(schema) or "", {}).get("description", "")
-    if dotted.startswith("engine.") and not text:
-        return "See [engines](scenarios.md#engine)."
     return " ".join(text.split())
 
 

@@ -22,16 +22,28 @@ STORED_AS = {
 
 
 class Engine(Section):
-    preset: Literal["none", "minimal", "vllm", "vllm-0.10", "sglang", "trtllm"] = "none"
+    preset: Literal["none", "minimal", "vllm", "vllm-0.10", "sglang", "trtllm"] = Field(
+        "none", description="The profile, which `v7xsim list` describes. `none` leaves the software out."
+    )
     step_us: float = Field(0.0, ge=0, le=LARGEST)
     sequence_us: float = Field(0.0, ge=0, le=LARGEST)
     request_us: float = Field(0.0, ge=0, le=LARGEST)
     token_us: float = Field(0.0, ge=0, le=LARGEST)
     buckets: tuple[Tokens, ...] = ()
-    graphs: Literal["all", "buckets", "decode"] = "all"
-    gathers_tokens: bool = False  # for experts, on every chip, where parallel.exchange is auto
-    scheduling: Literal["synchronous", "overlapped"] = "synchronous"
-    memory_share: float = Field(1.0, gt=0, le=1)
+    graphs: Literal["all", "buckets", "decode"] = Field(
+        "all",
+        description="Which steps replay a graph: all, those within the `buckets`, or pure decodes. "
+        "The host launches the others kernel by kernel.",
+    )
+    gathers_tokens: bool = Field(False, description="Makes `all-gather` the default `parallel.exchange`.")
+    scheduling: Literal["synchronous", "overlapped"] = Field(
+        "synchronous",
+        description="With `overlapped`, the host plans a step while the one before runs, "
+        "and an arrival waits one more step.",
+    )
+    memory_share: float = Field(
+        1.0, gt=0, le=1, description="The usable share of each bank, as vLLM's `gpu_memory_utilization`."
+    )
 
 
 def stored_key(key: str) -> str:

@@ -123,7 +123,7 @@ def _table(designs: Sequence[Tried]) -> Table:
 
 def _why(design: Tried) -> str:
     limit = f"; bottleneck: {design.bottleneck}" if design.bottleneck else ""
-    return "in a short run, " * (design.is_short and not design.meets) + design.reason + limit
+    return "judged by a short run, " * (design.is_short and not design.meets) + design.reason + limit
 
 
 def _graphs(found: SearchRecord) -> Iterator[Block]:
