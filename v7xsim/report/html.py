@@ -7,7 +7,6 @@ from functools import cache, partial
 from importlib import resources
 
 import jinja2
-from markupsafe import Markup
 
 from v7xsim.files import printable
 from v7xsim.report.document import Document, Plot, Table
@@ -49,9 +48,9 @@ def image(plot: Plot) -> str:
     return f'<img src="data:image/png;base64,{png}" alt="{html.escape(printable(plot.caption))}">'
 
 
-def _verbatim(name: str) -> Markup:
+def _verbatim(name: str) -> str:
     """A script or style sheet, whose braces are not the template language's."""
-    return Markup(resources.files("v7xsim.report").joinpath("templates", name).read_text(encoding="utf-8"))
+    return resources.files("v7xsim.report").joinpath("templates", name).read_text(encoding="utf-8")
 
 
 def _longest_word(text: str) -> int:
