@@ -158,3 +158,14 @@ def test_a_claim_can_be_checked_from_the_page_which_one_claim_leaves_alone(tmp_p
     assert [each["id"] for each in json.loads((folder / "claims-car-latency.json").read_text())["claims"]] == [
         "car-latency"
     ]
+
+
+def test_a_run_replaces_a_scenario_that_it_saved_and_never_a_written_one(tmp_path):
+    for seed in (1, 2):
+        v7xsim.simulate(v7xsim.load_scenario(scenario(), {"seed": seed}), out=tmp_path)
+    own = tmp_path / "scenario.toml"
+    assert v7xsim.load_scenario(own).seed == 2
+    own.write_text("seed = 3  # mine")
+    with pytest.raises(v7xsim.InputError, match="your own"):
+        v7xsim.simulate(scenario(), out=tmp_path)
+    assert own.read_text() == "seed = 3  # mine"

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from v7xsim.api.folders import saving, sparing_a_run
+from v7xsim.api.folders import refuse_a_written_scenario, saving, sparing_a_run
 from v7xsim.api.reporting import Reported, write_report
 from v7xsim.api.runs import PathLike, ScenarioLike
 from v7xsim.claim_checks.baseline import baseline_text, lost_by_recording, read_baseline
@@ -111,6 +111,7 @@ def claims(
             draft.write_text(text(result), encoding="utf-8")
         if out and folder:
             json_name, page_name, scenario_name = file_names(result, names, out)
+            refuse_a_written_scenario(Path(out, scenario_name))
             options = rerun_options(catalogue, design.scenario)
             write_report(folder, json_name, result, claims_page(checked, options), page_name)
             (folder / scenario_name).write_text(scenario_toml(result.scenario), encoding="utf-8")

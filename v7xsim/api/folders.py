@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 
+from v7xsim.errors import InputError
 from v7xsim.files import sha256, staging, write_text
 
 PLOT_FORMATS = ("png", "svg", "pdf")
@@ -36,6 +37,12 @@ def saving(out: str | PathLike[str], stem: str) -> Iterator[Path]:
     else:
         with suppress(OSError):
             (folder / LEDGER).unlink()
+
+
+def refuse_a_written_scenario(path: Path) -> None:
+    """One that we saved spells out its hardware's `validation`. Any other is the user's own."""
+    if path.is_file() and b"\nvalidation = " not in path.read_bytes():
+        raise InputError(f"Saving here would replace your own {path}. Choose another folder, or rename that file.")
 
 
 def sparing_a_run(folder: str | PathLike[str], name: str, stem: str) -> str:

@@ -120,10 +120,11 @@ def _at_preset_prices(result: Result) -> Result:
 
 
 def _simulate_into(out: PathLike, scenario: Scenario, hooks: Hooks, verify: int) -> Result:
-    from v7xsim.api.folders import saving
+    from v7xsim.api.folders import refuse_a_written_scenario, saving
     from v7xsim.explain.history.journal import journal_in
     from v7xsim.explain.pages.run import run_page
 
+    refuse_a_written_scenario(Path(out, "scenario.toml"))
     with saving(out, "result") as draft, writing_rows(draft, hooks) as hooks, journal_in(draft) as journal:
         result = Result.of(serving.simulate(scenario, journal.watching(hooks), verify))
         (draft / "scenario.toml").write_text(scenario_toml(result.scenario), encoding="utf-8")

@@ -92,7 +92,7 @@ def _queued_share(baseline: Baseline) -> float:
 
 def _verdict(baseline: Baseline, limit: Limit, remedies: Sequence[Remedy], min_gain: float) -> str:
     run, worthy = baseline.run, [remedy for remedy in remedies if remedy.worth_it]
-    queued = f"requests spend {_queued_share(baseline):.0%} of their time waiting"
+    queued = f"completed requests spend {_queued_share(baseline):.0%} of their time waiting"
     preemptions = counted(run.counters["preemptions"], "preemption")
     why = {
         "operators": run.bottleneck.sentence if run.bottleneck else "",
