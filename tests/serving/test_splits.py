@@ -171,3 +171,9 @@ def test_a_side_with_a_degree_takes_the_other_keys_and_says_which_degrees_it_doe
     assert "Set parallel.prefill.expert" in warning
     (saved := tmp_path / "saved.toml").write_text(scenario_toml(scenario))
     assert load_scenario(saved) == scenario
+
+
+@pytest.mark.parametrize(("tensor", "expert", "slices"), [("auto", 1, 8), ("auto", 4, 2), ("auto", 8, 0), (8, 1, 0)])
+def test_experts_that_an_automatic_group_of_ranks_slices_are_pointed_out(tensor, expert, slices):
+    warnings = Deployment(tiny(split(tensor=tensor, expert=expert, attention="data"), model="moe")).warnings
+    assert [f"across {slices} chips" in each for each in warnings if "sliced" in each] == [True] * bool(slices)

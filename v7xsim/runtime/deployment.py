@@ -21,7 +21,7 @@ from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.bringup import bring_up
 from v7xsim.runtime.layout import Layout
 from v7xsim.runtime.program import Drafter, Program, windows
-from v7xsim.runtime.split import Replica, Stage, replicas, side_warnings, tensor_degrees
+from v7xsim.runtime.split import Replica, Stage, replicas, split_warnings, tensor_degrees
 from v7xsim.units import GB
 
 _TRICKLE = 0.02  # of the banks' bandwidth
@@ -77,11 +77,11 @@ class Deployment:
         bank_policy(hardware.hbm.controller)
         self.idle_condition = NodeState(hardware).condition()
         self.planner.require_connected()
-        self.warnings += stretch_warnings(hardware) + side_warnings(scenario.parallel)
+        self.warnings += stretch_warnings(hardware)
         placed = replicas(scenario, self.shape, self.planner.network())
         self._shares_banks = scenario.kv_tiers is not None or self._hand_overs_load_banks(placed)
         self.instances = [self._load(replica) for replica in placed]
-        self.warnings += self._drafter_warnings()
+        self.warnings += split_warnings(scenario.parallel, self.shape, placed) + self._drafter_warnings()
         self.chips = [chip for instance in self.instances for chip in instance.replica.chips]
         self.planner.busy_chips = frozenset(self.chips)
 

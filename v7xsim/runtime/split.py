@@ -89,7 +89,26 @@ def replicas(scenario: Scenario, shape: ModelShape, network: Network) -> list[Re
     return [replica for side in sides for replica in _replicas_of(side, shape, groups)]
 
 
-def side_warnings(parallel: Parallel) -> list[str]:
+def split_warnings(parallel: Parallel, shape: ModelShape, placed: list[Replica]) -> list[str]:
+    """Of splits that run, but may not be what was meant."""
+    sliced = [each for each in placed if each.split.tensor == "auto" and each.ranks > each.expert]
+    has_experts = any(kind.mlp.experts for kind, _ in shape.layers)
+    texts = (_sliced_experts(each, _table(parallel, each.role)) for each in sliced if has_experts)
+    return [*_degrees_not_taken(parallel), *dict.fromkeys(texts)]
+
+
+def _sliced_experts(replica: Replica, key: str) -> str:
+    return (
+        f"{key}.expert is {replica.expert} in a group of {replica.tensor} ranks, so each expert is sliced across "
+        f"{replica.tensor // replica.expert} chips. For whole experts, set {key}.expert and {key}.tensor to one number."
+    )
+
+
+def _table(parallel: Parallel, role: Role) -> str:
+    return f"parallel.{role}" if role in parallel.sides else "parallel"
+
+
+def _degrees_not_taken(parallel: Parallel) -> list[str]:
     return [
         f"parallel.{role} has degrees of its own, so its {name} is {getattr(side, name)}, and not "
         f"parallel.{name} = {getattr(parallel, name)}. Set parallel.{role}.{name} to confirm or change that."
@@ -110,8 +129,7 @@ def _sides(scenario: Scenario, shape: ModelShape) -> list[_Side]:
     sides = []
     for (role, split), own, other in zip(splits.items(), named, reversed(named), strict=True):
         available = chips - (other or (1 if own else (chips + 1) // 2))
-        key = f"parallel.{role}" if getattr(parallel, role) else "parallel"
-        sides.append(_Side(role, split, _tensor(split, shape, available, key)))
+        sides.append(_Side(role, split, _tensor(split, shape, available, _table(parallel, role))))
     return sides
 
 
