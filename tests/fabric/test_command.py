@@ -123,3 +123,10 @@ def test_a_link_efficiency_that_was_fitted_without_handshakes_gets_none(tmp_path
         (tmp_path / "mine.toml").write_text(text + origins)
         hardware = design_of({"hardware.preset": str(tmp_path / "mine.toml")}).hardware
         assert (hardware.collectives.handshakes > 0) == has_handshakes
+
+
+def test_a_file_from_before_jitter_was_fitted_gets_none(tmp_path):
+    path = tmp_path / "old.toml"
+    path.write_text('preset = "h100"\norigins."topology.link_efficiency".origin = "fitted"')
+    hardware = v7xsim.load_scenario(None, {"hardware.preset": path}).hardware
+    assert (hardware.collectives.jitter_us, hardware.tensorcore.narrow_efficiency) == (0, 1)

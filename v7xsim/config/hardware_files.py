@@ -18,6 +18,12 @@ from v7xsim.errors import InputError, suggest
 from v7xsim.files import read_toml
 
 _ALGORITHM = "collectives.all_reduce"
+# In a file fitted without these, the efficiencies and fixed costs stand for them, so the preset's would count twice.
+_NO_FINER_LOSSES = {
+    "collectives": {"handshakes": 0.0, "in_switch_efficiency": 0.0, "jitter_us": 0.0},
+    "kernel": {"query_ns": 0.0, "expert_tile": 0},
+    "tensorcore": {"narrow_efficiency": 1.0, "unpacking_efficiency": 1.0},
+}
 _CHOSEN = {"origin": "user", "note": "Chosen, and so kept on other topologies."}
 
 
@@ -58,8 +64,7 @@ def changed_by_file(hardware: Table, changes: Table) -> Table:
     changed = merged(hardware, changes)
     is_fitted = values.get("origins.topology.link_efficiency.origin") == "fitted"
     if (is_saved_whole(changes) or is_fitted) and "collectives.handshakes" not in values:
-        # Its link efficiency stands for all that a collective loses, so these would count that twice.
-        changed = merged(changed, {"collectives": {"handshakes": 0.0, "in_switch_efficiency": 0.0}})
+        changed = merged(merged(hardware, _NO_FINER_LOSSES), changes)
     if not is_saved_whole(changes):
         select_algorithm(changed, hardware["topology"]["kind"], values)
     return changed

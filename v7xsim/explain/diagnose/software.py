@@ -10,6 +10,8 @@ ROUTING_US = 10.0
 def summary(readings: Readings) -> str:
     if not readings.counters["routes"]:
         return "no experts to route"
+    if not readings.counters["routing_ns"]:
+        return "the chips pick their own experts"
     return f"routing takes {_routing_us(readings):.3g} µs (limit {ROUTING_US:.0f})"
 
 
