@@ -145,6 +145,12 @@ def test_a_space_in_which_nothing_fits_names_what_comes_nearest(command, saved, 
     assert list(found["nearest"]["values"].values()) == [0.03] and "do not fit" in found["nearest"]["reason"]
 
 
+@pytest.mark.parametrize("copies", [[9, 16, 32], [32, 16, 9], [16, 9, 32]])
+def test_of_splits_that_need_too_many_chips_the_smallest_is_the_nearest(copies):
+    found = search(tiny(SMALL), {"parallel.data": copies}, minimise=ITL)
+    assert found.best is None and found.nearest.values == {"parallel.data": 9}
+
+
 def test_a_vast_space_gets_a_budget_and_says_so():
     vary = [f"{BANK}=32..1024:1000", "hardware.host.step_us=0..100:1000", "hardware.kernel.gemm_us=0..5:1000"]
     found = search(tiny(SMALL), vary, minimise=ITL, runs=9)

@@ -11,7 +11,7 @@ from v7xsim.errors import DoesNotFitError, InputError
 from v7xsim.randomness import Random
 from v7xsim.whatif.pages.wording import metric_name
 from v7xsim.whatif.search.aim import Aim, holds, margin, shortfall
-from v7xsim.whatif.search.sheet import Demand, Sheet, overflow
+from v7xsim.whatif.search.sheet import Demand, Sheet, missing_chips, overflow
 from v7xsim.whatif.search.space import Design, Space, Values, some_places
 from v7xsim.whatif.variants import variant
 
@@ -100,7 +100,7 @@ class Screen:
 
     def nearest_misfit(self) -> Design:
         """With middling limits, since they make no difference."""
-        layout = min({id(error): layout for layout, error in self._errors.items()}.values(), key=self._overflow)
+        layout = min({id(error): layout for layout, error in self._errors.items()}.values(), key=self._misfit)
         return tuple(at + count // 2 for at, count in zip(layout, self._limit_lengths, strict=True))
 
     def _survey(self) -> None:
@@ -169,11 +169,12 @@ class Screen:
             self._demands[key] = Demand.of(scenario.workload, scenario.seed)
         return Sheet.of(scenario, self._demands[key], any(name.startswith("fabric.") for name in self._aim.metrics))
 
-    def _overflow(self, layout: Design) -> float:
+    def _misfit(self, layout: Design) -> tuple[float, float]:
         try:
-            return overflow(load_scenario(self._scenario, self._space.values(layout)))
+            scenario = load_scenario(self._scenario, self._space.values(layout))
         except InputError:
-            return math.inf
+            return math.inf, math.inf
+        return overflow(scenario), missing_chips(scenario)
 
     def _refuse_options_that_never_work(self) -> None:
         """As in a sweep, such a value is a slip, and one that fails only beside certain others is not."""

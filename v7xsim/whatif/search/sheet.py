@@ -141,6 +141,15 @@ def overflow(scenario: Scenario) -> float:
     return (ample_gb - hbm.bank_capacity_gb) * scenario.engine.memory_share - free_gb
 
 
+def missing_chips(scenario: Scenario) -> int:
+    """How many more than the hardware has the split needs, at the least."""
+    parallel = scenario.parallel
+    is_disaggregated = scenario.scheduler.policy == "disaggregated"
+    splits = [parallel.prefill or parallel, parallel.decode or parallel] if is_disaggregated else [parallel]
+    needed = sum((1 if each.tensor == "auto" else each.tensor) * each.pipeline * each.data for each in splits)
+    return max(needed - scenario.hardware.chips, 0)
+
+
 def _prefill_ms(instance: Instance, tokens: int) -> dict[str, float]:
     """By resource, on the busiest stage: a prompt's chunks may be in all stages at once."""
     shape = replace(instance.uniform_shape("prefill", 1, tokens), group_tokens=tokens)
