@@ -151,6 +151,17 @@ def test_of_splits_that_need_too_many_chips_the_smallest_is_the_nearest(copies):
     assert found.best is None and found.nearest.values == {"parallel.data": 9}
 
 
+@pytest.mark.parametrize("slo", [[], [f"{ITL}<1e-9"]])
+def test_no_design_counts_as_both_tried_and_ruled_out(slo):
+    found = search(tiny(SMALL), {BANK: [1, 2, 4, 8, 1024]}, minimise=ITL, slo=slo)
+    assert len(found.tried) + sum(found.ruled_out.values()) == 5
+
+
+def test_a_search_that_tried_every_graph_does_not_ask_for_more_runs():
+    found = search(tiny(SMALL, {"parallel.tensor": 8}), ports=3, minimise="itl_ms.p50", runs=6)
+    assert len(found.tried) == found.designs and "raise --runs" not in found._repr_html_()
+
+
 def test_a_vast_space_gets_a_budget_and_says_so():
     vary = [f"{BANK}=32..1024:1000", "hardware.host.step_us=0..100:1000", "hardware.kernel.gemm_us=0..5:1000"]
     found = search(tiny(SMALL), vary, minimise=ITL, runs=9)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from v7xsim.config.loading import load_scenario
@@ -86,11 +86,17 @@ class Screen:
         cells = some_places([len(layouts), *self._limit_lengths], most, self._random)
         return [tuple(map(sum, zip(layouts[first], limits, strict=True))) for first, *limits in cells]
 
-    def ruled_out(self, best_loss: float) -> dict[str, int]:
+    def ruled_out(self, best_loss: float, tried: Iterable[Design]) -> dict[str, int]:
+        """The designs that needed no run, by reason."""
         beaten = f"even at best, their {metric_name(self._aim.objective)} loses"
-        verdicts = [each for each in self.verdicts.values() if each.objection or each.least_loss > best_loss]
-        kinds = Counter(each.objection.kind if each.objection else beaten for each in verdicts)
-        return {kind: count * self.designs_per_layout for kind, count in kinds.most_common()}
+
+        def kinds(verdicts: Iterable[Verdict]) -> Counter[str]:
+            out = (each for each in verdicts if each.objection or each.least_loss > best_loss)
+            return Counter(each.objection.kind if each.objection else beaten for each in out)
+
+        ran = kinds(map(self.verdict, tried))
+        screened = {kind: count * self.designs_per_layout for kind, count in kinds(self.verdicts.values()).items()}
+        return dict((Counter(screened) - ran).most_common())
 
     def open_the_nearest(self) -> None:
         """For when all are ruled out: the layouts whose bounds come nearest still show how far off the targets are."""
