@@ -162,6 +162,14 @@ def test_a_search_that_tried_every_graph_does_not_ask_for_more_runs():
     assert len(found.tried) == found.designs and "raise --runs" not in found._repr_html_()
 
 
+@pytest.mark.parametrize("slo", [[], [f"{PRICE}<100"]])
+def test_the_report_speaks_of_targets_only_if_there_are_some(slo, tmp_path):
+    search(tiny(SMALL), {BANK: [64, 128]}, minimise=ITL, slo=slo, samples=1, out=tmp_path)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert ("meets the targets in 1" in page) == ("Dashed lines are targets" in page) == bool(slo)
+    assert ("serves this workload in 1" in page) != bool(slo)
+
+
 def test_a_vast_space_gets_a_budget_and_says_so():
     vary = [f"{BANK}=32..1024:1000", "hardware.host.step_us=0..100:1000", "hardware.kernel.gemm_us=0..5:1000"]
     found = search(tiny(SMALL), vary, minimise=ITL, runs=9)

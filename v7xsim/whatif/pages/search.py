@@ -103,8 +103,8 @@ def _robustness(found: SearchRecord, test: Robustness) -> str:
     if not test.runs_in:
         return f"{text}, it can run in none."
     text += f", it can run in {test.runs_in}, and" if test.runs_in < test.samples else ", it"
-    text += f" meets the targets in {test.meets_in}"
-    text += f" (it most often misses {test.commonest_fault})." if test.commonest_fault else "."
+    text += f" {'meets the targets' if found.goals else 'serves this workload'} in {test.meets_in}"
+    text += f" (it most often misses {test.commonest_fault})." if found.goals and test.commonest_fault else "."
     if test.rival:
         outcome = f"beats it in {test.beaten_in}, so the choice rests on the assumptions" if test.beaten_in else ""
         text += f" The runner-up ({test.rival}) {outcome or 'beats it in none'}."

@@ -19,7 +19,8 @@ from v7xsim.whatif.search.record import SearchRecord, Tried
 
 
 def search_plots(found: SearchRecord) -> list[Plot]:
-    caption = "Every design tried, on one seed, with the front's 95% intervals over seeds. Dashed lines are targets."
+    caption = "Every design tried, on one seed, with the front's 95% intervals over seeds."
+    caption += " Dashed lines are targets." * bool(found.goals)
     drawings = [
         Plot(graph_stem(each.name), f"{each.name}: the use of each link.", partial(topology, each.best.result))
         for each in found.graphs
