@@ -68,7 +68,9 @@ def test_every_draft_costs_the_flops_of_a_token():
 
 
 @pytest.mark.parametrize(
-    ("drafter", "weights"), [("mtp", PREDICTION_WEIGHTS), (model_file("small"), SMALL_WEIGHTS + HEAD_WEIGHTS)]
+    ("drafter", "weights"),
+    [("mtp", PREDICTION_WEIGHTS), (model_file("small"), SMALL_WEIGHTS + HEAD_WEIGHTS)],
+    ids=["prediction layer", "draft model"],
 )
 def test_the_drafters_weights_and_kv_take_memory(drafter, weights):
     plain, memory = (run(PAGED, closed(1, 100, 21), each).memory for each in ({}, drafts(3, drafter=drafter)))
