@@ -69,7 +69,7 @@ def _answer(found: SearchRecord, best: Finalist) -> Iterator[Block]:
     if (run := best.result) and (cost := run.cost):
         prices = "a quoted rent" if cost.is_quoted else "assumed prices"
         yield Text(
-            f"On {counted(run.chips_used, 'chip')} it costs ${number(cost.usd_per_hour)} an hour and "
+            f"In one run on {counted(run.chips_used, 'chip')} it costs ${number(cost.usd_per_hour)} an hour and "
             f"${number(cost.usd_per_million_tokens)} a million tokens, at {prices}, "
             f"and draws {number(cost.watts, 'W')}. {run.bottleneck.sentence if run.bottleneck else ''}".strip()
         )
@@ -109,7 +109,7 @@ def _robustness(found: SearchRecord, test: Robustness) -> str:
         outcome = f"beats it in {test.beaten_in}, so the choice rests on the assumptions" if test.beaten_in else ""
         text += f" The runner-up ({test.rival}) {outcome or 'beats it in none'}."
     low, high = (amount(found.objective, each, True) for each in test.objective_span or (None, None))
-    return text + f" Its {metric_name(found.objective)} ranges from {low} to {high}." * (low != high)
+    return text + f" In those settings its {metric_name(found.objective)} ranges from {low} to {high}." * (low != high)
 
 
 def _table(designs: Sequence[Tried]) -> Table:
@@ -151,9 +151,11 @@ def _method(found: SearchRecord) -> Iterator[Block]:
         if found.short_runs
         else ""
     )
+    is_shortlist = found.ending == "exhausted" and not all(each.is_simulated for each in found.graphs)
+    ending = "Only the graphs with the best bounds were simulated." if is_shortlist else _ENDINGS[found.ending]
     yield Text(
         f"The space has {counted(found.designs, 'design')}{sample}. It tried {len(found.tried):,} in "
-        f"{counted(found.runs, 'run')}, of a budget of {found.budget:,}.{short} {_ENDINGS[found.ending]}"
+        f"{counted(found.runs, 'run')}, of a budget of {found.budget:,}.{short} {ending}"
     )
     for reason, count in found.ruled_out.items():
         yield Text(f"{count:,} {'is' if count == 1 else 'are'} ruled out: {reason}.")
