@@ -1,12 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs site manual
+.PHONY: demo compile test lint docs site manual
 
 demo: .venv/installed
 	$(BIN)/v7xsim run
 
-test: .venv/installed-dev
+# Does nothing unless a compiled module was edited.
+compile: .venv/installed-dev
+	$(BIN)/python hatch_build.py
+
+test: compile
 	$(BIN)/pytest -q -n 2
 
 lint: .venv/installed-dev

@@ -1,8 +1,14 @@
 """Fixtures that several test folders share."""
 
+import os
 import shutil
 
 import pytest
+
+from v7xsim.compiled import compiled_modules
+
+if not compiled_modules():
+    os.environ["V7XSIM_PLAIN"] = "1"  # or else commands would say so
 
 
 @pytest.fixture(scope="session")

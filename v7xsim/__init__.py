@@ -4,9 +4,13 @@ The names in `__all__` are the public surface; every module below this one is in
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
+from v7xsim.compiled import CompiledFinder
 from v7xsim.version import __version__
+
+sys.meta_path.insert(0, CompiledFinder)
 
 # Names load on first use, so that `v7xsim --help` imports none of them.
 _MODULES = {

@@ -5,7 +5,10 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any
+
+from v7xsim.compiled import compiled_modules, plain_is_asked_for
 
 if TYPE_CHECKING:
     from v7xsim.report.document import Document
@@ -33,12 +36,23 @@ def warn(message: str, label: str = "Warning") -> None:
     print(f"{label}: {printable(message)}", file=sys.stderr)
 
 
+@cache
+def _say_if_slower() -> None:
+    if not compiled_modules() and not plain_is_asked_for():
+        warn(
+            "The request loop is not compiled, so long runs are several times slower. The results are the same. "
+            "Install v7xsim again with a C compiler, or set V7XSIM_PLAIN=1 to hide this note.",
+            "Note",
+        )
+
+
 @contextmanager
 def progress(what: str, forecast: bool = True) -> Iterator[Callable[[int, int], None]]:
     """Silent for quick work. Then a bar with the time left; in a log, a line now and then.
 
     Work whose pieces differ widely in size should have no `forecast`.
     """
+    _say_if_slower()
     first: tuple[float, int] | None = None  # the pace is taken from here, as starting up is slow
     next_s = 0.0
     bars: list[Any] = []

@@ -106,6 +106,8 @@ def choose(kind: PluginKind, name: str, built_in: Mapping[str, Policy], key: str
 def instance_of(kind: PluginKind, name: str, built_in: Mapping[str, Callable[[], Any]], *methods: str) -> Any:
     """For the kinds whose policies are classes. It must have one of the methods."""
     make = choose(kind, name, built_in, KEY_OF_KIND[kind])
+    if name in built_in:
+        return make()
     try:
         inspect.signature(make).bind()
     except TypeError:

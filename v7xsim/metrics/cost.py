@@ -1,29 +1,12 @@
 """A step's cost: its time, and its counters as *terms*, each a remembered entry and a weight.
 
-Terms are packed into bytes, so a part of a step that recurs is built once, and NumPy reads many steps at a stroke.
+Terms are packed into bytes, so a part of a step that recurs is built once.
 """
 
-import struct
-from collections.abc import Callable, Iterator
-
-import numpy as np
+from v7xsim.metrics import packing
 
 Terms = bytes
 Part = tuple[Terms, float]  # of a step, with its time in ps
-
-TERM = np.dtype([("entry", np.int64), ("weight", np.float64)])
-_TERM = struct.Struct("qd")
-
-term = _TERM.pack
-
-
-def several_terms(count: int) -> Callable[..., Terms]:
-    """Packs that many entries, each followed by its weight."""
-    return struct.Struct("qd" * count).pack
-
-
-def pairs(terms: Terms) -> Iterator[tuple[int, float]]:
-    return _TERM.iter_unpack(terms)
 
 
 def negated(part: Part) -> Part:
@@ -31,7 +14,7 @@ def negated(part: Part) -> Part:
 
 
 def _scaled(terms: Terms, factor: float) -> Terms:
-    return b"".join([term(entry, weight * factor) for entry, weight in pairs(terms)])
+    return b"".join([packing.term(entry, weight * factor) for entry, weight in packing.pairs(terms)])
 
 
 class Cost:
@@ -49,11 +32,11 @@ class Cost:
         self.prefill_ps = self.setup_ps = 0.0
 
     def count(self, entry: int, amount: float) -> None:
-        self.terms += term(entry, amount)
+        self.terms += packing.term(entry, amount)
 
     def spend(self, entry: int, time_ps: float) -> None:
         self.time_ps += time_ps
-        self.terms += term(entry, time_ps)
+        self.terms += packing.term(entry, time_ps)
 
     def add(self, terms: Terms, time_ps: float) -> None:
         self.time_ps += time_ps

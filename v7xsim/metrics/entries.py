@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from v7xsim.metrics.cost import TERM, Terms
+from v7xsim.metrics.cost import Terms
 from v7xsim.metrics.counters import CAUSES, Counters, Key, add_into, new_counters
 from v7xsim.metrics.distribution import Floats
+from v7xsim.metrics.packing import TERM
 
 MAX_BANKS = 8
 SAMPLED = (

@@ -1,12 +1,12 @@
-"""One engine's recent steps. Writing one is two appends; they are read back together, as columns."""
+"""One engine's recent steps. They are written as bytes, and read back together, as columns."""
 
-import struct
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from v7xsim.metrics.cost import TERM, Cost, Terms
+from v7xsim.metrics import packing
+from v7xsim.metrics.cost import Cost
 from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.entries import Entries
 
@@ -26,9 +26,6 @@ class Rows(NamedTuple):
     prefill_ps: Floats
 
 
-pack_row = struct.Struct(f"{len(Rows._fields)}d").pack
-
-
 class _Block(NamedTuple):
     """Some rows as arrays."""
 
@@ -42,14 +39,27 @@ class StepLog:
     def __init__(self, entries: Entries) -> None:
         self._entries = entries
         self.rows = 0  # since the last `read`
-        self._fields: list[bytes] = []
-        self._terms: list[Terms] = []
+        self._fields, self._terms = bytearray(), bytearray()
         self._blocks: list[_Block] = []
 
-    def write(self, row: bytes, cost: Cost) -> None:
-        """`row` comes from `pack_row`."""
-        self._terms += (cost.terms, cost.prefill_terms, cost.setup_terms)
-        self._fields.append(row)
+    def write(
+        self, start_ps: float, length_ps: float, steps: int, slope_ps: float, decodes: int, tokens: int, cost: Cost
+    ) -> None:
+        """The fields of `Rows`, and then the size of each part of the cost."""
+        self._fields += packing.pack_row(
+            start_ps,
+            length_ps,
+            steps,
+            slope_ps,
+            decodes,
+            tokens,
+            cost.time_ps,
+            cost.prefill_ps,
+            len(cost.terms),
+            len(cost.prefill_terms),
+            len(cost.setup_terms),
+        )
+        self._terms += cost.whole()
         self.rows += 1
 
     def tally(self) -> Floats:
@@ -73,8 +83,8 @@ class StepLog:
         return Rows(*block.fields), parts[0::_PARTS], parts[1::_PARTS], parts[2::_PARTS]
 
     def _new_block(self) -> _Block:
-        fields = np.frombuffer(b"".join(self._fields)).reshape(len(self._fields), -1).T.copy()
-        terms = np.frombuffer(b"".join(self._terms), TERM)
-        lengths = np.fromiter(map(len, self._terms), np.int64) // TERM.itemsize
-        self._fields, self._terms = [], []
-        return _Block(fields, lengths, terms["entry"], terms["weight"])
+        rows = np.frombuffer(self._fields).reshape(-1, packing.ROW_FIELDS)
+        terms = np.frombuffer(self._terms, packing.TERM)
+        self._fields, self._terms = bytearray(), bytearray()
+        lengths = (rows[:, -_PARTS:] / packing.TERM.itemsize).astype(np.int64).ravel()
+        return _Block(rows[:, :-_PARTS].T.copy(), lengths, terms["entry"], terms["weight"])

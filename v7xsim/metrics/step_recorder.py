@@ -1,5 +1,7 @@
 """Records one engine's steps and tokens, and turns them into the run's statistics, many steps at a time."""
 
+from array import array
+
 import numpy as np
 
 from v7xsim.metrics.cost import Cost
@@ -7,7 +9,7 @@ from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.entries import ACTIVITY_COLUMNS, CORRUPT_COLUMN, FLAGGED_COLUMN, cause_shares
 from v7xsim.metrics.statistics import Renamed, RunMetrics
-from v7xsim.metrics.step_log import Rows, StepLog, pack_row
+from v7xsim.metrics.step_log import Rows, StepLog
 from v7xsim.metrics.timeline import time_within
 
 ROWS_HELD = 2048
@@ -21,8 +23,8 @@ class StepRecorder:
         self._metrics = metrics
         self._tensor, self._renamed = tensor, renamed
         self._log = StepLog(metrics.entries)
-        self._waits: list[float] = []
-        self._first_tokens: list[float] = []
+        self._waits = array("d")
+        self._first_tokens = array("d")
         # The row at which each request without a token was admitted; below 0, its place in the carried causes.
         self._admitted: dict[int, int] = {}
         self._carried_causes = np.zeros((0, len(CAUSES)))
@@ -35,23 +37,22 @@ class StepRecorder:
         """Each decode's token gap is the step's time, unless `waited` then says more."""
         if self._log.rows == ROWS_HELD:
             self.flush()
-        row = pack_row(start_ps, end_ps - start_ps, steps, slope_ps, decodes, tokens, cost.time_ps, cost.prefill_ps)
-        self._log.write(row, cost)
+        self._log.write(start_ps, end_ps - start_ps, steps, slope_ps, decodes, tokens, cost)
         self._metrics.steps += steps
 
     def waited(self, decodes: int, wait_ps: float, cause: str) -> None:
         """That many decodes of the last step had waited between their previous token and its start."""
-        self._waits += (self._log.rows - 1, decodes, wait_ps, CAUSES.index(cause), 1)
+        self._waits.fromlist([self._log.rows - 1, decodes, wait_ps, CAUSES.index(cause), 1])
 
     def resumed(self, gap_ps: float) -> None:
         """The token gap of a request that was preempted and computed again."""
-        self._waits += (self._log.rows - 1, 1, gap_ps, CAUSES.index("preemption"), 0)
+        self._waits.fromlist([self._log.rows - 1, 1, gap_ps, CAUSES.index("preemption"), 0])
 
     def admitted(self, request: int) -> None:
         self._admitted[request] = self._log.rows
 
     def first_token(self, request: int, latency_ps: float) -> None:
-        self._first_tokens += (self._admitted.pop(request), self._log.rows, latency_ps)
+        self._first_tokens.fromlist([self._admitted.pop(request), self._log.rows, latency_ps])
 
     def forget(self, request: int) -> None:
         self._admitted.pop(request, None)
@@ -90,7 +91,7 @@ class StepRecorder:
 
     def _flush_first_gaps(self, rows: Rows, shares: Floats) -> None:
         """The token gaps that end with each row's first step."""
-        waits, self._waits = np.array(self._waits, float).reshape(-1, 5).T, []
+        waits, self._waits = np.frombuffer(self._waits).reshape(-1, 5).T, array("d")
         at_once = rows.decodes - np.bincount(waits[0].astype(np.int64), waits[1] * waits[4], len(rows.decodes))
         usual = np.flatnonzero(at_once)
         nothing = np.zeros(len(usual))
@@ -122,7 +123,7 @@ class StepRecorder:
         ends_ps = np.append(self._last_end_ps, ends_ps)  # a rank's token may follow the flush of its step
         self._last_end_ps = ends_ps[-1]
         if self._first_tokens:
-            admitted, ended, latency_ps = np.array(self._first_tokens, float).reshape(-1, 3).T
+            admitted, ended, latency_ps = np.frombuffer(self._first_tokens).reshape(-1, 3).T
             served = np.maximum(so_far[ended.astype(np.int64)] - so_far[admitted.astype(np.int64)], 0)
             # The steps of a pipeline overlap, so they can add up to more than the latency.
             served *= np.minimum(latency_ps / np.maximum(served.sum(axis=1), 1), 1)[:, None]
@@ -135,4 +136,4 @@ class StepRecorder:
             self._metrics.statistics.first_token_causes.add(served, np.ones(len(served)))
         self._carried_causes = so_far[list(self._admitted.values())]
         self._admitted = dict(zip(self._admitted, range(-len(self._admitted), 0), strict=True))
-        self._first_tokens = []
+        self._first_tokens = array("d")

@@ -1,5 +1,6 @@
 """Counters sampled at a fixed interval, which doubles whenever the run outgrows the samples."""
 
+from array import array
 from collections.abc import Iterable
 
 import numpy as np
@@ -14,11 +15,11 @@ class Timeline:
     def __init__(self, interval_ps: float, max_samples: int, columns: int) -> None:
         self.interval_ps = interval_ps
         self._sums = np.zeros((max_samples // 2 * 2, columns))
-        self._spans: list[float] = []
+        self._spans = array("d")
 
     def add(self, column: int, start_ps: float, end_ps: float, amount: float) -> None:
         """One amount for `spread`. They are gathered, as NumPy is quick only with many."""
-        self._spans += (column, start_ps, end_ps, amount)
+        self._spans.fromlist([column, start_ps, end_ps, amount])
         if len(self._spans) > 4 * _SPANS_HELD:
             self._spread_gathered()
 
@@ -46,8 +47,8 @@ class Timeline:
         return np.maximum(lengths_ps, 1), np.maximum(self._sums[:count], 0)
 
     def _spread_gathered(self) -> None:
-        columns, starts_ps, ends_ps, amounts = np.array(self._spans, float).reshape(-1, 4).T
-        self._spans = []
+        columns, starts_ps, ends_ps, amounts = np.frombuffer(self._spans).reshape(-1, 4).T
+        self._spans = array("d")
         for column in set(columns.tolist()):
             rows = columns == column
             self.spread(starts_ps[rows], ends_ps[rows], amounts[rows, None], int(column))

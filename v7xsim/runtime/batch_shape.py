@@ -9,7 +9,7 @@ KvTokens = Sequence[Sequence[float]]
 Chunks = tuple[tuple[int, int], ...]
 
 
-@dataclass(slots=True, unsafe_hash=True)
+@dataclass(unsafe_hash=True)
 class BatchShape:
     decodes: int = 0
     kv_tokens: KvTokens = ()

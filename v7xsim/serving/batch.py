@@ -26,9 +26,6 @@ class Batch:
         "would_repeat",
     )
 
-    shape: BatchShape
-    copies: Copies | None
-
     def __init__(self, queues: Queues, budget: int, start_ps: float) -> None:
         self._queues = queues
         self.budget = budget  # the tokens that are left
@@ -45,14 +42,20 @@ class Batch:
 
         A waiting request is admitted first.
         """
-        queues, tokens = self._queues, self.budget if tokens is None else tokens
-        if tokens <= 0 or not (request in queues.running or (request in queues.waiting and queues.admit(request))):
-            return 0
-        past, offered = request.computed_tokens, tokens
-        if tokens >= (lacking := request.prompt_tokens + request.emitted_tokens - past):
-            tokens = lacking
-        elif tokens % 1:
+        if tokens is None:
+            return self._add(request, self.budget)
+        if tokens >= (most := request.prompt_tokens + request.output_tokens + self._queues.decoding.draft_tokens):
+            return self._add(request, most)
+        if 0 < tokens < request.prompt_tokens + request.emitted_tokens - request.computed_tokens and tokens % 1:
             raise InputError(f"scheduler.policy gave request {request.number} {tokens} tokens. Give a whole number.")
+        return self._add(request, int(tokens)) if tokens > 0 else 0
+
+    def _add(self, request: Request, offered: int) -> int:
+        queues = self._queues
+        if offered <= 0 or not (request in queues.running or (request in queues.waiting and queues.admit(request))):
+            return 0
+        past = request.computed_tokens
+        tokens = min(offered, request.prompt_tokens + request.emitted_tokens - past)
         if not tokens or not (past + tokens <= request.kv.room_tokens or queues.make_room(request, past + tokens)):
             return 0
         request.computed_tokens += tokens
@@ -62,7 +65,7 @@ class Batch:
             self.decodes = _with(self.decodes, request)
             if queues.decoding.draft_tokens:  # it lacks those too
                 queues.make_room(request, queues.decoding.room_needed(request))
-                tokens += self._add_drafts([request], int(offered) - 1)
+                tokens += self._add_drafts([request], offered - 1)
             return tokens
         if queues.kv.prefix:
             queues.kv.prefix.share(request)  # its blocks can be hit from now on, even by this batch
@@ -93,7 +96,7 @@ class Batch:
         kv_tokens = queues.decoding.kv_tokens(self.decodes) if decodes else ()
         self.shape = BatchShape(decodes, kv_tokens, self._sizes, logit_rows + self._drafts, 0.0, self._drafts)
         self.gained_tokens += logit_rows
-        self.copies = queues.kv.take_copies()
+        self.copies: Copies | None = queues.kv.take_copies()
 
     def _add_drafts(self, requests: Collection[Request], budget: int) -> int:
         drafts, gained_tokens = self._queues.decoding.schedule_drafts(requests, budget)

@@ -237,7 +237,7 @@ class _Builder:
             return False
         programs = {instance.replica.role: instance.programs[0] for instance in instances}.values()
         costs = [self.costs.of(program, self.monitor.condition) for program in programs]
-        share = max(cost.car_share for cost in costs)
+        share = max(cost.car_share() for cost in costs)
         swaps_share = max(map(self._swaps_share, costs)) if hardware.kv.policy == "two-buffer" and groups > 1 else 0.0
         if share <= NEGLIGIBLE and share * groups <= _BUSY_CAR and swaps_share * (groups - 1) <= 2 * _BUSY_CAR:
             return False

@@ -14,10 +14,9 @@ from v7xsim.serving.request import Request
 class Decoding:
     """The plain way, which touches each request in each step. `speedups/lockstep.py` has the quick one."""
 
-    draft_tokens = 0  # that each verifies beside its token; see `speculating.py`
-
     def __init__(self, windows: Sequence[Window | None], pools: int, stages: int, recorder: StepRecorder) -> None:
         self.requests: dict[Request, Any] = {}  # in the order in which they joined
+        self.draft_tokens = 0  # that each verifies beside its token; see `speculating.py`
         self._windows = windows
         self._pools = pools
         self._stages = stages

@@ -36,6 +36,7 @@ class Engine:
         self.scheduler, self.queues = scheduler, scheduler.queues
         self.executor = executor
         self._kv_policy = scheduler.queues.kv.policy
+        self._reads_bank_use = self._kv_policy.reads_bank_use
         self._recorder = recorder
         self._monitor = monitor
         self._outages = outages
@@ -104,11 +105,10 @@ class Engine:
         if self.on_step:
             self.on_step(batch, step)
         self._recorder.step(batch.start_ps, now_ps, shape.decodes, batch.gained_tokens, cost, repeats, slope_ps)
-        if self._kv_policy.reads_bank_use:
-            self._note_bank_use(batch, step)
+        self._note_bank_use(batch, step)
 
     def _note_bank_use(self, batch: Batch, step: Step) -> None:
-        if batch.shape.decodes:
+        if self._reads_bank_use and batch.shape.decodes:
             time_ps = step.cost.time_ps + step.slope_ps * (step.repeats - 1) / 2
             self._kv_policy.note_decode_step(step.last_kv_tokens, time_ps)
 

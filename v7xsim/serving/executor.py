@@ -16,7 +16,7 @@ from v7xsim.timing.sharing import Contention
 from v7xsim.timing.stage import Stage
 
 
-@dataclass(slots=True)
+@dataclass
 class Step:
     """A batch that has run. Fast-forward makes one stand for several like steps, with the cost of the middle one."""
 

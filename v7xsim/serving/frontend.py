@@ -1,6 +1,7 @@
 """Where requests arrive: it turns away the impossible, routes the rest, and watches the backlog."""
 
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 import simpy
@@ -47,7 +48,7 @@ class Frontend:
         self._router = router
         self._outcomes = outcomes
         self._request_ps, self._token_ps = round(config.request_us * US), round(config.token_us * US)
-        self._fitted = Arrival(0, 0, 0)
+        self._fitted_prompt_tokens = self._fitted_output_tokens = 0
         self.sessions = Sessions(env, outcomes.metrics, self._take, is_open_loop=not load.concurrency)
         self.arrived = 0
         self._started = self._finished = 0  # sessions, and requests that are in none
@@ -136,16 +137,19 @@ class Frontend:
         request = Request(self.arrived, arrival, self._env.now)
         self.arrived += 1
         # Whatever is no longer than a request that fitted, fits.
-        fitted = self._fitted
-        if refusal or request.prompt_tokens > fitted.prompt_tokens or request.output_tokens > fitted.output_tokens:
+        prompt_tokens, output_tokens = request.prompt_tokens, request.output_tokens
+        if refusal or prompt_tokens > self._fitted_prompt_tokens or output_tokens > self._fitted_output_tokens:
             if refusal := refusal or self._refusal(request):
                 self._outcomes.reject(request, refusal)
                 return
-            self._fitted = arrival
-        if delay_ps := self._request_ps + self._token_ps * request.prompt_tokens:
-            self._env.timeout(delay_ps).callbacks.append(lambda _: self._route(request))
+            self._fitted_prompt_tokens, self._fitted_output_tokens = prompt_tokens, output_tokens
+        if delay_ps := self._request_ps + self._token_ps * prompt_tokens:
+            self._env.timeout(delay_ps, request).callbacks.append(self._route_late)
         else:
             self._route(request)
+
+    def _route_late(self, delay: simpy.Event) -> None:
+        self._route(cast(Request, delay.value))
 
     def _route(self, request: Request) -> None:
         replica = self._router.route(request, self._replicas) if len(self._replicas) > 1 else self._replicas[0]

@@ -103,7 +103,7 @@ class Observer:
             causes_ps = shares * time_ps
             if step.repeats > 1:
                 assert isinstance(decodes, Lockstep)
-                shape = replace(shape, kv_tokens=decodes.kv_tokens(batch.decodes, -later))
+                shape = replace(shape, kv_tokens=decodes.kv_tokens_after(-later))
                 kv_bytes -= decodes.growth_bytes(later)
             if index == 0:
                 time_ps, causes_ps = time_ps + setup_ps, causes_ps + setup_causes_ps

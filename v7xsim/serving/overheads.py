@@ -2,7 +2,8 @@
 
 from v7xsim.config.engine import Engine
 from v7xsim.hardware.dispatch.car import health_check_ps
-from v7xsim.metrics.cost import Cost, several_terms, term
+from v7xsim.metrics import packing
+from v7xsim.metrics.cost import Cost
 from v7xsim.metrics.entries import Entries
 from v7xsim.runtime.deployment import Instance
 from v7xsim.serving.batch import Batch
@@ -13,8 +14,7 @@ class Overheads:
     def __init__(self, config: Engine, instance: Instance, entries: Entries) -> None:
         program = instance.programs[0]
         hardware = program.hardware
-        self._entries = entries
-        self._chips = len(instance.replica.chips)
+        chips = len(instance.replica.chips)
 
         self._step_ps, self._sequence_ps = config.step_us * US, config.sequence_us * US
         self._has_host_time = bool(self._step_ps or self._sequence_ps)
@@ -24,26 +24,24 @@ class Overheads:
         car = hardware.car
         reconfigure_ps = (car.reconfigure_ns if car.enabled else car.standard_reconfigure_ns) * NS
         reconfigure = entries.add({("time", "launch", "dispatch"): reconfigure_ps, "reconfigurations": 1})
-        self._reconfigured, self._reconfigure_ps = term(reconfigure, 1), reconfigure_ps
+        self._reconfigured, self._reconfigure_ps = packing.term(reconfigure, 1), reconfigure_ps
         self._batch_size = 0
 
         checks = car.enabled and car.health_check
         self._check_ps = health_check_ps(hardware) if checks else car.validate_ns * NS * car.enabled
-        resize = entries.add(
+        self._resized = entries.add(
             {("time", "kv_resize", "dispatch"): self._check_ps, "health_checks": checks, "kv_resizes": 1}
         )
-        copied_bytes = [
+        self._copied_bytes = [
             entries.add(
                 {
-                    **{("bank", bank, "kv_copies"): self._chips / len(banks) for bank in banks},
-                    ("bytes", "kv_resize"): self._chips,
-                    "kv_copy_bytes": self._chips,
+                    **{("bank", bank, "kv_copies"): chips / len(banks) for bank in banks},
+                    ("bytes", "kv_resize"): chips,
+                    "kv_copy_bytes": chips,
                 }
             )
             for banks in program.pools
         ]
-        self._copy_terms = [each for entry in (resize, *copied_bytes) for each in (entry, 0.0)]
-        self._pack_copies = several_terms(1 + len(copied_bytes))
         self.copies_in_background = hardware.kv.resize_ahead
 
     def host_ps(self, sequences: int, chips_ps: float) -> float:
@@ -59,9 +57,11 @@ class Overheads:
 
     def add_to(self, cost: Cost, batch: Batch, after_idle: bool) -> None:
         if copies := batch.copies:
-            self._copy_terms[1] = copies.resizes
-            self._copy_terms[3::2] = copies.pool_bytes
-            cost.add_setup(self._pack_copies(*self._copy_terms), copies.resizes * self._check_ps)
+            terms = packing.term(self._resized, copies.resizes)
+            for pool, size_bytes in enumerate(copies.pool_bytes):
+                if size_bytes:
+                    terms += packing.term(self._copied_bytes[pool], size_bytes)
+            cost.add_setup(terms, copies.resizes * self._check_ps)
         if (sequences := batch.shape.decodes + len(batch.chunks)) != self._batch_size:
             self._batch_size = sequences
             cost.add_setup(self._reconfigured, self._reconfigure_ps)
@@ -70,4 +70,4 @@ class Overheads:
             cost.spend(self._host, shown_ps)
             if after_idle and self._host_overlaps:  # no step ran that could have hidden the planning
                 unhidden_ps = self.host_ps(sequences, 0.0) - shown_ps
-                cost.add_setup(term(self._host, unhidden_ps), unhidden_ps)
+                cost.add_setup(packing.term(self._host, unhidden_ps), unhidden_ps)

@@ -10,8 +10,9 @@ import numpy as np
 import simpy
 
 from v7xsim.hardware.simulation import Process
-from v7xsim.metrics.cost import Cost, term
+from v7xsim.metrics.cost import Cost
 from v7xsim.metrics.entries import Entries
+from v7xsim.metrics.packing import term
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.serving.batch import Batch
 from v7xsim.serving.engine import Engine
@@ -54,8 +55,7 @@ class Rank(Engine):
             decodes = sum(each.shape.decodes for each in step.batches)
             tokens = sum(each.gained_tokens for each in step.batches)
             self._recorder.step(batch.start_ps, now_ps, decodes, tokens, step.cost, 1, 0.0)
-        if self._kv_policy.reads_bank_use:
-            self._note_bank_use(batch, step)
+        self._note_bank_use(batch, step)
 
 
 class _EndOfMoment(simpy.Event):

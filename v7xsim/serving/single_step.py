@@ -13,9 +13,9 @@ from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.fluid import Fluid
 from v7xsim.hardware.hbm.controller import bank_policy
 from v7xsim.hardware.simulation import Condition, Simulation
-from v7xsim.metrics.cost import pairs
 from v7xsim.metrics.counters import Counters, add_into, new_counters, total
 from v7xsim.metrics.entries import Entries
+from v7xsim.metrics.packing import pairs
 from v7xsim.metrics.record import StepRecord
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.runtime.batch_shape import BatchShape

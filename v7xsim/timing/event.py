@@ -4,9 +4,10 @@ import simpy
 
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.simulation import Condition, Simulation
-from v7xsim.metrics.cost import Cost, term
+from v7xsim.metrics.cost import Cost
 from v7xsim.metrics.counters import total
 from v7xsim.metrics.entries import Entries
+from v7xsim.metrics.packing import term
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.launcher import Launcher

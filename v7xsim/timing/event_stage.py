@@ -3,8 +3,9 @@
 from v7xsim.hardware.dispatch.arbiter import Arbiter
 from v7xsim.hardware.dispatch.arbitration import Bid
 from v7xsim.hardware.simulation import Process, Simulation
-from v7xsim.metrics.cost import Cost, negated, term
+from v7xsim.metrics.cost import Cost, negated
 from v7xsim.metrics.counters import new_counters
+from v7xsim.metrics.packing import term
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.launcher import Launcher
 from v7xsim.timing.sharing import Contention

@@ -2,7 +2,8 @@
 
 from functools import cache, partial
 
-from v7xsim.metrics.cost import Part, term
+from v7xsim.metrics import packing
+from v7xsim.metrics.cost import Part
 from v7xsim.metrics.counters import Counters, Key, add_into, family, new_counters, total
 from v7xsim.metrics.entries import Entries
 from v7xsim.models.caches import Cache, prompt_pieces
@@ -83,7 +84,7 @@ class LayerTables:
         terms, time_ps = b"", 0.0
         for tokens, earlier in prompt_pieces(self._kind.attention, new, past) if self._mixes_tokens else ():
             for each, entry in self._flops_per_pair:
-                terms += term(entry, each.pairs(tokens, earlier))
+                terms += packing.term(entry, each.pairs(tokens, earlier))
             more, more_ps = (self._later_chunk if after_attention else self._first_chunk).at(
                 1.0 * tokens, 1.0 * earlier
             )

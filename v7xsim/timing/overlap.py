@@ -6,9 +6,10 @@ The other tables are probed with no overlap, because then the parts of a layer a
 from collections.abc import Callable
 from functools import cache
 
-from v7xsim.metrics.cost import Cost, term
+from v7xsim.metrics.cost import Cost
 from v7xsim.metrics.counters import Counters, add_into, new_counters
 from v7xsim.metrics.entries import Entries
+from v7xsim.metrics.packing import term
 from v7xsim.models.operators import Collective, Operator
 from v7xsim.timing.probe import Prober
 from v7xsim.timing.table import Table

@@ -1,12 +1,13 @@
 """The fast resolution: a step's cost is put together from probes of the event-level node."""
 
-from functools import cache, cached_property
+from functools import cache
 
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.simulation import Condition
-from v7xsim.metrics.cost import Cost, negated, term
+from v7xsim.metrics.cost import Cost, negated
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.entries import Entries
+from v7xsim.metrics.packing import term
 from v7xsim.runtime.batch_shape import BatchShape, KvTokens
 from v7xsim.runtime.program import Program
 from v7xsim.timing.host_lag import HostLag
@@ -15,8 +16,6 @@ from v7xsim.timing.probe import Prober
 from v7xsim.timing.stage_tables import StageTables
 from v7xsim.timing.table import TOLERANCE
 from v7xsim.timing.whole_steps import WholeSteps
-
-_USUAL_CHUNKS = 2  # steps with more seldom recur
 
 
 class ProbedCost:
@@ -49,6 +48,7 @@ class ProbedCost:
         )
         may_be_eager = is_whole_step and program.graphs.hold_only_some
         self._eager_lag = HostLag(self.prober.without_graph(), self.prober) if may_be_eager else None
+        self._most_graph_tokens = program.graphs.most_tokens
         self._has_ranks = program.shard.ranks > 1
         hides = self._without_prefetch or program.hardware.collectives.overlap or program.split.two_batch_overlap
         self._whole_steps = None
@@ -58,9 +58,13 @@ class ProbedCost:
 
     def cost(self, shape: BatchShape) -> Cost:
         cost = self._both_halves(shape) if self._whole_steps else self._parts(shape)
-        is_eager = self._eager_lag and not self._program.graphs.hold(shape)
-        if (self._parts_add_up and not is_eager) or not shape.tokens:
-            return cost
+        is_eager = bool(self._eager_lag and not self._program.graphs.hold(shape))
+        if (is_eager or not self._parts_add_up) and shape.tokens:
+            self._add_interactions(cost, shape, is_eager)
+        return cost
+
+    def _add_interactions(self, cost: Cost, shape: BatchShape, is_eager: bool) -> None:
+        """The effects that do not add up: prefetch limits, overlap and the host's lag."""
         tables = self._tables_for(shape.tokens)
         if self._whole_steps:
             (cost.add_prefill if shape.chunks else cost.add)(*self._whole_steps.correction(shape, cost.time_ps))
@@ -74,7 +78,6 @@ class ProbedCost:
         host_lag = self._eager_lag if is_eager else self._host_lag
         if host_lag and (lag_ps := host_lag.lag_ps(shape, cost.time_ps - tables.lead()[1])) > 0:
             (cost.add if shape.decodes else cost.add_prefill)(term(self._waiting_for_host, lag_ps), lag_ps)
-        return cost
 
     def _both_halves(self, shape: BatchShape) -> Cost:
         cost = Cost()
@@ -83,7 +86,6 @@ class ProbedCost:
         return cost
 
     def _parts(self, shape: BatchShape) -> Cost:
-        """Without the effects that do not add up: prefetch limits, overlap and the host's lag."""
         decodes, chunks, logit_rows = shape.decodes, shape.chunks, shape.logit_rows
         tables = self._only_tables or self._tables_for(shape.tokens)
         terms, time_ps = b"", 0.0
@@ -95,11 +97,17 @@ class ProbedCost:
                 time_ps += more_ps
         cost = Cost(terms, time_ps)
         if shape.drafts:
-            cost.add(*tables.with_drafts[decodes, shape.drafts, decodes + shape.drafts if chunks else logit_rows])
+            more, more_ps = tables.with_drafts[decodes, shape.drafts, decodes + shape.drafts if chunks else logit_rows]
+            cost.add(more, more_ps)
         if chunks:
-            sizes = decodes + shape.drafts, chunks, logit_rows
-            terms, time_ps = tables.usual_prefill[sizes] if len(chunks) <= _USUAL_CHUNKS else tables.prefill(sizes)
+            terms, time_ps = tables.prefill(decodes + shape.drafts, chunks, logit_rows)
             cost.add_prefill(terms, time_ps)
+        if self._has_ranks or shape.routing:
+            self._add_experts(cost, shape, tables)
+        return cost
+
+    def _add_experts(self, cost: Cost, shape: BatchShape, tables: StageTables) -> None:
+        decodes, chunks = shape.decodes, shape.chunks
         if self._has_ranks:
             if not shape.tokens:
                 cost.add(*tables.idle())
@@ -108,16 +116,15 @@ class ProbedCost:
             tokens = self._program.routed_rows(shape)
             for layer in tables.layers:
                 (cost.add_prefill if chunks else cost.add)(*layer.routing(tokens, shape.routing))
-        return cost
 
     def decode_ps(self, decodes: int, kv_tokens: KvTokens) -> float:
         """The time in `cost` for a step with no prefill and the usual routing, but quicker."""
         tables = self._only_tables or self._tables_for(decodes)
-        if not self._parts_add_up or decodes > self._program.graphs.most_tokens:
+        if not self._parts_add_up or decodes > self._most_graph_tokens:
             return self.cost(BatchShape(decodes, kv_tokens, (), decodes)).time_ps
         time_ps = tables.decodes[decodes][1]
         for stream in tables.streams:
-            time_ps += stream.at(kv_tokens)[1]
+            time_ps += stream.time_ps(kv_tokens)
         return time_ps
 
     def _add_drafting(self, cost: Cost, shape: BatchShape, tables: StageTables) -> None:
@@ -164,7 +171,6 @@ class ProbedCost:
         drafting_ps = sum(self._drafting[program].least_ps(tokens) * times for program, _, times in passes)
         return self._tables_for(tokens).tokens[tokens][1] + drafting_ps
 
-    @cached_property
     def car_share(self) -> float:
         """The most of a step's time for which it holds the CAR."""
         return self.prober.car_busy_ps(self._smallest_step()) / self.least_ps(1)

@@ -7,9 +7,10 @@ from functools import cache
 from v7xsim.hardware.dispatch.car import hazard_ps
 from v7xsim.hardware.hbm import ecc
 from v7xsim.hardware.state import NodeState
-from v7xsim.metrics.cost import Cost, pairs
+from v7xsim.metrics.cost import Cost
 from v7xsim.metrics.counters import new_counters
 from v7xsim.metrics.entries import BANK_COLUMNS, Entries
+from v7xsim.metrics.packing import pairs
 from v7xsim.randomness import Random
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.program import Program
@@ -20,7 +21,7 @@ from v7xsim.units import NS, ps_per_byte
 class RareDelays:
     def __init__(self, program: Program, entries: Entries, state: NodeState, random: Random) -> None:
         self._hardware = hardware = program.hardware
-        self._program = program
+        self._program, self._router = program, program.router
         self._entries = entries
         self._state = state
         self._random = random
@@ -35,28 +36,25 @@ class RareDelays:
 
     def quiet_ps(self, tokens: int) -> float:
         """For how long steps of this size will meet nothing."""
-        if self._same_bank_chance or (self._program.router and self._routing_varies(tokens)):
+        if self._same_bank_chance or (self._router and self._router.varies(tokens + self._program.padding(tokens))):
             return 0.0
         rate = self._candidates_per_ps * self._state.error_scale
         return self._until_candidate / rate if rate else math.inf
 
     def routed(self, shape: BatchShape) -> BatchShape:
         """With the step's expert routing drawn."""
-        if not (self._program.router and self._program.router.varies(self._program.routed_rows(shape))):
+        if not (self._router and self._router.varies(self._program.routed_rows(shape))):
             return shape
         return replace(shape, routing=min(max(float(self._random.standard_normal()), -MAX_DEVIATIONS), MAX_DEVIATIONS))
 
     def add_to(self, cost: Cost, steps: int = 1) -> None:
         """Lets the time of a step go by, or that of several within `quiet_ps`."""
-        self._until_candidate -= cost.time_ps * steps * self._candidates_per_ps * self._state.error_scale
+        error_scale = self._state.error_scale
+        self._until_candidate -= cost.time_ps * steps * self._candidates_per_ps * error_scale
         if self._until_candidate < 0.0 and steps == 1:
             self._add_errors(cost)
         if self._same_bank_chance:
             self._add_conflicts(cost)
-
-    def _routing_varies(self, tokens: int) -> bool:
-        router = self._program.router
-        return router is not None and router.varies(tokens + self._program.padding(tokens))
 
     def _add_errors(self, cost: Cost) -> None:
         random = self._random

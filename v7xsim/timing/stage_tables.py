@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 from v7xsim.memo import Memo
-from v7xsim.metrics.cost import Part, negated, pairs, term
+from v7xsim.metrics.cost import Part, negated
 from v7xsim.metrics.counters import Counters, new_counters, total
 from v7xsim.metrics.entries import Entries
+from v7xsim.metrics.packing import pairs, term
 from v7xsim.runtime.batch_shape import Chunks
 from v7xsim.runtime.program import Special
 from v7xsim.timing.layer_tables import FIRST_SIZES, LayerTables
@@ -35,7 +36,6 @@ class StageTables:
         self._beside_decodes = self._by_size(self._parts_beside_decodes)
         self.experts = self._by_size(lambda group_tokens: (layer.experts(group_tokens) for layer in self.layers))
         self.idle = cache(lambda: self._by_size(self._idle_parts)[0])
-        self.usual_prefill = Memo(self.prefill)
         self.with_drafts = Memo(self._drafts)
 
     def _by_size(self, parts_of: Callable[[int], Iterable[Part]]) -> Memo[int, Part]:
@@ -48,22 +48,23 @@ class StageTables:
 
         return Memo(blended, limit=math.inf)
 
-    def prefill(self, step: tuple[int, Chunks, int]) -> Part:
-        """What the chunks add to the decodes. The step is its decodes, chunks and logit rows."""
-        decodes, chunks, logit_rows = step
+    def prefill(self, decodes: int, chunks: Chunks, logit_rows: int) -> Part:
+        """What the chunks add to the decodes."""
         tokens = decodes
         for new, _ in chunks:
             tokens += new
-        beside, body, head = self._beside_decodes[decodes], self.tokens[tokens], self.head[logit_rows]
-        terms, time_ps = [beside[0], body[0], head[0]], beside[1] + body[1] + head[1]
+        terms, time_ps = self._beside_decodes[decodes]
+        for more, more_ps in (self.tokens[tokens], self.head[logit_rows]):
+            terms += more
+            time_ps += more_ps
         for layer in self.layers:
             after_attention = decodes > 0
             for new, past in chunks:
                 more, more_ps = layer.chunk(new, past, after_attention)
-                terms.append(more)
+                terms += more
                 time_ps += more_ps
                 after_attention = True
-        return b"".join(terms), time_ps
+        return terms, time_ps
 
     def _drafts(self, step: tuple[int, int, int]) -> Part:
         """What drafts add to the decodes, attention aside. The step is its decodes, drafts and logit rows."""

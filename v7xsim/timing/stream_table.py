@@ -1,9 +1,9 @@
 """The stream of one cache's entries into a decode step."""
 
-from collections.abc import Callable
-from operator import mul
+from collections.abc import Callable, Sequence
 
-from v7xsim.metrics.cost import Part, several_terms
+from v7xsim.metrics import packing
+from v7xsim.metrics.cost import Part
 from v7xsim.metrics.counters import Counters
 from v7xsim.metrics.entries import Entries
 from v7xsim.models.caches import Cache
@@ -43,25 +43,37 @@ class StreamTable:
         self._skew_scale = 0.0 if self._has_one_pool else SKEW_STEPS / (1 - self._least_share)
         self._table = Table(self._probe, entries, count, (0, 4096), 0 if self._has_one_pool else SKEW_STEPS, beside_ps)
 
-        # Each bank's reads, which the table would only approximate, are charged exactly: an entry and a weight a pool.
-        read_bytes, self._reads = cache.read_bytes_per_token * len(program.stage.chips) * count, list[float]()
-        for banks in program.pools:
-            self._reads += entries.add({("bank", bank, "kv_reads"): read_bytes / len(banks) for bank in banks}), 0.0
-        self._pack_reads = several_terms(len(program.pools))
+        # Each bank's reads, which the table would only approximate, are charged exactly, by an entry for each pool.
+        read_bytes = cache.read_bytes_per_token * len(program.stage.chips) * count
+        self._reads = [
+            entries.add({("bank", bank, "kv_reads"): read_bytes / len(banks) for bank in banks})
+            for banks in program.pools
+        ]
 
     def at(self, kv_tokens: KvTokens) -> Part:
         in_pools = kv_tokens[self._window_index]
+        tokens, skew = self._tokens_and_skew(in_pools)
+        terms, time_ps = self._table.at(tokens, skew)
+        if not self._has_one_pool:
+            for pool, in_pool in enumerate(in_pools):
+                terms += packing.term(self._reads[pool], in_pool)
+        return terms, time_ps
+
+    def time_ps(self, kv_tokens: KvTokens) -> float:
+        tokens, skew = self._tokens_and_skew(kv_tokens[self._window_index])
+        return self._table.time_ps(tokens, skew)
+
+    def _tokens_and_skew(self, in_pools: Sequence[float]) -> tuple[float, float]:
         if self._has_one_pool:
-            return self._table.at(in_pools[0], 0.0)
-        tokens = sum(in_pools)
-        # The prefill pool usually holds far more than half.
-        busiest = in_pools[0] * self._bank_shares[0]
-        if busiest < tokens - in_pools[0]:
-            busiest = max(map(mul, in_pools, self._bank_shares))
+            return in_pools[0], 0.0
+        tokens = busiest = 0.0
+        for pool, in_pool in enumerate(in_pools):
+            tokens += in_pool
+            share = self._bank_shares[pool]
+            if in_pool * share > busiest:
+                busiest = in_pool * share
         skew = (busiest / tokens - self._least_share) * self._skew_scale
-        terms, time_ps = self._table.at(tokens, 0.0 if skew < 0.0 else _MOST_SKEW if skew > _MOST_SKEW else skew)
-        self._reads[1::2] = in_pools
-        return terms + self._pack_reads(*self._reads), time_ps
+        return tokens, 0.0 if skew < 0.0 else _MOST_SKEW if skew > _MOST_SKEW else skew
 
     def _probe(self, tokens: int, skew: int) -> Counters:
         busiest = self._least_share + (1 - self._least_share) * skew / SKEW_STEPS

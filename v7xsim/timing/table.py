@@ -4,15 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from v7xsim.metrics.cost import Part, several_terms
+from v7xsim.metrics import packing
+from v7xsim.metrics.cost import Part
 from v7xsim.metrics.counters import Counters, total
 from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.entries import Entries
 
 TOLERANCE = 0.003
 GROWTH = 8
-
-_four_terms = several_terms(4)
 
 
 class Cell:
@@ -57,12 +56,18 @@ class Table:
         self._last = Cell(0, 0, 0, 0)
 
     def at(self, x: float, y: float = 0.0) -> Part:
+        first = self._cell(x, y).entry
+        return packing.four_terms(first, 1.0, first + 1, x, first + 2, y, first + 3, x * y), self.time_ps(x, y)
+
+    def time_ps(self, x: float, y: float) -> float:
+        cell = self._cell(x, y)
+        return cell.a + cell.b * x + (cell.c + cell.d * x) * y
+
+    def _cell(self, x: float, y: float) -> Cell:
         cell = self._last
-        if not (x > cell.x0 and x <= cell.x1 and y <= cell.y1 and (y > cell.y0 or y == cell.y0 == 0.0)):
-            cell = self._find(x, y)
-        first = cell.entry
-        terms = _four_terms(first, 1.0, first + 1, x, first + 2, y, first + 3, x * y)
-        return terms, cell.a + cell.b * x + (cell.c + cell.d * x) * y
+        if cell.x0 < x <= cell.x1 and y <= cell.y1 and (y > cell.y0 or y == cell.y0 == 0.0):
+            return cell
+        return self._find(x, y)
 
     def _find(self, x: float, y: float) -> Cell:
         (x0, x1), y0, y1 = self._x_range, 0, self._y_top

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from functools import lru_cache
 
-from v7xsim.metrics.cost import Cost, Part, pairs, term
+from v7xsim.metrics.cost import Cost, Part
 from v7xsim.metrics.counters import add_into, family, new_counters, total
 from v7xsim.metrics.entries import Entries
+from v7xsim.metrics.packing import pairs, term
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.timing.probe import Prober
 

@@ -1,43 +1,53 @@
 """The offsets of one pool's buffers: best fit, and neighbours join again when they are freed."""
 
-from bisect import bisect_left, insort
+
+class _Hole:
+    def __init__(self, offset: float, size_bytes: float) -> None:
+        self.offset, self.size_bytes = offset, size_bytes
 
 
 class Extents:
     def __init__(self, capacity_bytes: float) -> None:
         self.free_bytes = capacity_bytes
         self.worst_fragmentation = 0.0  # the share of the free bytes that lay outside the largest hole
-        self._holes = [(capacity_bytes, 0.0)]  # size and offset, from the smallest
-        self._size_at, self._start_before = {0.0: capacity_bytes}, {capacity_bytes: 0.0}
+        self._holes = [_Hole(0.0, capacity_bytes)]  # by offset
 
     def fits(self, size_bytes: float) -> bool:
-        return bool(self._holes) and self._holes[-1][0] >= size_bytes
+        for hole in reversed(self._holes):  # noqa: SIM110 (a generator would not compile)
+            if hole.size_bytes >= size_bytes:
+                return True
+        return False
 
     def take(self, size_bytes: float) -> float:
         """Returns the offset of a buffer that `fits`."""
-        holes = self._holes
-        hole_bytes, offset = holes.pop(bisect_left(holes, (size_bytes,)))
-        del self._size_at[offset]
-        if rest_bytes := hole_bytes - size_bytes:
-            insort(holes, (rest_bytes, offset + size_bytes))
-            self._size_at[offset + size_bytes], self._start_before[offset + hole_bytes] = (
-                rest_bytes,
-                offset + size_bytes,
-            )
-        else:
-            del self._start_before[offset + hole_bytes]
+        best = None
+        for hole in self._holes:
+            if hole.size_bytes >= size_bytes and (best is None or hole.size_bytes < best.size_bytes):
+                best = hole
+        assert best is not None
+        offset = best.offset
+        best.offset += size_bytes
+        best.size_bytes -= size_bytes
+        if not best.size_bytes:
+            self._holes.remove(best)
         self.free_bytes -= size_bytes
         return offset
 
     def give_back(self, offset: float, size_bytes: float) -> None:
-        holes, start, end = self._holes, self._start_before.pop(offset, offset), offset + size_bytes
-        if start < offset:
-            del holes[bisect_left(holes, (offset - start, start))]
-        if after_bytes := self._size_at.pop(end, 0.0):
-            del holes[bisect_left(holes, (after_bytes, end))]
-            end += after_bytes
-        insort(holes, (end - start, start))
-        self._size_at[start], self._start_before[end] = end - start, start
+        holes, index, largest_bytes = self._holes, 0, 0.0
+        for hole in holes:
+            if hole.offset < offset:
+                index += 1
+            if hole.size_bytes > largest_bytes:
+                largest_bytes = hole.size_bytes
+        before, after = holes[index - 1] if index else None, holes[index] if index < len(holes) else None
         self.free_bytes += size_bytes
-        if (fragmentation := 1.0 - holes[-1][0] / self.free_bytes) > self.worst_fragmentation:
-            self.worst_fragmentation = fragmentation
+        if after is not None and after.offset == offset + size_bytes:
+            size_bytes += after.size_bytes
+            del holes[index]
+        if before is not None and before.offset + before.size_bytes == offset:
+            size_bytes = before.size_bytes = before.size_bytes + size_bytes
+        else:
+            holes.insert(index, _Hole(offset, size_bytes))
+        fragmentation = 1.0 - max(largest_bytes, size_bytes) / self.free_bytes
+        self.worst_fragmentation = max(self.worst_fragmentation, fragmentation)

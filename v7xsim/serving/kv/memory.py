@@ -57,9 +57,9 @@ class KvMemory:
         return size_bytes - request.kv.held_bytes <= self.free_bytes[0]
 
     def take(self, pool: int, size_bytes: float) -> bool:
-        if size_bytes > self.free_bytes[pool]:
+        if size_bytes > (free_bytes := self.free_bytes[pool]):
             return False
-        self.free_bytes[pool] -= size_bytes
+        self.free_bytes[pool] = free_bytes - size_bytes
         self.used_bytes += size_bytes
         if self.used_bytes > self.peak_bytes:
             self.peak_bytes = self.used_bytes

@@ -32,4 +32,4 @@ class Paged(KvPolicy):
             self._counters["kv_leaked_bytes"] += leaked_bytes
 
     def refusal(self, prompt_tokens: int, tokens: int) -> str | None:
-        return super().refusal(prompt_tokens, self.in_whole_blocks(tokens))
+        return KvPolicy.refusal(self, prompt_tokens, self.in_whole_blocks(tokens))

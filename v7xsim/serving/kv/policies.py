@@ -32,7 +32,7 @@ def make_kv_policy(instance: Instance, counters: Counters, random: Random, share
     if not isinstance(chosen, type) or not hasattr(chosen, "allocate"):
         raise InputError(f"The kv_policy {config.policy!r} must be a class with allocate(self, request, tokens).")
     policy: KvPolicy = type(chosen.__name__, (_Checked, chosen, KvPolicy), {})(memory)
-    policy.memory = memory
+    KvPolicy.__init__(policy, memory)
     return policy
 
 
@@ -50,4 +50,4 @@ class _Checked:
                 f"hardware.kv.policy holds {request.kv.held_bytes:,.0f} bytes for {room_tokens} tokens. "
                 "Call memory.hold(request, memory.size_bytes(tokens))."
             )
-        return room_tokens
+        return min(room_tokens, request.prompt_tokens + request.output_tokens)

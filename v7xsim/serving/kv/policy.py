@@ -11,10 +11,10 @@ class KvPolicy:
 
     block_tokens = 0  # the prefix cache keeps whole blocks of this size; with 0, any part of a prompt but no output
     reads_bank_use = False  # whether it wants `note_decode_step`
-    copies: Copies | None = None  # those that its allocations have called for, until a batch takes them
 
     def __init__(self, memory: KvMemory) -> None:
         self.memory = memory
+        self.copies: Copies | None = None  # those that its allocations have called for, until a batch takes them
 
     def allocate(self, request: Request, tokens: int) -> int:
         """Makes room for this many of its tokens in all. Returns how many now have room, or 0 if memory is full."""

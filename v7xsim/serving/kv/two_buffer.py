@@ -28,12 +28,11 @@ class TwoBuffer(KvPolicy):
         hbm, self._config = program.hardware.hbm, program.hardware.kv
         self._counters = counters
         self._decode_pools = list(range(1, len(program.pools))) or [0]
-        self._buffer_bytes = Memo(self._kv_bytes, limit=2**15)
+        self._growth_factor, self._align_bytes = self._config.growth_factor, self._config.align_bytes
         self._state_bytes = self._aligned(memory.size_bytes(0))
-        self._grown: Memo[int, int] = Memo(lambda tokens: ceil(tokens * self._config.growth_factor))
         self._room_for_prompt = Memo(self._room_beside)
         self.reads_bank_use = len(self._decode_pools) > 1
-        self._balances = self._config.balance_banks
+        self._balances, self._leaks = self._config.balance_banks, not self._config.garbage_collection
         self._max_seq_len = self._config.max_seq_len
         self._lead_tokens = int(self._config.resize_ahead)
         # The copy engine's rate counts reads and writes, as does a cap on the chip. No bank goes beyond its own rate.
@@ -61,11 +60,11 @@ class TwoBuffer(KvPolicy):
         # After a preemption, the tokens that are computed again go back to a decode buffer.
         generated, tokens = request.prefill_tokens - request.prompt_tokens, 1
         while tokens <= generated and tokens < request.output_tokens - 1:
-            tokens = self._grown[tokens]
+            tokens = self._grown(tokens)
         memory, kv = self.memory, request.kv
-        prefill_bytes, decode_bytes = self._prefill_bytes(request.prompt_tokens), self._buffer_bytes[tokens]
+        prefill_bytes, decode_bytes = self._prefill_bytes(request.prompt_tokens), self._buffer_bytes(tokens)
         extents, prefill_offset = memory.extents.get(0), 0.0
-        if not memory.could_hold(request, prefill_bytes + decode_bytes * (self._decode_pools == [0])):
+        if not memory.could_hold(request, prefill_bytes + decode_bytes * (not self._decode_pools[0])):
             return False
         if extents:
             if not extents.fits(prefill_bytes):
@@ -84,10 +83,10 @@ class TwoBuffer(KvPolicy):
     def allocate(self, request: Request, tokens: int) -> int:
         kv, most_tokens = request.kv, request.output_tokens - 1  # the last token is never fed back
         if tokens > request.prompt_tokens + kv.buffer_tokens - self._lead_tokens and kv.buffer_tokens < most_tokens:
-            buffer_tokens = self._grown[kv.buffer_tokens]
+            buffer_tokens = self._grown(kv.buffer_tokens)
             while tokens > request.prompt_tokens + buffer_tokens - self._lead_tokens and buffer_tokens < most_tokens:
-                buffer_tokens = self._grown[buffer_tokens]  # drafts can outrun one growth
-            size_bytes = self._buffer_bytes[buffer_tokens]
+                buffer_tokens = self._grown(buffer_tokens)  # drafts can outrun one growth
+            size_bytes = self._buffer_bytes(buffer_tokens)
             if size_bytes > kv.decode_buffer[2] and not self._resize(request, size_bytes):
                 self._admission_is_paused = True
                 return 0
@@ -97,7 +96,7 @@ class TwoBuffer(KvPolicy):
     def free(self, request: Request, finished: bool) -> None:
         if extents := self.memory.extents.get(0):
             extents.give_back(request.kv.prefill_offset, request.kv.held_bytes)
-        if finished and not self._config.garbage_collection:
+        if finished and self._leaks:
             self._counters["kv_leaked_bytes"] += request.kv.decode_buffer[2]
         else:
             self.memory.free_buffer(request.kv.decode_buffer)
@@ -184,11 +183,11 @@ class TwoBuffer(KvPolicy):
 
     def _room_beside(self, generated_tokens: int) -> float:
         """What is left for the prompt of a lone request, whose last resize needs two buffers at once."""
-        sizes_bytes, tokens = [self._buffer_bytes[1]], 1
+        sizes_bytes, tokens = [self._buffer_bytes(1)], 1
         while tokens < generated_tokens:
-            tokens = self._grown[tokens]
-            if self._buffer_bytes[tokens] > sizes_bytes[-1]:
-                sizes_bytes.append(self._buffer_bytes[tokens])
+            tokens = self._grown(tokens)
+            if self._buffer_bytes(tokens) > sizes_bytes[-1]:
+                sizes_bytes.append(self._buffer_bytes(tokens))
         free = self.memory.capacities.copy()
         if len(self._decode_pools) == 1 and self._decode_pools[0] in self.memory.extents:
             free[self._decode_pools[0]] -= _reach_bytes(tuple(sizes_bytes))
@@ -200,22 +199,25 @@ class TwoBuffer(KvPolicy):
     def _prefill_bytes(self, prompt_tokens: int) -> float:
         """A request's state never grows, so it lies in the buffer that never moves."""
         tokens = prompt_tokens if prompt_tokens > self._max_seq_len else self._max_seq_len
-        return self._buffer_bytes[tokens] + self._state_bytes
+        return self._buffer_bytes(tokens) + self._state_bytes
 
-    def _kv_bytes(self, tokens: int) -> float:
-        return self._aligned(self.memory.size_bytes(tokens, with_state=False))
+    def _grown(self, tokens: int) -> int:
+        return ceil(tokens * self._growth_factor)
+
+    def _buffer_bytes(self, tokens: int) -> float:
+        return self._aligned(self.memory.size_bytes(tokens, False))
 
     def _aligned(self, size_bytes: float) -> float:
-        return float(ceil(size_bytes / self._config.align_bytes) * self._config.align_bytes)
+        return -(-size_bytes // self._align_bytes) * self._align_bytes
 
 
 @lru_cache
 def _reach_bytes(sizes_bytes: tuple[float, ...]) -> float:
     """How far into a pool a buffer gets that grows through these sizes. The holes that it leaves may be too small."""
-    extents, reach_bytes, old = Extents(2 * sum(sizes_bytes)), 0.0, None
+    extents, reach_bytes, old_offset, old_bytes = Extents(2 * sum(sizes_bytes)), 0.0, 0.0, 0.0
     for size_bytes in sizes_bytes:
         offset = extents.take(size_bytes)
-        if old:
-            extents.give_back(*old)
-        reach_bytes, old = max(reach_bytes, offset + size_bytes), (offset, size_bytes)
+        if old_bytes:
+            extents.give_back(old_offset, old_bytes)
+        reach_bytes, old_offset, old_bytes = max(reach_bytes, offset + size_bytes), offset, size_bytes
     return reach_bytes

@@ -28,11 +28,15 @@ class BlockCounts:
         return not blocks or self._memory.take(0, blocks * self.block_bytes)
 
     def new_blocks(self, first_step: int, steps: int) -> int:
-        phase, (periods, rest) = first_step % self._period, divmod(steps, self._period)
-        return periods * self._requests + sum((self._due * 2)[phase : phase + rest])
+        blocks = steps // self._period * self._requests
+        for step in range(first_step, first_step + steps % self._period):
+            due = self._due[step % self._period]
+            blocks += due
+        return blocks
 
     def steps_that_fit(self) -> int:
-        return int(self._memory.free_bytes[0] // (self._requests * self.block_bytes)) * self._period
+        free_bytes = self._memory.free_bytes[0]
+        return int(free_bytes // (self._requests * self.block_bytes)) * self._period
 
     def catch_up(self, request: Request) -> None:
         """Gives a request the blocks that were taken on its behalf."""

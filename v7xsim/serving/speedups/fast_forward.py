@@ -1,7 +1,5 @@
 """Fast-forward: where nothing can interrupt a step it is one timeout, and so is a run of like decode steps."""
 
-from typing import NamedTuple
-
 import simpy
 
 from v7xsim.metrics.cost import Cost
@@ -20,13 +18,11 @@ MOST_REPEATS = 256
 _STRAIGHT = 1e-6
 
 
-class Line(NamedTuple):
+class Line:
     """Like steps, whose operators' time grows evenly."""
 
-    repeats: int
-    first_ps: float
-    slope_ps: float
-    middle: Cost
+    def __init__(self, repeats: int, first_ps: float, slope_ps: float, middle: Cost) -> None:
+        self.repeats, self.first_ps, self.slope_ps, self.middle = repeats, first_ps, slope_ps, middle
 
 
 class FastForward(Executor):
@@ -41,7 +37,7 @@ class FastForward(Executor):
         warmup: Warmup,
     ) -> None:
         super().__init__(env, [stage], overheads)
-        self._stage = stage
+        self._stage, self._rare_delays = stage, stage.rare_delays
         self._queues = queues
         self._lockstep = lockstep
         self._monitor = monitor
@@ -50,14 +46,14 @@ class FastForward(Executor):
     def run(self, batch: Batch) -> simpy.Event:
         stage = self._stage
         if batch.copies and (batch.copies.time_ps > stage.harmless_copy_ps or not self._overheads.copies_in_background):
-            return super().run(batch)
+            return Executor.run(self, batch)
         most = 1 if batch.chunks else min(self._lockstep.steady_steps() + 1, MOST_REPEATS)
         if most > 1 and self._would_repeat(batch) and (end := self._repeat(batch, most)):
             return end
         if stage.resources:
-            return super().run(batch)
-        shape = stage.rare_delays.routed(batch.shape)
-        cost = stage.step_cost.cost(shape)
+            return Executor.run(self, batch)
+        shape, step_cost = self._rare_delays.routed(batch.shape), stage.step_cost
+        cost = step_cost.cost(shape)
         return self._timeout(batch, Step(shape, stage.condition, cost, cost.time_ps, shape.kv_tokens))
 
     def _repeat(self, batch: Batch, most: int) -> simpy.Event | None:
@@ -68,7 +64,7 @@ class FastForward(Executor):
 
     def _timeout(self, batch: Batch, step: Step) -> simpy.Event:
         cost = step.cost
-        self._stage.rare_delays.add_to(cost, step.repeats)
+        self._rare_delays.add_to(cost, step.repeats)
         self._overheads.add_to(cost, batch, batch.start_ps > self._ended_ps)
         time_ps = round(cost.time_ps * step.repeats + cost.setup_ps)
         self._ended_ps = batch.start_ps + time_ps
@@ -84,15 +80,15 @@ class FastForward(Executor):
 
     def _line(self, batch: Batch, repeats: int, until_ps: float, overhang: int) -> Line | None:
         """Up to that many, which meet no rare delay. All but the last `overhang` end before `until_ps`."""
-        stage, lockstep, overheads, decodes = self._stage, self._lockstep, self._overheads, batch.shape.decodes
-        first_ps = stage.step_cost.decode_ps(decodes, batch.shape.kv_tokens)
-        host_ps, quiet_ps = overheads.host_ps(decodes, first_ps), stage.rare_delays.quiet_ps(decodes)
+        step_cost, overheads, decodes = self._stage.step_cost, self._overheads, batch.shape.decodes
+        first_ps = step_cost.decode_ps(decodes, batch.shape.kv_tokens)
+        host_ps, quiet_ps = overheads.host_ps(decodes, first_ps), self._rare_delays.quiet_ps(decodes)
         left_ps = until_ps - batch.start_ps - overheads.most_setup_ps(batch)
         if repeats * (first_ps + host_ps) > left_ps or repeats * first_ps > quiet_ps:
             repeats = int(min(repeats, left_ps / (first_ps + host_ps) + overhang, quiet_ps / first_ps))
         while repeats > 1:
             later, before = repeats - 1.0, 1.0 * (repeats - overhang)
-            last_ps = stage.step_cost.decode_ps(decodes, lockstep.kv_tokens((), later))
+            last_ps = step_cost.decode_ps(decodes, self._lockstep.kv_tokens_after(later))
             slope_ps = (last_ps - first_ps) / later
             overruns = before * (first_ps + host_ps + slope_ps * (before - 1.0) * 0.5) >= left_ps
             if overruns or (later + 1.0) * (first_ps + last_ps) * 0.5 >= quiet_ps:
@@ -107,8 +103,8 @@ class FastForward(Executor):
         return None
 
     def _middle(self, decodes: int, repeats: int) -> Cost:
-        kv_tokens = self._lockstep.kv_tokens((), (repeats - 1) * 0.5)
-        return self._stage.step_cost.cost(BatchShape(decodes, kv_tokens, (), decodes))
+        step_cost, kv_tokens = self._stage.step_cost, self._lockstep.kv_tokens_after((repeats - 1) * 0.5)
+        return step_cost.cost(BatchShape(decodes, kv_tokens, (), decodes))
 
     def _take(self, batch: Batch, line: Line, repeats: int) -> Step:
         """Schedules that many of the line's steps."""
@@ -116,5 +112,5 @@ class FastForward(Executor):
         self._lockstep.skip(repeats - 1)
         if batch.copies and repeats > 1:
             batch.copies.finish(self._queues.kv.memory)
-        last_kv_tokens = self._lockstep.kv_tokens(())
+        last_kv_tokens = self._lockstep.kv_tokens_after(0.0)
         return Step(batch.shape, self._stage.condition, cost, cost.time_ps, last_kv_tokens, repeats, line.slope_ps)

@@ -5,27 +5,31 @@ A request is touched only when it joins, needs memory, crosses a window or ends.
 """
 
 from collections.abc import Collection, Sequence
-from heapq import heappop, heappush
-from itertools import count
+from operator import attrgetter
 
 from v7xsim.metrics.step_recorder import StepRecorder
 from v7xsim.models.caches import Window
 from v7xsim.runtime.batch_shape import KvTokens
 from v7xsim.serving.decoding import Decoding
 from v7xsim.serving.request import Request
+from v7xsim.serving.speedups.agenda import Agenda
 from v7xsim.serving.speedups.block_counts import BlockCounts
+
+_ORDER = attrgetter("order")
 
 
 class _Member:
-    __slots__ = ("counted_pool", "counted_tokens", "has_left", "offset", "order", "request")
-
     def __init__(self, request: Request, offset: int, order: int) -> None:
         self.request, self.offset, self.order = request, offset, order
         self.counted_pool = self.counted_tokens = 0  # as of when it was added to the totals
         self.has_left = False
 
 
-_Agenda = list[tuple[int, int, _Member]]  # a heap, by step and then in the order of joining
+class _Attended:
+    """The tokens attended to in step s are `base` + `rate` × s."""
+
+    def __init__(self) -> None:
+        self.base = self.rate = 0.0
 
 
 class Lockstep(Decoding):
@@ -38,21 +42,20 @@ class Lockstep(Decoding):
         self._step = 0  # the number of the last that was scheduled
         self._is_scheduled = False
         self._ended_ps: float = -1
-        # For each window and pool, the tokens attended to in step s are [0] + [1] × s.
-        self._lines = [[[0.0, 0.0] for _ in range(pools)] for _ in windows]
+        self._lines = [[_Attended() for _ in range(pools)] for _ in windows]
         self._lines_by_window = [
             (*(each or (0, False)), lines) for each, lines in zip(windows, self._lines, strict=True)
         ]
-        self._order = count()
-        self._ends: _Agenda = []
-        self._due: _Agenda = []  # who needs memory, or crosses a window
+        self._joined = 0
+        self._ends = Agenda()
+        self._due = Agenda()  # who needs memory, or crosses a window
         self._touched: list[_Member] = []  # those that were due in the step that is being scheduled
         self._newcomers: dict[Request, None] = {}  # whose last token did not come with the others'
 
     def add(self, request: Request) -> None:
-        member = self.requests[request] = _Member(request, request.computed_tokens - self._step, next(self._order))
-        last_step = request.prompt_tokens + request.output_tokens - 1 - member.offset
-        heappush(self._ends, (last_step, member.order, member))
+        self._joined += 1
+        self.requests[request] = member = _Member(request, request.computed_tokens - self._step, self._joined)
+        self._ends.add(request.prompt_tokens + request.output_tokens - 1 - member.offset, member)
         if request.last_token_ps != self._ended_ps or request.waits_for:
             self._newcomers[request] = None
         if self._blocks:
@@ -80,13 +83,16 @@ class Lockstep(Decoding):
         return request.emitted_tokens
 
     def short_of_room(self) -> list[Request]:
-        step, due, short = self._step + 1, self._due, []
+        step, short = self._step + 1, []
         if self._blocks and not self._blocks.take(step, 1):
             for member in self.requests.values():
                 self._catch_up(member)
-            return super().short_of_room()
-        while due and due[0][0] <= step:
-            if not (member := heappop(due)[2]).has_left:
+            return Decoding.short_of_room(self)
+        due = self._due.pop_until(step)
+        if len(due) > 1:
+            due.sort(key=_ORDER)
+        for member in due:
+            if not member.has_left:
                 self._catch_up(member)
                 self._touched.append(member)
                 short.append(member.request)
@@ -98,7 +104,8 @@ class Lockstep(Decoding):
         self._step += 1
         self._is_scheduled = True
         while self._touched:
-            if not (member := self._touched.pop()).has_left:
+            member = self._touched.pop()
+            if not member.has_left:
                 if self._limits:
                     self._count(member, -1.0)
                     self._follow(member, self._step)
@@ -107,14 +114,8 @@ class Lockstep(Decoding):
                     self._set_due(member)
         return self.requests
 
-    def kv_tokens(self, requests: Collection[Request], later_steps: float = 0.0) -> KvTokens:
-        step, totals = self._step + later_steps, []
-        for lines in self._lines:
-            in_pools = []
-            for base, rate in lines:
-                in_pools.append(base + rate * step)
-            totals.append(in_pools)
-        return totals
+    def kv_tokens(self, requests: Collection[Request]) -> KvTokens:
+        return self.kv_tokens_after(0.0)
 
     def emit(self, requests: Collection[Request], start_ps: float, end_ps: float, cause: str) -> list[Request]:
         if start_ps > self._ended_ps and len(requests) > len(self._newcomers):
@@ -124,20 +125,26 @@ class Lockstep(Decoding):
                 self._record_wait(request, start_ps, cause)
             self._newcomers.clear()
         self._ended_ps, self._is_scheduled = end_ps, False
-        ends, done = self._ends, []
-        while ends and ends[0][0] <= self._step:
-            if not (member := heappop(ends)[2]).has_left:
+        done = []
+        for member in self._ends.pop_until(self._step):
+            if not member.has_left:
                 done.append(member.request)
         return done
 
     # For fast-forward. Steps are counted from the one that is scheduled.
 
+    def kv_tokens_after(self, steps: float) -> KvTokens:
+        step, totals = self._step + steps, []
+        for lines in self._lines:
+            in_pools = []
+            for line in lines:
+                in_pools.append(line.base + line.rate * step)
+            totals.append(in_pools)
+        return totals
+
     def steady_steps(self) -> int:
         """How many more steps could follow with no request touched."""
-        last_step = self._ends[0][0]
-        if self._due and self._due[0][0] <= last_step:
-            last_step = self._due[0][0] - 1
-        steps = last_step - self._step
+        steps = min(self._ends.next_step, self._due.next_step - 1) - self._step
         return min(steps, self._blocks.steps_that_fit()) if self._blocks and steps > 0 else steps
 
     def skip(self, steps: int) -> None:
@@ -169,10 +176,10 @@ class Lockstep(Decoding):
         """Its generated tokens may be in another pool now. With no windows, nothing else can have changed."""
         lines, base = self._lines[0], 1.0 * (member.offset - member.request.prompt_tokens)
         old, new = lines[member.counted_pool], lines[member.request.kv.pool]
-        old[0] -= base
-        old[1] -= 1.0
-        new[0] += base
-        new[1] += 1.0
+        old.base -= base
+        old.rate -= 1.0
+        new.base += base
+        new.rate += 1.0
         member.counted_pool = member.request.kv.pool
 
     def _set_due(self, member: _Member) -> None:
@@ -181,11 +188,11 @@ class Lockstep(Decoding):
         for window, restarts in self._limits:
             # Where it next starts afresh; or where it starts to leave the prompt behind, and where it has left it.
             restart = member.counted_tokens + -member.counted_tokens % window + 1
-            for crossing in (restart,) if restarts else (window, request.prompt_tokens + window):
+            for crossing in [restart] if restarts else [window, request.prompt_tokens + window]:
                 if member.counted_tokens < crossing < tokens:
                     tokens = crossing
         if tokens < request.prompt_tokens + request.output_tokens:
-            heappush(self._due, (tokens - member.offset, member.order, member))
+            self._due.add(tokens - member.offset, member)
 
     def _count(self, member: _Member, sign: float) -> None:
         """`Decoding.kv_tokens`, as lines."""
@@ -194,17 +201,17 @@ class Lockstep(Decoding):
             prompt, generated = lines[0], lines[member.counted_pool]
             if restarts:
                 left_behind = (tokens - 1) // window * window
-                prompt[0] += sign * max(prompt_tokens - left_behind, 0)
-                generated[0] += sign * (member.offset - max(prompt_tokens, left_behind))
-                generated[1] += sign
+                prompt.base += sign * max(prompt_tokens - left_behind, 0)
+                generated.base += sign * (member.offset - max(prompt_tokens, left_behind))
+                generated.rate += sign
                 continue
             if window and tokens - prompt_tokens >= window:
-                generated[0] += sign * window
+                generated.base += sign * window
                 continue
-            generated[0] += sign * (member.offset - prompt_tokens)
-            generated[1] += sign
+            generated.base += sign * (member.offset - prompt_tokens)
+            generated.rate += sign
             if window and tokens >= window:
-                prompt[0] += sign * (window + prompt_tokens - member.offset)
-                prompt[1] -= sign
+                prompt.base += sign * (window + prompt_tokens - member.offset)
+                prompt.rate -= sign
             else:
-                prompt[0] += sign * prompt_tokens
+                prompt.base += sign * prompt_tokens

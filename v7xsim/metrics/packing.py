@@ -1,0 +1,13 @@
+"""Numbers as bytes, which are quick to join and which NumPy reads at a stroke."""
+
+import struct
+
+import numpy as np
+
+TERM = np.dtype([("entry", np.int64), ("weight", np.float64)])
+ROW_FIELDS = 11
+
+term = struct.Struct("qd").pack
+pairs = struct.Struct("qd").iter_unpack
+four_terms = struct.Struct("qd" * 4).pack
+pack_row = struct.Struct(f"{ROW_FIELDS}d").pack

@@ -1,0 +1,7 @@
+# In the order of the dataclass's fields.
+cdef class BatchShape:
+    cdef public long long decodes
+    cdef public object kv_tokens, chunks
+    cdef public long long logit_rows
+    cdef public double routing
+    cdef public long long drafts, group_tokens

@@ -1,0 +1,24 @@
+from v7xsim.metrics.step_recorder cimport StepRecorder
+from v7xsim.serving.batch cimport Batch
+from v7xsim.serving.executor cimport Executor, Step
+from v7xsim.serving.kv.policy cimport KvPolicy
+from v7xsim.serving.queues cimport Queues
+from v7xsim.serving.request cimport Request
+from v7xsim.serving.scheduler cimport Scheduler
+
+cdef class Engine:
+    cdef object _env, _monitor, _outages, _warmup, _work_arrived, _outage_over
+    cdef public object instance, role, chips, on_step
+    cdef public Scheduler scheduler
+    cdef public Queues queues
+    cdef public Executor executor
+    cdef KvPolicy _kv_policy
+    cdef readonly StepRecorder _recorder
+    cdef long long _reading_ahead
+    cdef bint _reads_bank_use
+
+    cpdef submit(self, Request request)
+    cdef _enqueue(self, Request request)
+    cpdef wake(self)
+    cpdef _record(self, Batch batch, Step step, now_ps)
+    cpdef _note_bank_use(self, Batch batch, Step step)

@@ -1,0 +1,12 @@
+from v7xsim.serving.request cimport Request
+
+cdef class Outcomes:
+    cdef public object metrics, on_end, reasons
+    cdef object _targets, _on_request
+    cdef public long long ended, completed, rejected, failed, timed_out
+    cdef public object prompt_tokens, output_tokens, cached_tokens
+    cdef list _unflushed
+    cdef set _classes
+
+    cpdef complete(self, Request request)
+    cdef _end(self, Request request, str status, reason)

@@ -1,0 +1,27 @@
+from v7xsim.metrics.step_recorder cimport StepRecorder
+from v7xsim.serving.decoding cimport Decoding
+from v7xsim.serving.kv.manager cimport KvManager
+from v7xsim.serving.outcomes cimport Outcomes
+from v7xsim.serving.request cimport Allocation, Request
+from v7xsim.serving.waiting cimport WaitingQueue
+
+cdef class Queues:
+    cdef object _env, _counters, _timeline
+    cdef long long _max_batch_size
+    cdef bint _by_priority
+    cdef Outcomes _outcomes
+    cdef StepRecorder _recorder
+    cdef public KvManager kv
+    cdef public WaitingQueue waiting
+    cdef public dict running, prefilling
+    cdef public Decoding decoding
+    cdef public long long stand_ins, preemptions_without_a_token
+    cdef public bint out_of_kv_this_step
+    cdef public object choose_victim, reservations, on_leave, on_period, last_refusal
+
+    cpdef bint admit(self, Request request)
+    cpdef bint make_room(self, Request request, long long tokens)
+    cpdef finish(self, Request request)
+    cdef bint _refuse(self, limit)
+    cdef _stop(self, Request request, bint finished)
+    cdef _end_period(self, Request request, gauge)

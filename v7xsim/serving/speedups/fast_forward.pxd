@@ -1,0 +1,31 @@
+cimport cython
+from v7xsim.metrics.cost cimport Cost
+from v7xsim.runtime.batch_shape cimport BatchShape
+from v7xsim.serving.batch cimport Batch
+from v7xsim.serving.executor cimport Executor, Step
+from v7xsim.serving.queues cimport Queues
+from v7xsim.serving.speedups.lockstep cimport Lockstep
+from v7xsim.timing.probed cimport ProbedCost
+from v7xsim.timing.rare_delays cimport RareDelays
+
+cdef class Line:
+    cdef readonly long long repeats
+    cdef double first_ps, slope_ps
+    cdef Cost middle
+
+cdef class FastForward(Executor):
+    cdef object _stage, _monitor, _warmup
+    cdef RareDelays _rare_delays
+    cdef Queues _queues
+    cdef Lockstep _lockstep
+
+    @cython.locals(step_cost=ProbedCost)
+    cpdef run(self, Batch batch)
+    cdef _repeat(self, Batch batch, long long most)
+    cdef _timeout(self, Batch batch, Step step)
+    cdef bint _would_repeat(self, Batch batch)
+    @cython.locals(step_cost=ProbedCost, left_ps=double)
+    cdef Line _line(self, Batch batch, long long repeats, until_ps, long long overhang)
+    @cython.locals(step_cost=ProbedCost)
+    cdef Cost _middle(self, long long decodes, long long repeats)
+    cdef Step _take(self, Batch batch, Line line, long long repeats)

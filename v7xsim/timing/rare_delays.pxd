@@ -1,0 +1,13 @@
+cimport cython
+from v7xsim.metrics.cost cimport Cost
+from v7xsim.runtime.batch_shape cimport BatchShape
+
+cdef class RareDelays:
+    cdef object _hardware, _program, _router, _entries, _state, _random, _descriptors_in
+    cdef double _peak_bytes_per_ps, _candidates_per_ps, _until_candidate, _same_bank_chance
+
+    @cython.locals(rate=double)
+    cpdef double quiet_ps(self, long long tokens)
+    cpdef BatchShape routed(self, BatchShape shape)
+    @cython.locals(error_scale=double)
+    cpdef add_to(self, Cost cost, long long steps=*)

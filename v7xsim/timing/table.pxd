@@ -1,0 +1,16 @@
+from v7xsim.metrics cimport packing
+
+cdef class Cell:
+    cdef public double x0, x1, y0, y1, a, b, c, d, split_x, split_y
+    cdef public long long entry
+    cdef public tuple halves
+
+cdef class Table:
+    cdef object _probe, _entries, _times, _x_range, _y_top, _beside_ps
+    cdef dict _probed, _roots
+    cdef Cell _last
+
+    cpdef tuple at(self, double x, double y=*)
+    cpdef double time_ps(self, double x, double y)
+    cdef Cell _cell(self, double x, double y)
+    cdef Cell _find(self, double x, double y)
