@@ -109,7 +109,8 @@ def instance_of(kind: PluginKind, name: str, built_in: Mapping[str, Callable[[],
     if name in built_in:
         return make()
     try:
-        inspect.signature(make).bind()
+        if name not in built_in:  # slow, and each probe makes an arbiter
+            inspect.signature(make).bind()
     except TypeError:
         policy = None
     else:
