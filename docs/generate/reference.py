@@ -12,7 +12,7 @@ from _schema import Schema, allowed, code, nested, tables
 
 import v7xsim
 from v7xsim.claim_checks.catalogue import Claim
-from v7xsim.cli import app
+from v7xsim.cli.app import make_app
 from v7xsim.config import presets
 from v7xsim.config.engine import STORED_AS
 from v7xsim.config.model import Model
@@ -69,7 +69,7 @@ def meaning_of(dotted: str, schema: Schema, known: dict[str, Schema]) -> str:
 
 
 def commands_page() -> str:
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(make_app()).commands
     rows = {name: [option_row(each) for each in command.params] for name, command in commands.items()}
     everywhere = [row for each in rows.values() for row in each]
     shared = [row for row in dict.fromkeys(everywhere) if everywhere.count(row) > 4 and row[0].startswith("`--")]

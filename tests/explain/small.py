@@ -3,7 +3,7 @@
 from typer.testing import CliRunner
 
 import v7xsim
-from v7xsim.cli import app
+from v7xsim.cli.app import make_app
 from v7xsim.config.tables import parse_assignment
 
 CHAT = {"requests": 6, "rate_per_s": 2, "prompt_tokens": 64, "output_tokens": 16}
@@ -29,4 +29,4 @@ def overrides_in(words):
 
 
 def command(*words):
-    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    return CliRunner().invoke(make_app(), list(map(str, words)), catch_exceptions=False)

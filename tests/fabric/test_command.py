@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import v7xsim
 from v7xsim import InputError
-from v7xsim.cli import app
+from v7xsim.cli.app import make_app
 from v7xsim.validation.compare import POINTS_DIR, compare
 from v7xsim.validation.measurements import read_measurements
 
@@ -19,7 +19,7 @@ RING = ["--set", "hardware.topology.kind=ring", "--set", "hardware.topology.link
 
 def test_the_command_prints_json_and_saves_a_report_with_plots(tmp_path):
     arguments = ["collective", *RING, "--op", "all-gather", "--bytes", "100MB", "--json", "--out", str(tmp_path)]
-    answer = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
+    answer = json.loads(CliRunner().invoke(make_app(), arguments, catch_exceptions=False).stdout)
     assert (answer["time_us"], answer["bound_us"], answer["bus_bandwidth_gb_s"]) == approx((875, 875, 100), rel=1e-3)
     assert answer["algorithms"]["ring"] == approx(1750, rel=1e-3)
     assert [link["bytes"] for link in answer["links"]] == approx([7 / 16 * 1e8] * 16)

@@ -8,7 +8,7 @@ from browsing import LAPTOP, PHONE, PROJECTOR, cut_off, faults, opened, printed,
 from typer.testing import CliRunner
 
 import v7xsim
-from v7xsim.cli import app
+from v7xsim.cli.app import make_app
 from v7xsim.teach.catalogue import RULE, plans
 
 # Not the default, so that a time written into the page would show.
@@ -59,7 +59,7 @@ def page(tmp_path_factory):
     (folder / "mine.toml").write_text(f'[[descriptors]]\nopcode = "{OPCODE}"\nsrc = 2\ndst = 1\n')
     settings = [f"--set={key}={value}" for key, value in OVERRIDES.items()]
     arguments = ["teach", str(folder / "mine.toml"), "--html", str(folder / "page.html"), *settings]
-    assert CliRunner().invoke(app, arguments).exit_code == 0
+    assert CliRunner().invoke(make_app(), arguments).exit_code == 0
     return folder / "page.html"
 
 
@@ -140,7 +140,7 @@ def test_takeaways_and_waits_are_those_of_the_variant(tab, page, place, words):
 
 def test_the_page_opens_at_a_value_that_is_set_to_the_presets_own(browser, tmp_path):
     arguments = ["teach", "packing", "--html", str(tmp_path / "page.html"), f"--set={RULE}=reorder"]
-    assert CliRunner().invoke(app, arguments).exit_code == 0
+    assert CliRunner().invoke(make_app(), arguments).exit_code == 0
     with opened(browser, tmp_path / "page.html") as tab:
         assert tab.locator('#choices [aria-pressed="true"]').all_inner_texts() == ["reorder", "3"]
 

@@ -10,7 +10,7 @@ from browsing import faults, opened, printed
 from typer.testing import CliRunner
 
 import v7xsim
-from v7xsim.cli import app
+from v7xsim.cli.app import make_app
 from v7xsim.teach.catalogue import plans
 from v7xsim.teach.quiz import make_quiz
 
@@ -27,7 +27,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def teach(*arguments, keys=None):
-    result = CliRunner().invoke(app, ["teach", *arguments], input=keys, catch_exceptions=False)
+    result = CliRunner().invoke(make_app(), ["teach", *arguments], input=keys, catch_exceptions=False)
     assert result.exit_code == 0
     return result.stdout
 
@@ -101,7 +101,7 @@ def test_bad_input_is_refused_and_writes_nothing(arguments, message):
 def test_an_option_whose_file_was_left_out_does_not_overwrite_the_input(words):
     Path("mine.toml").write_text(OWN)
     with pytest.raises(v7xsim.InputError, match=r"mine\.toml: the name must end in"):
-        CliRunner().invoke(app, [*words, "mine.toml"], catch_exceptions=False)
+        CliRunner().invoke(make_app(), [*words, "mine.toml"], catch_exceptions=False)
     assert Path("mine.toml").read_text() == OWN
 
 
