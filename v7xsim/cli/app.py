@@ -23,7 +23,7 @@ def make_app(wanted: str | None = None) -> typer.Typer:
     for module in _MODULES:
         commands: typer.Typer = import_module(f"v7xsim.cli.{module}").commands
         app.add_typer(commands)
-        if wanted in (each.name or each.callback.__name__ for each in commands.registered_commands if each.callback):
+        if wanted in [each.name or each.callback.__name__ for each in commands.registered_commands if each.callback]:
             break
     return app
 

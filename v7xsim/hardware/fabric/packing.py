@@ -53,7 +53,7 @@ def balance(alternatives: Sequence[Floats]) -> Floats:
     """The best shares for alternatives that are each given as [phase, resource]."""
     # Alternatives that load the links alike, as the two ways round a switch do, need no solver.
     if all(np.array_equal(each, alternatives[0]) for each in alternatives[1:]):
-        return np.eye(len(alternatives))[0]
+        return np.eye(1, len(alternatives)).ravel()
     loads = np.array(alternatives) / min(each.max() for each in alternatives)
     count, phases, resources = loads.shape
     # Symmetry makes most resources alike, and one of each kind is enough.
