@@ -1,8 +1,9 @@
 """The base of every scenario table, and fields that carry their unit and origin."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 Origin = Literal["documented", "assumed", "published", "fitted", "user"]
 
@@ -14,14 +15,18 @@ LARGEST = 1e9
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    @field_validator("*", mode="before")
+    # One validator for the table, as one for each field would make the schema half again as slow to build.
+    @model_validator(mode="before")
     @classmethod
-    def _refuse_a_switch_for_a_number(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool):
-            annotation = cls.model_fields[str(info.field_name)].annotation
-            if bool not in (annotation, *get_args(annotation)):
-                raise ValueError("takes a value, not true or false")
-        return value
+    def _refuse_a_switch_for_a_number(cls, table: Any) -> Any:
+        for key, value in table.items() if isinstance(table, Mapping) else ():
+            field = cls.model_fields.get(key) if isinstance(value, bool) else None
+            if field and bool not in (field.annotation, *get_args(field.annotation)):
+                problem = {"error": ValueError("takes a value, not true or false")}
+                raise ValidationError.from_exception_data(
+                    cls.__name__, [{"type": "value_error", "loc": (key,), "input": value, "ctx": problem}]
+                )
+        return table
 
 
 def documented(default: Any, unit: str, meaning: str, **limits: Any) -> Any:
