@@ -1,13 +1,13 @@
-"""Runs and steps, and the files that a run leaves."""
+"""Runs and steps, and the files that a run leaves. A step needs nothing of the request loop, so runs import that."""
 
 import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from v7xsim.api.reporting import Reported, file_of_kind, write_report
-from v7xsim.api.row_files import writing_rows
 from v7xsim.config.hardware_files import load_hardware
 from v7xsim.config.loading import load_scenario, scenario_toml
 from v7xsim.config.scenario import Scenario
@@ -17,15 +17,15 @@ from v7xsim.files import check_format
 from v7xsim.hardware.fabric.cluster import whole_graph
 from v7xsim.metrics.record import RunRecord, StepRecord
 from v7xsim.metrics.recorder import Recorder
-from v7xsim.report.chrome_trace import write_chrome_trace
 from v7xsim.report.document import Document
 from v7xsim.report.summary import run_summary
-from v7xsim.serving import simulate as serving
-from v7xsim.serving.observer import StepRow
-from v7xsim.serving.outcomes import RequestRow
 from v7xsim.serving.pricing import priced
-from v7xsim.serving.run import Hooks
 from v7xsim.serving.single_step import Phase, time_step
+
+if TYPE_CHECKING:
+    from v7xsim.serving.observer import StepRow
+    from v7xsim.serving.outcomes import RequestRow
+    from v7xsim.serving.run import Hooks
 
 PathLike = str | os.PathLike[str]
 ScenarioLike = Scenario | PathLike | None
@@ -59,8 +59,8 @@ def simulate(
     *,
     verify: int = 0,
     out: PathLike | None = None,
-    on_request: Callable[[RequestRow], None] | None = None,
-    on_step: Callable[[StepRow], None] | None = None,
+    on_request: Callable[["RequestRow"], None] | None = None,
+    on_step: Callable[["StepRow"], None] | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Result:
     """Replays a scenario's workload.
@@ -69,6 +69,9 @@ def simulate(
     `on_request` and `on_step` get each request's and each step's row as it ends, and `on_progress` the requests ended
     and expected.
     """
+    from v7xsim.serving import simulate as serving
+    from v7xsim.serving.run import Hooks
+
     scenario = as_scenario(scenario)
     hooks = Hooks(on_request, (lambda step: on_step(step.row())) if on_step else None, on_progress)
     if out is None:
@@ -89,6 +92,8 @@ def step(
     recorder = Recorder() if trace_path else None
     record = time_step(as_scenario(scenario), phase, batch, context, recorder)
     if recorder and trace_path:
+        from v7xsim.report.chrome_trace import write_chrome_trace
+
         write_chrome_trace(recorder, trace_path)
     return record
 
@@ -119,10 +124,12 @@ def _at_preset_prices(result: Result) -> Result:
     return result
 
 
-def _simulate_into(out: PathLike, scenario: Scenario, hooks: Hooks, verify: int) -> Result:
+def _simulate_into(out: PathLike, scenario: Scenario, hooks: "Hooks", verify: int) -> Result:
     from v7xsim.api.folders import refuse_a_written_scenario, saving
+    from v7xsim.api.row_files import writing_rows
     from v7xsim.explain.history.journal import journal_in
     from v7xsim.explain.pages.run import run_page
+    from v7xsim.serving import simulate as serving
 
     refuse_a_written_scenario(Path(out, "scenario.toml"))
     with saving(out, "result") as draft, writing_rows(draft, hooks) as hooks, journal_in(draft) as journal:

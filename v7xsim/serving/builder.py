@@ -20,7 +20,6 @@ from v7xsim.serving.engine import Engine
 from v7xsim.serving.executor import Executor
 from v7xsim.serving.faults import FaultProcess, check_fault
 from v7xsim.serving.frontend import Frontend
-from v7xsim.serving.handover import Handover
 from v7xsim.serving.instruments import check_watches
 from v7xsim.serving.kv.manager import KvManager
 from v7xsim.serving.kv.paged import Paged
@@ -39,7 +38,6 @@ from v7xsim.serving.routers import READ_ONLY_LOAD, make_router
 from v7xsim.serving.run import Hooks, Run
 from v7xsim.serving.scheduler import Scheduler
 from v7xsim.serving.schedulers import make_policy
-from v7xsim.serving.speculating import Speculating
 from v7xsim.serving.speedups import Speedups
 from v7xsim.serving.speedups.block_counts import MOST_BLOCK_TOKENS, BlockCounts
 from v7xsim.serving.speedups.fast_forward import FastForward
@@ -97,6 +95,8 @@ class _Builder:
             each for group, instance in enumerate(deployment.instances) for each in self._engines(group, instance)
         ]
         if any(engine.role == "decode" for engine in engines):
+            from v7xsim.serving.handover import Handover
+
             transfer, topology = scenario.parallel.kv_transfer, scenario.hardware.topology
             reserves = scenario.parallel.reserve_decode
             if reserves == "auto":
@@ -177,6 +177,8 @@ class _Builder:
     def _decodes(self, instance: Instance, kv: KvManager, recorder: StepRecorder, is_steady: bool) -> Decoding:
         windows, pools, stages = instance.programs[0].windows, len(instance.pool_capacities), len(instance.programs)
         if speculation := self.deployment.speculation:
+            from v7xsim.serving.speculating import Speculating
+
             return Speculating(windows, pools, stages, recorder, speculation, self.scenario.seed, self.metrics.counters)
         if not (self.speedups.lockstep and is_steady and stages == 1):
             return Decoding(windows, pools, stages, recorder)

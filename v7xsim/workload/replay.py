@@ -6,28 +6,29 @@ from fractions import Fraction
 from functools import partial
 from itertools import chain, repeat, starmap
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from v7xsim.config.workload import Workload
 from v7xsim.errors import InputError
-from v7xsim.units import NS
+from v7xsim.units import NS, S
 from v7xsim.workload.request import Arrival
 from v7xsim.workload.sessions import first_turn
-from v7xsim.workload.traces.reader import read_trace
-from v7xsim.workload.traces.times import NS_IN
-from v7xsim.workload.traces.trace import ReadOptions, Trace
+
+if TYPE_CHECKING:
+    from v7xsim.workload.traces import Trace
 
 Rows = slice | NDArray[np.intp]
 
 _BLOCK = 2048
+_NS_IN_S = S // NS
 
 
 @dataclass(frozen=True)
 class Replay:
-    trace: Trace
+    trace: "Trace"
     start: int
     stop: int
 
@@ -57,7 +58,7 @@ class Replay:
     def rate_per_s(self) -> float | None:
         """One over the mean gap; None if all arrive at once."""
         span_ns = int(self._times_ns[self.stop - 1] - self._times_ns[self.start])
-        return (len(self) - 1) * NS_IN["s"] / span_ns if span_ns else None
+        return (len(self) - 1) * _NS_IN_S / span_ns if span_ns else None
 
     def speed_for(self, rate_per_s: float) -> float:
         if self.rate_per_s is None:
@@ -68,7 +69,7 @@ class Replay:
         return rate_per_s / self.rate_per_s
 
     def within(self, span_s: float) -> "Replay":
-        end_ns = int(self._times_ns[self.start]) + max(1, round(span_s * NS_IN["s"]))
+        end_ns = int(self._times_ns[self.start]) + max(1, round(span_s * _NS_IN_S))
         return replace(self, stop=min(self.stop, _first_from(self._times_ns, end_ns)))
 
     def times_ps(self, speed: float) -> Iterator[int]:
@@ -137,6 +138,8 @@ def _with_prefix(arrival: Arrival, group: int, tokens: int) -> Arrival:
 
 def open_replay(workload: Workload) -> Replay:
     """Reads the trace, and applies the time window and then the request limit."""
+    from v7xsim.workload.traces import ReadOptions, read_trace
+
     options = ReadOptions.of(workload)
     trace = read_trace(Path(workload.path or ""), options, workload.sha256)
     start, stop = 0, len(trace)
@@ -148,13 +151,13 @@ def open_replay(workload: Workload) -> Replay:
                     "Remove the key, or name the column in workload.columns.time."
                 )
     else:
-        start = _first_from(times_ns, round((workload.start_s or 0) * NS_IN["s"]))
+        start = _first_from(times_ns, round((workload.start_s or 0) * _NS_IN_S))
         if workload.end_s is not None:
-            stop = _first_from(times_ns, round(workload.end_s * NS_IN["s"]))
+            stop = _first_from(times_ns, round(workload.end_s * _NS_IN_S))
         if start >= stop:
             raise InputError(
                 f"workload: no request arrives between start_s and end_s. They count from the first request "
-                f"of {workload.path}, which spans {times_ns[-1] / NS_IN['s']:g} s."
+                f"of {workload.path}, which spans {times_ns[-1] / _NS_IN_S:g} s."
             )
     return Replay(trace, start, min(stop, start + (workload.requests or len(trace))))
 
