@@ -1,6 +1,5 @@
 """Writes docs/parameters.md from the fields of the hardware's configuration."""
 
-from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 
@@ -64,7 +63,7 @@ def values_of(key: str) -> str:
 
 
 def page() -> str:
-    rows = parameter_rows([asdict(parameter) for parameter in parameters(Hardware())])
+    rows = parameter_rows([parameter._asdict() for parameter in parameters(Hardware())])
     lines = [INTRODUCTION]
     for section, group in groupby(rows, key=lambda row: row[0].partition(".")[0]):
         lines += [f"## {TITLES[section]}", "", "| Key | Value | Allowed | Origin | Meaning or reason |"]

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -51,7 +50,7 @@ def drop_refresh(patch):
 
 def count_kv_twice(patch):
     def doubled(*arguments):
-        return tuple(replace(cache, entry_bytes=2 * cache.entry_bytes) for cache in caches_of(*arguments))
+        return tuple(cache._replace(entry_bytes=2 * cache.entry_bytes) for cache in caches_of(*arguments))
 
     patch.setattr("v7xsim.models.layers.caches_of", doubled)
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from v7xsim.claim_checks.findings import ClaimsRecord, Comparison, Finding, KernelCheck, Part, Tried, Working
 from v7xsim.claim_checks.remedy import MOST_FACTOR
@@ -51,7 +50,7 @@ def claims_page(record: ClaimsRecord, options: str) -> Document:
     blocks = list(_outcome(record, everything=True))
     if record.claims:
         blocks += [Heading("Verdicts")] * bool(blocks)
-        blocks += _verdicts(record.claims, [replace(verdict_table(record.claims), links=True)])
+        blocks += _verdicts(record.claims, [verdict_table(record.claims)._replace(links=True)])
     blocks.append(Text(record.scenario.hardware.validation, "quiet"))
     for finding in record.claims:
         blocks += [Heading(finding.id, is_anchor=True), *_finding(finding)]

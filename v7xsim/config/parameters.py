@@ -1,16 +1,14 @@
 """A flat list of a node's parameters, each with its unit and origin."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from v7xsim.config.hardware import Hardware, Source
 from v7xsim.config.hardware_files import load_hardware, preset_file
 from v7xsim.config.section import Origin, Section
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(NamedTuple):
     key: str
     value: Any
     unit: str

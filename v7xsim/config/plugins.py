@@ -6,10 +6,9 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from v7xsim.errors import InputError, suggest
 from v7xsim.files import read_text
@@ -31,8 +30,7 @@ KEY_OF_KIND: dict[PluginKind, str] = {
 }
 
 
-@dataclass(frozen=True)
-class PluginFile:
+class PluginFile(NamedTuple):
     path: str
     source: str
     constants: str  # its plain top-level values, which may have come from a data file or the environment

@@ -1,6 +1,5 @@
 """What the presets are, and what is in a model, a trace or a node."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +52,7 @@ def describe_hardware(scenario: Scenario) -> dict[str, Any]:
         ),
         "links": [wire._asdict() for wire in wires(hardware)],
         "stragglers": [straggler.part for straggler in hardware.stragglers],
-        "parameters": [asdict(parameter) for parameter in parameters(hardware)],
+        "parameters": [parameter._asdict() for parameter in parameters(hardware)],
     }
 
 
@@ -96,11 +95,15 @@ def _token_bytes(caches: list[Cache], operator: str) -> int:
 def _describe_layers(shape: ModelShape) -> list[dict[str, Any]]:
     """Without what none of them has."""
     layers = [
-        {"count": count, **asdict(kind), "mlp": asdict(kind.mlp) if kind.mlp.width else None}
+        {"count": count, **_as_table(kind), "mlp": _as_table(kind.mlp) if kind.mlp.width else None}
         | {"quantised": dict(kind.quantised)}
         for kind, count in shape.layers
     ]
     return [{key: value for key, value in layer.items() if any(each[key] for each in layers)} for layer in layers]
+
+
+def _as_table(block: Any) -> dict[str, Any]:
+    return {key: _as_table(value) if hasattr(value, "_asdict") else value for key, value in block._asdict().items()}
 
 
 def describe_trace_of(scenario: Scenario) -> tuple[dict[str, Any], list[str]]:

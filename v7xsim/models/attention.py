@@ -1,9 +1,9 @@
 """The kernels in which queries meet a layer's caches: attention itself, and the indexer of sparse attention."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import attrgetter
+from typing import NamedTuple
 
 from v7xsim.models.blocks import Attention
 from v7xsim.models.caches import Cache
@@ -14,8 +14,7 @@ from v7xsim.models.operators import ACCUMULATOR_BYTES, Gemm, Kernel, Spread, Tra
 SCORE_FLOPS = {"attention": 5, "indexer": 3}
 
 
-@dataclass(frozen=True)
-class AttentionKernels:
+class AttentionKernels(NamedTuple):
     attention: Attention
     caches: tuple[Cache, ...]
     tensor: int
@@ -47,7 +46,7 @@ class AttentionKernels:
         attention = self.attention
         if not attention.latent or attention.top_k:
             return cache
-        return replace(cache, kv_heads=cache.heads, key_dim=attention.head_dim, value_dim=attention.value_dim)
+        return cache._replace(kv_heads=cache.heads, key_dim=attention.head_dim, value_dim=attention.value_dim)
 
     def _stream(self, cache: Cache, tokens: float, spread: Spread) -> Work:
         """The cached entries that the decodes read."""

@@ -1,11 +1,9 @@
 """The blocks that layers are made of: attention or a recurrence, and an MLP."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 
-@dataclass(frozen=True)
-class Latent:
+class Latent(NamedTuple):
     """Multi-head latent attention: the cache holds one compressed vector a token, shared by all heads."""
 
     query_rank: int  # 0 when queries are not compressed
@@ -14,8 +12,7 @@ class Latent:
     value_dim: int
 
 
-@dataclass(frozen=True)
-class Compressed:
+class Compressed(NamedTuple):
     """One entry is both key and value. Beside the window, every `ratio` tokens leave one entry that is kept."""
 
     ratio: int  # 0 in a layer that has only its window
@@ -24,8 +21,7 @@ class Compressed:
     output_rank: int  # of each group
 
 
-@dataclass(frozen=True)
-class Indexer:
+class Indexer(NamedTuple):
     """Scores the whole context with small keys of its own, to pick what sparse attention reads."""
 
     heads: int
@@ -33,8 +29,7 @@ class Indexer:
     fp8_keys: bool  # whatever the cache's dtype
 
 
-@dataclass(frozen=True)
-class Attention:
+class Attention(NamedTuple):
     heads: int
     kv_heads: int
     head_dim: int  # of queries and keys; with `latent`, the rotary part included
@@ -63,8 +58,7 @@ class Attention:
         return self.compressed.ratio * (2 if self.top_k else 1) if self.compressed else 0
 
 
-@dataclass(frozen=True)
-class Recurrence:
+class Recurrence(NamedTuple):
     """Linear attention or Mamba-2. Each head has a key_dim × value_dim state, behind a short convolution."""
 
     rule: Literal["delta", "mamba"]
@@ -88,8 +82,7 @@ class Recurrence:
         return self.state_values(tensor) * self.state_value_bytes + 2 * (self.convolution - 1) * self.channels(tensor)
 
 
-@dataclass(frozen=True)
-class Mlp:
+class Mlp(NamedTuple):
     width: int  # of the dense MLP, or of one routed expert; 0 in a layer that has none
     gated: bool = True
     experts: int = 0

@@ -1,6 +1,5 @@
 """What attention keeps of earlier tokens, and how much of that a query reads."""
 
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -29,8 +28,7 @@ def causal_pairs(new: float, past: float, window: int | None) -> float:
     return causal_pairs(growing, past, None) + (new - growing) * window
 
 
-@dataclass(frozen=True)
-class Cache:
+class Cache(NamedTuple):
     """One layer's entries of one sort on one chip, and the heads that meet them when decoding."""
 
     operator: Literal["attention", "indexer"]
@@ -81,16 +79,16 @@ def caches_of(attention: Attention | None, tensor: int, dtype: str) -> tuple[Cac
     plain = Cache("attention", heads, kv_heads, key_dim, value_dim, entry_bytes, dtype, window)
     ratio = attention.compressed.ratio if attention.compressed else 0
     if not (ratio or attention.top_k):
-        return (replace(plain, is_borrowed=attention.borrows_kv),)
+        return (plain._replace(is_borrowed=attention.borrows_kv),)
 
     tokens_per_entry = ratio or 1
     picked = Window(attention.top_k * tokens_per_entry) if attention.top_k else None
-    caches = [replace(plain, window=picked, is_sparse=bool(picked), tokens_per_entry=tokens_per_entry)]
+    caches = [plain._replace(window=picked, is_sparse=bool(picked), tokens_per_entry=tokens_per_entry)]
     if indexer := attention.indexer:
         key_dtype = "fp8" if indexer.fp8_keys else dtype
         key_bytes = indexer.head_dim * DTYPE_BYTES[key_dtype] + SCALE_BYTES * indexer.fp8_keys
         keys = Cache("indexer", indexer.heads, 1, indexer.head_dim, 0, key_bytes, key_dtype)
-        caches.insert(0, replace(keys, tokens_per_entry=tokens_per_entry))
+        caches.insert(0, keys._replace(tokens_per_entry=tokens_per_entry))
     return (*caches, plain) if ratio else tuple(caches)
 
 
@@ -98,7 +96,7 @@ def one_part(caches: tuple[Cache, ...], parts: int) -> tuple[Cache, ...]:
     """Tokens are dealt out to the parts of a context in turn, so each does an equal share of a prompt's attention."""
     if parts == 1:
         return caches
-    return tuple(replace(cache, tokens_per_entry=cache.tokens_per_entry * parts, parts=parts) for cache in caches)
+    return tuple(cache._replace(tokens_per_entry=cache.tokens_per_entry * parts, parts=parts) for cache in caches)
 
 
 def prompt_pieces(attention: Attention | None, new: int, past: int) -> tuple[tuple[int, int], ...]:

@@ -40,4 +40,4 @@ def _prediction_layer(served: ModelShape) -> ModelShape:
         (kind for kind in kinds if kind.attention and not kind.attention.borrows_kv),
         key=lambda kind: (not (kind.attention and kind.attention.window), kind.mlp == mlp),
     )
-    return replace(served, layers=((replace(kind, mlp=mlp, predicts=True), 1),))
+    return replace(served, layers=((kind._replace(mlp=mlp, predicts=True), 1),))

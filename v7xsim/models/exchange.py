@@ -1,7 +1,6 @@
 """What chips send each other where they hold different tokens, or different parts of one context."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from v7xsim.config.model import DTYPE_BYTES
 from v7xsim.models.caches import SCALE_BYTES, Cache
@@ -58,7 +57,7 @@ def _turns(operators: list[Operator]) -> list[list[Operator]]:
     turns: list[list[Operator]] = [[]]
     for operator in operators:
         if isinstance(operator, Collective) and operator.among == "group":
-            turns[-1].append(replace(operator, is_hidden=True))
+            turns[-1].append(operator._replace(is_hidden=True))
             turns.append([])
         else:
             turns[-1].append(operator)

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from math import ceil
+from typing import NamedTuple
 
 from v7xsim.config.model import DTYPE_BYTES, Model
 from v7xsim.models import exchange, matrices
@@ -32,8 +32,7 @@ NORM_FLOPS, ROPE_FLOPS, ACTIVATION_FLOPS, POOLING_FLOPS = 5, 3, 5, 7
 MASK_BYTES = 1 / 8
 
 
-@dataclass(frozen=True)
-class Shard:
+class Shard(NamedTuple):
     """A model as one chip of a group sees it."""
 
     shape: ModelShape

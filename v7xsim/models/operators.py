@@ -1,6 +1,5 @@
 """Operators: one chip's share of a step's work, with exact FLOPs and bytes."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 RegionName = Literal["kv_prefill", "kv_decode", "weights", "experts", "activations"]
@@ -46,16 +45,14 @@ class Work(NamedTuple):
         return self.share * sum(traffic.size_bytes for traffic in self.reads + self.writes)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Kernel:
+class Kernel(NamedTuple):
     name: str
     kind: Literal["gemm", "attention", "vector"]
     parts: tuple[Work, ...]
     speedup: float = 1.0
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Collective:
+class Collective(NamedTuple):
     name: str
     kind: Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "dispatch", "combine", "mirror"]
     size_bytes: float  # the whole buffer on one chip
@@ -84,8 +81,7 @@ class ExpertLoad(NamedTuple):
     experts: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Route:
+class Route(NamedTuple):
     name: str
     candidates: int
     score_bytes: float

@@ -1,7 +1,5 @@
 """Software choices as pure passes over a list of operators."""
 
-from dataclasses import replace
-
 from v7xsim.config.model import DTYPE_BYTES
 from v7xsim.config.scenario import Software, SpecialKernel
 from v7xsim.models.operators import ACTIVATION_BYTES, Collective, Kernel, Operator, elementwise
@@ -42,7 +40,7 @@ def apply_software(operators: list[Operator], software: Software, special: tuple
         operators = _fused_into_gemms(operators)
     if speedups := {kernel.operator: kernel.speedup for kernel in special}:
         return [
-            replace(operator, speedup=speedups[operator.name])
+            operator._replace(speedup=speedups[operator.name])
             if isinstance(operator, Kernel) and operator.name in speedups
             else operator
             for operator in operators
@@ -127,13 +125,13 @@ def _fused_into_gemms(operators: list[Operator]) -> list[Operator]:
             work = gemm._replace(
                 reads=(*gemm.reads, residual), writes=(*gemm.writes, residual), vector_flops=norm.vector_flops
             )
-            result[-1] = replace(operator, parts=(work,))
+            result[-1] = operator._replace(parts=(work,))
         elif last.kind == "gemm" and operator.name in ("rope", "activation"):
             gemm, vector = last.parts[0], operator.parts[0]
             work = gemm._replace(
                 writes=vector.writes + gemm.writes[1:], vector_flops=gemm.vector_flops + vector.vector_flops
             )
-            result[-1] = replace(last, parts=(work,))
+            result[-1] = last._replace(parts=(work,))
         else:
             result.append(operator)
     return result

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from v7xsim.models import matrices
 from v7xsim.models.blocks import Attention, Mlp, Recurrence
@@ -10,8 +11,7 @@ from v7xsim.models.caches import Cache, caches_of
 from v7xsim.models.matrices import Linear
 
 
-@dataclass(frozen=True)
-class LayerKind:
+class LayerKind(NamedTuple):
     """Attention or a recurrence, then an MLP. A layer that is one block lacks one of the two."""
 
     attention: Attention | None

@@ -3,27 +3,23 @@
 import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(NamedTuple):
     text: str
     is_anchor: bool = False  # on a page, its text is also its address
 
 
-@dataclass(frozen=True)
-class Text:
+class Text(NamedTuple):
     text: str
     tone: Literal["plain", "answer", "warning", "quiet", "code"] = "plain"
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     align: str = ""  # an l or an r for each column; by default the first is left and the others right
@@ -34,8 +30,7 @@ class Table:
         return self.align[column] == "r" if self.align else column > 0
 
 
-@dataclass(frozen=True)
-class Plot:
+class Plot(NamedTuple):
     """Drawn only for a page or a file."""
 
     name: str
@@ -51,8 +46,7 @@ class Plot:
         return picture.getvalue()
 
 
-@dataclass(frozen=True)
-class Explorer:
+class Explorer(NamedTuple):
     """A run's charts over time, which the page's script draws from plain data."""
 
     data: Mapping[str, Any]
@@ -63,8 +57,7 @@ class Explorer:
 Block = Heading | Text | Table | Plot | Explorer
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(NamedTuple):
     title: str
     blocks: Sequence[Block]
 

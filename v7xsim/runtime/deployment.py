@@ -1,7 +1,7 @@
 """A model loaded onto a node: every check that can be made before a request arrives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from v7xsim.config.hardware import Hardware, Straggler
 from v7xsim.config.scenario import Fault, Scenario
@@ -28,8 +28,7 @@ _TRICKLE = 0.02  # of the banks' bandwidth
 _VOCABULARY_PADDING = 0.01  # by which models with one tokenizer may differ
 
 
-@dataclass(frozen=True)
-class Instance:
+class Instance(NamedTuple):
     """One replica, with a program for each of its stages."""
 
     replica: Replica
@@ -148,9 +147,9 @@ class Deployment:
                 f"speculation.drafter: a tensor group of {served.tensor} does not divide the heads of {shape.name}. "
                 f"These would work as parallel.tensor: {', '.join(map(str, degrees))}."
             )
-        stage = replace(replica.stages[-1], layers=shape.layers, is_first=name != "mtp")
-        shard = replace(served, shape=shape, options=options, expert=served.expert if name == "mtp" else 1)
-        first, later = (self._program(replica, each, stage) for each in (shard, replace(shard, queries=1)))
+        stage = replica.stages[-1]._replace(layers=shape.layers, is_first=name != "mtp")
+        shard = served._replace(shape=shape, options=options, expert=served.expert if name == "mtp" else 1)
+        first, later = (self._program(replica, each, stage) for each in (shard, shard._replace(queries=1)))
         return Drafter(first, later, tokens, min(shape.prediction_layers, tokens) if name == "mtp" else 1)
 
     def _drafter_warnings(self) -> list[str]:

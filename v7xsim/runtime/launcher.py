@@ -1,7 +1,6 @@
 """Lowers operators to descriptors, one each, and runs them on a chip group."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 
 import simpy
 
@@ -99,7 +98,7 @@ class Launcher:
     def _on_one_chip(self, route: Route) -> Route:
         """Experts are dealt out in turn, so each chip's table numbers its own from 0."""
         groups = self._program.shard.expert
-        return replace(route, experts=tuple({expert // groups: None for expert in route.experts}))
+        return route._replace(experts=tuple({expert // groups: None for expert in route.experts}))
 
     def _schedule(self, collective: Collective) -> Schedule:
         program, network, size_bytes = self._program, self._planner.network(self.sim.condition), collective.size_bytes

@@ -1,7 +1,6 @@
 """Divides the chips into replicas, pipeline stages and tensor groups."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -16,16 +15,14 @@ Role = Literal["both", "prefill", "decode"]
 MAX_RANKS = 512
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     chips: tuple[int, ...]
     layers: tuple[tuple[LayerKind, int], ...]
     is_first: bool
     is_last: bool
 
 
-@dataclass(frozen=True)
-class Replica:
+class Replica(NamedTuple):
     role: Role
     split: Split
     stages: tuple[Stage, ...]

@@ -1,8 +1,7 @@
 """A run: the parts that `builder.py` has wired together, played to the end."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import simpy
 
@@ -23,8 +22,7 @@ from v7xsim.workload.arrivals import Load
 Seen = TypeVar("Seen")
 
 
-@dataclass(frozen=True)
-class Hooks:
+class Hooks(NamedTuple):
     """Ways to watch a run. None of them changes its result."""
 
     on_request: Callable[[RequestRow], None] | None = None
@@ -34,10 +32,10 @@ class Hooks:
     on_period: Callable[[int, Request, bool, float], None] | None = None
 
     def also_on_step(self, second: Callable[[ObservedStep], None]) -> "Hooks":
-        return replace(self, on_step=_both(self.on_step, second))
+        return self._replace(on_step=_both(self.on_step, second))
 
     def also_on_request(self, second: Callable[[RequestRow], None]) -> "Hooks":
-        return replace(self, on_request=_both(self.on_request, second))
+        return self._replace(on_request=_both(self.on_request, second))
 
 
 def _both(first: Callable[[Seen], None] | None, second: Callable[[Seen], None]) -> Callable[[Seen], None]:
@@ -49,8 +47,7 @@ def _both(first: Callable[[Seen], None] | None, second: Callable[[Seen], None]) 
     return both
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     env: simpy.Environment
     deployment: Deployment
     load: Load

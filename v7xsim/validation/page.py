@@ -1,7 +1,6 @@
 """The pages of `validate` and `calibrate`."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -98,7 +97,7 @@ def validation_page(validation: Validation, setup: str) -> Document:
     blocks: list[Block] = [Text(_errors(f"Held back from the fit of {compared}", held_back), "answer")]
     blocks += [*_circumstances(setup, validation.warnings), *document.blocks]
     if len(validation.points) > _ALL_SHOWN:
-        blocks.append(replace(points_table(validation.points), folded_under="Every point"))
+        blocks.append(points_table(validation.points)._replace(folded_under="Every point"))
     return Document(document.title, blocks)
 
 

@@ -3,9 +3,9 @@
 import math
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import chain, repeat
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,15 +19,13 @@ from v7xsim.config.workload import (
 )
 from v7xsim.errors import InputError
 from v7xsim.randomness import Random, stream
-from v7xsim.workload.traces import ReadOptions, read_trace
 
 Tokens = NDArray[np.integer]
 
 _BLOCK = 2048
 
 
-@dataclass(frozen=True)
-class Lengths:
+class Lengths(NamedTuple):
     draw: Callable[[int], Tokens]  # the next so many
     least: int
     warnings: tuple[str, ...] = ()
@@ -59,6 +57,8 @@ def lengths_of(length: int | Distribution, key: str, random: Random) -> Lengths:
     if isinstance(length, int):
         return Lengths(lambda count: np.full(count, length), length)
     if length.path:
+        from v7xsim.workload.traces import ReadOptions, read_trace
+
         options = ReadOptions(length.columns, decimal_mark=length.decimal_mark, lengths_only=True)
         try:
             trace = read_trace(Path(length.path), options)

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from enum import IntEnum
 from pathlib import Path
 from typing import IO, Any
@@ -84,7 +83,7 @@ class Journal:
 
     def watching(self, hooks: Hooks) -> Hooks:
         return (
-            replace(hooks, on_period=self._see_period).also_on_request(self._see_request).also_on_step(self._see_step)
+            hooks._replace(on_period=self._see_period).also_on_request(self._see_request).also_on_step(self._see_step)
         )
 
     def _see_request(self, row: RequestRow) -> None:

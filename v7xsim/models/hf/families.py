@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
 from v7xsim.models.hf.keys import Keys
 
@@ -23,9 +23,8 @@ _KEYS_OF_DESIGN = {
 }
 
 
-@dataclass(frozen=True)
-class Family:
-    defaults: Mapping[str, Any] = field(default_factory=dict)
+class Family(NamedTuple):
+    defaults: Mapping[str, Any] = {}
     designs: tuple[str, ...] = ()
     gated: bool = True
     one_block_layers: bool = False
@@ -40,7 +39,7 @@ class Family:
     shared_expert_gate: bool = False
     spare_positions: int | None = None  # rows of a learned position table past the context; None if rotary
     # Where its checkpoints' names of blocks and matrices differ from Llama's and DeepSeek's. Spaces part alternatives.
-    names: Mapping[str, str] = field(default_factory=dict)
+    names: Mapping[str, str] = {}
 
 
 _QWEN = {"use_sliding_window": False, "max_window_layers": 28}
@@ -88,8 +87,7 @@ FAMILIES: dict[str, Family] = {
     "qwen2_moe": Family(_QWEN | {"qkv_bias": True}, shared_expert_gate=True, names=_QWEN_NAMES),
     "qwen3": Family(_QWEN | {"head_dim": 128}, qk_norm="head"),
     "qwen3_moe": Family(_QWEN, qk_norm="head"),
-    "qwen3_next": replace(
-        _QWEN_HYBRID,
+    "qwen3_next": _QWEN_HYBRID._replace(
         names=_QWEN_NAMES
         | _fused("in_proj_qkvz", "in_proj_qkv", "in_proj_z")
         | _fused("in_proj_ba", "in_proj_a", "in_proj_b"),
@@ -99,7 +97,7 @@ FAMILIES: dict[str, Family] = {
     "gemma": Family(_GEMMA | {"vocab_size": 256_000}),
     "gemma2": Family(_GEMMA2 | {"sliding_window": 4096, "sliding_window_pattern": 2}, norms_per_block=2),
     "gemma3": Family(_GEMMA3 | {"vocab_size": 262_208, "sliding_window": 4096}, norms_per_block=2, qk_norm="head"),
-    "gemma4": replace(_GEMMA4, defaults={**_GEMMA4.defaults, "hidden_size_per_layer_input": 256}),
+    "gemma4": _GEMMA4._replace(defaults={**_GEMMA4.defaults, "hidden_size_per_layer_input": 256}),
     "gemma4_unified": _GEMMA4,
     "deepseek": Family(),
     "deepseek_v2": Family(),
@@ -131,22 +129,19 @@ FAMILIES: dict[str, Family] = {
         | _fused("in_proj", "in_proj_qkv", "in_proj_z", "in_proj_a"),
     ),
     "gpt_oss": Family(_BIASED | {"head_dim": 64, "sliding_window_pattern": 2}, attention_sinks=True, router_bias=True),
-    "gpt2": replace(
-        _GPT,
+    "gpt2": _GPT._replace(
         defaults=_BIASED | {"tie_word_embeddings": True, "max_position_embeddings": 1024},
         spare_positions=0,
         names={"layers": "transformer.h", "attention": "attn", "up_proj": "c_fc"}
         | _fused("c_attn", *_QKV)
         | _fused("c_proj", "o_proj", "down_proj"),
     ),
-    "opt": replace(
-        _GPT,
+    "opt": _GPT._replace(
         defaults=_BIASED | {"tie_word_embeddings": True, "max_position_embeddings": 2048},
         spare_positions=2,
         names={"layers": "model.decoder.layers", "mlp": "", "o_proj": "out_proj", "up_proj": "fc1", "down_proj": "fc2"},
     ),
-    "gpt_neox": replace(
-        _GPT,
+    "gpt_neox": _GPT._replace(
         names={"layers": "gpt_neox.layers", "attention": "attention", "o_proj": "dense"}
         | {"up_proj": "dense_h_to_4h", "down_proj": "dense_4h_to_h"}
         | _fused("query_key_value", *_QKV),

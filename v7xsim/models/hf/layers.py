@@ -39,7 +39,7 @@ def layers_of(keys: Keys, family: Family, hidden: int, context: int) -> list[Lay
         if not family.one_block_layers or layer_type in ("mlp", "moe"):
             mlp = _routed_mlp(keys, family, hidden) if is_routed else _dense_mlp(keys, family, hidden)
         if attention and attention.borrows_kv and keys.flag("use_double_wide_mlp"):
-            mlp = replace(mlp, shared_width=2 * mlp.shared_width) if is_routed else replace(mlp, width=2 * mlp.width)
+            mlp = mlp._replace(shared_width=2 * mlp.shared_width) if is_routed else mlp._replace(width=2 * mlp.width)
         recurrence = recurrence_of(keys, family) if layer_type in ("linear_attention", "mamba") else None
         layers.append(LayerKind(attention, mlp, recurrence, embedding_width))
     return layers
@@ -92,7 +92,7 @@ def _attentions(keys: Keys, types: list[str], hidden: int, context: int) -> list
 
     def within(key: str, chunked: bool) -> Attention:
         window = keys.count(key, 0, least=0, most=10**9)
-        return replace(local, window=window, chunked=chunked) if 0 < window < context else local
+        return local._replace(window=window, chunked=chunked) if 0 < window < context else local
 
     of_type = {
         **dict.fromkeys(("full_attention", "attention"), _global_attention(keys, hidden)),
@@ -103,7 +103,7 @@ def _attentions(keys: Keys, types: list[str], hidden: int, context: int) -> list
     if not set(types) <= set(types[:own_kv]):
         raise keys.error("num_kv_shared_layers leaves a type of layer with no earlier one whose KV it could share.")
     return [
-        replace(of_type[each], borrows_kv=layer >= own_kv) if each in of_type else None
+        of_type[each]._replace(borrows_kv=layer >= own_kv) if each in of_type else None
         for layer, each in enumerate(types)
     ]
 
@@ -118,7 +118,7 @@ def _global_attention(keys: Keys, hidden: int) -> Attention:
     by_layer = keys.inner("per_layer_config")  # the same, as newer releases of transformers save it
     saved = next((by_layer.inner(layer).table for layer in by_layer.table), {})
     attention = full_attention(replace(keys, table={**keys.table, **changes, **saved}), hidden)
-    return replace(attention, values_from_keys=values_from_keys)
+    return attention._replace(values_from_keys=values_from_keys)
 
 
 def _routed_layers(keys: Keys, types: list[str]) -> list[bool]:

@@ -1,7 +1,5 @@
 """Reads the sizes of attention and of recurrences: the blocks that mix tokens."""
 
-from dataclasses import replace
-
 from v7xsim.models.blocks import Attention, Compressed, Indexer, Latent, Recurrence
 from v7xsim.models.hf.families import LINEAR, Family
 from v7xsim.models.hf.keys import Keys
@@ -34,8 +32,8 @@ def full_attention(keys: Keys, hidden: int) -> Attention:
 
 def sparse_attentions(keys: Keys, hidden: int, count: int) -> list[Attention]:
     keys.count("kv_lora_rank")  # only latent attention has this kind of indexer
-    picking = replace(full_attention(keys, hidden), top_k=keys.count("index_topk"))
-    indexed = replace(picking, indexer=_indexer(keys, fp8_keys=True))
+    picking = full_attention(keys, hidden)._replace(top_k=keys.count("index_topk"))
+    indexed = picking._replace(indexer=_indexer(keys, fp8_keys=True))
     if listed := keys.each_layer("indexer_types", count, ("full", "shared", "F", "S")):
         return [indexed if each in ("full", "F") else picking for each in listed]
     period, offset = keys.count("index_topk_freq", 1), keys.count("index_skip_topk_offset", 2, least=0)
@@ -53,12 +51,12 @@ def compressed_attentions(keys: Keys, types: list[str]) -> list[Attention]:
             raise keys.error("compress_ratios is missing. Add it.")
         types = [type_of_ratio[ratio] for ratio in ratios]
     of_type = {
-        name: replace(local, compressed=replace(low_rank, ratio=keys.inner("compress_rates").count(name, ratio)))
+        name: local._replace(compressed=low_rank._replace(ratio=keys.inner("compress_rates").count(name, ratio)))
         for name, ratio in _RATIOS.items()
     }
     if _INDEXED in types:
         indexer = _indexer(keys, fp8_keys=False)
-        of_type[_INDEXED] = replace(of_type[_INDEXED], top_k=keys.count("index_topk"), indexer=indexer)
+        of_type[_INDEXED] = of_type[_INDEXED]._replace(top_k=keys.count("index_topk"), indexer=indexer)
     return [of_type.get(layer_type, local) for layer_type in types]
 
 

@@ -82,7 +82,7 @@ class Quantisation:
             return kind
         modules = dict.fromkeys(matrix.module for linear in kind.linears(hidden, 1) for matrix in linear.matrices)
         schemes = ((module, self._scheme(layer, module)) for module in modules if module != UNQUANTISED)
-        return replace(kind, quantised=tuple((module, scheme.dtype) for module, scheme in schemes if scheme))
+        return kind._replace(quantised=tuple((module, scheme.dtype) for module, scheme in schemes if scheme))
 
     def _scheme(self, layer: int, module: str) -> Scheme | None:
         return next(
