@@ -72,4 +72,5 @@ class Simulation:
         return simpy.Timeout(self.env, round(delay_ps))
 
     def until(self, time_ps: float) -> simpy.Event:
-        return simpy.Timeout(self.env, max(round(time_ps - self.env.now), 0))
+        delay_ps = round(time_ps - self.env.now)
+        return simpy.Timeout(self.env, delay_ps if delay_ps > 0 else 0)

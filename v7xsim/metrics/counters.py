@@ -128,4 +128,4 @@ def sum_by(counters: Mapping[Key, float], name: str, position: int = 0) -> dict[
 
 
 def total(counters: Mapping[Key, float], name: str) -> float:
-    return sum(family(counters, name).values())
+    return sum([value for key, value in counters.items() if type(key) is tuple and key[0] == name])

@@ -1,6 +1,7 @@
 """Lowers operators to descriptors, one each, and runs them on a chip group."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 
 import simpy
 
@@ -65,14 +66,13 @@ class Launcher:
     def send(self, instructions: list[Instruction], gate: simpy.Event | None = None) -> Process:
         yield from self.group.host.run(instructions, gate)
 
-    def lower(self, operators: Iterable[Operator]) -> list[Instruction]:
-        instructions, position = [], 0
+    def lower(self, operators: Iterable[Operator], only: tuple[str, ...] = ()) -> list[Instruction]:
+        """With `only`, operators of other names just keep their places."""
+        instructions, position, is_careless = [], 0, self.group.host.is_careless
         for operator in operators:
-            src, dst = (
-                Address(REGION_IDS["activations"], bank) for bank in self._program.layout.buffer_banks(position)
-            )
-            buffers = None if self.group.host.is_careless else (src, dst)
-            instructions.append(Instruction(operator.name, self._work(operator), buffers))
+            if not only or operator.name in only:
+                buffers = None if is_careless else _buffers(*self._program.layout.buffer_banks(position))
+                instructions.append(Instruction(operator.name, self._work(operator), buffers))
             # Attention works in place, so the other buffers keep their banks whether or not a step has it.
             position += isinstance(operator, Kernel) and operator.kind != "attention"
         return instructions
@@ -89,9 +89,9 @@ class Launcher:
 
             return run_kernel
         if isinstance(operator, Collective):
-            schedule = self._schedule(operator)
+            schedule, work = self._schedule(operator), operator.work
             return lambda sent: group.run_collective(
-                name, schedule, job(name, operator.work, _banks(sent), 1.0).transfer, operator.is_hidden
+                name, schedule, job(name, work, _banks(sent), 1.0).transfer, operator.is_hidden
             )
         return lambda _: group.run_route(self._on_one_chip(operator))
 
@@ -107,6 +107,11 @@ class Launcher:
             chips, picks, kernel = program.stage.chips, program.router.picks, program.split.exchange
             return self._planner.exchange(network, collective.kind, chips, picks, size_bytes, kernel)
         return self._planner.collective(network, collective.kind, program.teams(collective), size_bytes)
+
+
+@cache
+def _buffers(src_bank: int, dst_bank: int) -> tuple[Address, Address]:
+    return Address(REGION_IDS["activations"], src_bank), Address(REGION_IDS["activations"], dst_bank)
 
 
 def _banks(descriptor: Descriptor) -> tuple[int, int]:

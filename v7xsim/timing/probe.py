@@ -66,8 +66,7 @@ class Prober:
         `only` names the operators to run; the others just keep their places.
         """
         launcher = self._launcher()
-        sim, instructions = launcher.sim, launcher.lower(operators)
-        instructions = [each for each in instructions if not only or each.opcode in only]
+        sim, instructions = launcher.sim, launcher.lower(operators, only)
         steady = steady and self.operators_interact
         passes = 2 if steady else 1
         before = new_counters()

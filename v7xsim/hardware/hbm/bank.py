@@ -26,14 +26,15 @@ class Bank:
         start_ps = self.free_ps
         owed_ps = self.owed_ps
         if now_ps > start_ps:
-            owed_ps = max(owed_ps - (now_ps - start_ps) * (1 - refresh.share), 0.0)
+            idle_ps = (now_ps - start_ps) * (1.0 - refresh.share)
+            owed_ps = owed_ps - idle_ps if owed_ps > idle_ps else 0.0
             start_ps = now_ps
         self.caught_up_ps = self.owed_ps - owed_ps
         owed_ps += work_ps * refresh.share
         stall_ps = 0.0
         if owed_ps > refresh.most_owed_ps:
             # More refreshes fall due while the overdue ones run.
-            stall_ps = (owed_ps - refresh.most_owed_ps) / (1 - refresh.share)
+            stall_ps = (owed_ps - refresh.most_owed_ps) / (1.0 - refresh.share)
             owed_ps = refresh.most_owed_ps
         self.owed_ps = owed_ps
         self.free_ps = start_ps + work_ps + stall_ps

@@ -148,10 +148,13 @@ class Stacks:
             start_ps, stall_ps = bank.book(now_ps, demand.total_ps * slow_share, self._refreshes[demand.bank])
             self._caught_up_ps += bank.caught_up_ps
             self.stalls_ps[demand.bank] += stall_ps
-            end_ps = max(end_ps, bank.free_ps)
+            if bank.free_ps > end_ps:
+                end_ps = bank.free_ps
             if demand.read_ps:
-                head_ps = max(head_ps, start_ps + demand.read_ps * slow_share * granule)
-                tail_ps = max(tail_ps, bank.free_ps)
+                if (first_ps := start_ps + demand.read_ps * slow_share * granule) > head_ps:
+                    head_ps = first_ps
+                if bank.free_ps > tail_ps:
+                    tail_ps = bank.free_ps
             if sim.recorder:
                 track, size_bytes = self._track(demand.bank), sum(demand.bytes_by_cause.values()) * share
                 sim.recorder.add(track, name, start_ps, bank.free_ps, bytes=size_bytes, refresh_ns=stall_ps / NS)

@@ -36,10 +36,11 @@ class Chunk:
     finished: simpy.Event | None  # on an operator's last chunk
 
     def flow_through(self, unit: "Unit", work_ps: float, latency_ps: float = 0.0) -> None:
-        start_ps = max(unit.free_ps, self.head_ps + latency_ps)
-        granule_ps = work_ps * self.granule
+        arrived_ps, granule_ps = self.head_ps + latency_ps, work_ps * self.granule
+        start_ps = arrived_ps if arrived_ps > unit.free_ps else unit.free_ps
         self.head_ps = start_ps + granule_ps
-        self.tail_ps = unit.free_ps = max(start_ps + work_ps, self.tail_ps + latency_ps + granule_ps)
+        worked_ps, fed_ps = start_ps + work_ps, self.tail_ps + latency_ps + granule_ps
+        self.tail_ps = unit.free_ps = fed_ps if fed_ps > worked_ps else worked_ps
         if (recorder := unit.sim.recorder) and work_ps:
             recorder.add(unit.track, self.name, self.tail_ps - work_ps, self.tail_ps)
 
