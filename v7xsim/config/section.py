@@ -1,7 +1,7 @@
 """The base of every scenario table, and fields that carry their unit and origin."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, get_args
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -16,17 +16,27 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     # One validator for the table, as one for each field would make the schema half again as slow to build.
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _refuse_a_switch_for_a_number(cls, table: Any) -> Any:
-        for key, value in table.items() if isinstance(table, Mapping) else ():
-            field = cls.model_fields.get(key) if isinstance(value, bool) else None
-            if field and bool not in (field.annotation, *get_args(field.annotation)):
-                problem = {"error": ValueError("takes a value, not true or false")}
-                raise ValidationError.from_exception_data(
-                    cls.__name__, [{"type": "value_error", "loc": (key,), "input": value, "ctx": problem}]
-                )
-        return table
+    def _refuse_a_switch_for_a_number(cls, table: Any, handler: Callable[[Any], Self]) -> Self:
+        values = table.items() if isinstance(table, Mapping) else ()
+        if not (misplaced := {key for key, value in values if isinstance(value, bool) and cls._takes_a_value(key)}):
+            return handler(table)
+        # No field accepts a bare object, so each of these takes its place among the table's other problems.
+        try:
+            return handler({**table, **dict.fromkeys(misplaced, object())})
+        except ValidationError as error:
+            problems: list[Any] = error.errors()
+        reason = {"error": ValueError("takes a value, not true or false")}
+        for problem in problems:
+            if problem["loc"] and (key := problem["loc"][0]) in misplaced:
+                problem.update(type="value_error", loc=(key,), input=table[key], ctx=reason)
+        raise ValidationError.from_exception_data(cls.__name__, problems)
+
+    @classmethod
+    def _takes_a_value(cls, key: str) -> bool:
+        field = cls.model_fields.get(key)
+        return field is not None and bool not in (field.annotation, *get_args(field.annotation))
 
 
 def documented(default: Any, unit: str, meaning: str, **limits: Any) -> Any:
