@@ -17,7 +17,7 @@ def coordinate(cells: Ints, sides: Sequence[int], axis: int) -> Ints:
 
 def shifted(cells: Ints, by: Ints, sides: Sequence[int], sign: int = 1) -> Ints:
     """Adds the coordinates of `by` to those of `cells`, going round at each side's end."""
-    moved, stride = np.zeros(np.broadcast_shapes(cells.shape, by.shape), np.int64), 1
+    moved, stride = np.zeros(np.broadcast(cells, by).shape, np.int64), 1
     for side in sides:
         moved += (cells // stride + sign * (by // stride)) % side * stride
         stride *= side

@@ -13,7 +13,7 @@ from v7xsim.hardware.fabric.bounds import Bounds
 from v7xsim.hardware.fabric.grid import group_grid
 from v7xsim.hardware.fabric.plan import Plan, fastest, mixed
 from v7xsim.hardware.fabric.routes import Routes
-from v7xsim.hardware.fabric.traffic import Traffic, cross_pair_bytes, switch_ports, tree_traffic
+from v7xsim.hardware.fabric.traffic import Traffic, cross_pair_bytes, switch_ports, tree_traffic, used_links
 from v7xsim.hardware.fabric.trees import Op, Trees
 from v7xsim.hardware.fabric.vicinity import Vicinity, group_vicinity
 from v7xsim.units import US
@@ -59,7 +59,7 @@ class Team:
         if self._config.all_reduce in ("auto", SYNTHESISED) and self._config.library == "any":
             loads[self.vicinity.links] = 1
         for routes in self._choices:
-            loads += tree_traffic(routes, self.trees("direct")[0], "all_reduce").link_bytes
+            loads += used_links(routes, self.trees("direct")[0])
         return set(np.flatnonzero(network.on_resources(loads)).tolist())
 
     def trees(self, algorithm: str) -> list[Trees]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from v7xsim.hardware.fabric.arrays import Floats, Ints, shifted, sums
+from v7xsim.hardware.fabric.arrays import Bools, Floats, Ints, shifted, sums
 from v7xsim.hardware.fabric.network import Network
 from v7xsim.hardware.fabric.routes import Routes
 from v7xsim.hardware.fabric.trees import Op, Trees, depths, subtree_sizes
@@ -50,6 +50,12 @@ def tree_traffic(routes: Routes, trees: Trees, op: Op) -> Traffic:
         busy_ps[:, np.flatnonzero(~network.between_nodes)] /= network.hardware.collectives.in_switch_efficiency
     passes = 2 if op == "all_reduce" else 1
     return Traffic(passes * latency_ps, float(hops_ps.max()), busy_ps, link_bytes, crossing)
+
+
+def used_links(routes: Routes, trees: Trees) -> Bools:
+    """Either way. It is quicker than their traffic, and a fleet asks it of every replica."""
+    down = _phase_loads(routes, trees, _roots(routes, trees), _edge_bytes(trees, "all_reduce"))
+    return (down > 0) | (down[routes.network.reverse] > 0)
 
 
 def cross_pair_bytes(trees: Trees, op: Op) -> float:
