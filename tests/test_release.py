@@ -150,8 +150,29 @@ def test_an_out_that_cannot_be_written_is_refused_before_the_run(earlier):
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys, v7xsim.cli; print({'numpy', 'pydantic', 'simpy', 'rich', 'matplotlib'} & set(sys.modules))"
+    script = "import sys, v7xsim.cli.app; v7xsim.cli.app.make_app(); "
+    script += "print({'numpy', 'pydantic', 'simpy', 'rich', 'matplotlib'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.strip() == "set()"
+
+
+HEAVY = ["highspy", "jinja2", "matplotlib", "networkx", "scipy", "yaml"]
+OPTIONAL = ["cli.studies", "report.chrome_trace", "serving.handover", "serving.speculating", "workload.traces"]
+
+
+@pytest.mark.parametrize(
+    ("command", "unneeded"),
+    [
+        ("run --hardware a100 --set parallel.tensor=8 --set workload.requests=5", []),
+        ("run --model llama3-8b --set workload.requests=5", []),
+        ("step --model llama3.2-1b --fidelity event", ["serving.engine", "workload.arrivals"]),
+    ],
+)
+def test_a_plain_command_imports_only_what_it_needs(command, unneeded):
+    script = "import atexit, sys, v7xsim.cli; atexit.register(lambda: print(*sys.modules)); v7xsim.cli.main()"
+    ended = subprocess.run([sys.executable, "-c", script, *command.split()], capture_output=True, text=True, check=True)
+    imported = set(ended.stdout.splitlines()[-1].split())
+    assert "simpy" in imported
+    assert not imported & {*HEAVY, *(f"v7xsim.{name}" for name in OPTIONAL + unneeded)}
 
 
 def test_every_public_name_loads_and_is_in_the_manual():
