@@ -107,8 +107,7 @@ def instance_of(kind: PluginKind, name: str, built_in: Mapping[str, Callable[[],
     if name in built_in:
         return make()
     try:
-        if name not in built_in:  # slow, and each probe makes an arbiter
-            inspect.signature(make).bind()
+        inspect.signature(make).bind()
     except TypeError:
         policy = None
     else:

@@ -6,6 +6,7 @@ from v7xsim.metrics import packing
 from v7xsim.metrics.cost import Part
 from v7xsim.metrics.counters import Counters, Key, add_into, family, new_counters, total
 from v7xsim.metrics.entries import Entries
+from v7xsim.models.blocks import NO_MLP
 from v7xsim.models.caches import Cache, prompt_pieces
 from v7xsim.models.exchange import CONTEXT_EXCHANGE
 from v7xsim.models.layer_input import Attended, LayerInput
@@ -139,7 +140,7 @@ class LayerTables:
         """As far as attention can have an effect: to the next GEMM, or on nothing but itself."""
         if not self._mixes_tokens:
             return new_counters()
-        operators = self._operators(step, 0.0)[0]
+        operators = self._prober.program.layer(self._kind._replace(mlp=NO_MLP), step, self._special)
         if self._prober.operators_interact:
             last = [operator.name for operator in operators].index("attention_out")
             return self._prober.measure(operators[: last + 1], steady=False)
