@@ -8,4 +8,3 @@ cdef class Cost:
     cpdef add(self, bytes terms, double time_ps)
     cpdef add_prefill(self, bytes terms, double time_ps)
     cpdef add_setup(self, bytes terms, double time_ps)
-    cpdef bytes whole(self)

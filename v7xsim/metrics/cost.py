@@ -32,24 +32,24 @@ class Cost:
         self.prefill_ps = self.setup_ps = 0.0
 
     def count(self, entry: int, amount: float) -> None:
-        self.terms += packing.term(entry, amount)
+        self.terms = packing.join(self.terms, packing.term(entry, amount))
 
     def spend(self, entry: int, time_ps: float) -> None:
         self.time_ps += time_ps
-        self.terms += packing.term(entry, time_ps)
+        self.terms = packing.join(self.terms, packing.term(entry, time_ps))
 
     def add(self, terms: Terms, time_ps: float) -> None:
         self.time_ps += time_ps
-        self.terms += terms
+        self.terms = packing.join(self.terms, terms)
 
     def add_prefill(self, terms: Terms, time_ps: float) -> None:
         self.time_ps += time_ps
         self.prefill_ps += time_ps
-        self.prefill_terms += terms
+        self.prefill_terms = packing.join(self.prefill_terms, terms)
 
     def add_setup(self, terms: Terms, time_ps: float) -> None:
         self.setup_ps += time_ps
-        self.setup_terms += terms
+        self.setup_terms = packing.join(self.setup_terms, terms)
 
     def include(self, other: "Cost") -> None:
         self.add(other.terms, other.time_ps - other.prefill_ps)

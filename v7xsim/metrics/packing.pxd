@@ -1,5 +1,8 @@
 # What compiled modules get for `packing.term` and the like. With no class here, `packing.py` stays interpreted.
 
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.string cimport memcpy
+
 cdef struct Term:
     long long entry
     double weight
@@ -12,6 +15,18 @@ cdef inline bytes four_terms(
     long long a, double a_weight, long long b, double b_weight, long long c, double c_weight, long long d, double d_weight
 ):
     cdef Term[4] packed = [Term(a, a_weight), Term(b, b_weight), Term(c, c_weight), Term(d, d_weight)]
+    return (<char*> packed)[:sizeof(packed)]
+
+cdef inline bytes join(bytes first, bytes second):
+    if not first or not second:
+        return first or second
+    cdef bytes both = PyBytes_FromStringAndSize(NULL, len(first) + len(second))
+    memcpy(PyBytes_AS_STRING(both), PyBytes_AS_STRING(first), len(first))
+    memcpy(PyBytes_AS_STRING(both) + len(first), PyBytes_AS_STRING(second), len(second))
+    return both
+
+cdef inline bytes four_numbers(double a, double b, double c, double d):
+    cdef double[4] packed = [a, b, c, d]
     return (<char*> packed)[:sizeof(packed)]
 
 cdef inline bytes pack_row(

@@ -1,5 +1,6 @@
 """Numbers as bytes, which are quick to join and which NumPy reads at a stroke."""
 
+import operator
 import struct
 
 import numpy as np
@@ -10,4 +11,6 @@ ROW_FIELDS = 11
 term = struct.Struct("qd").pack
 pairs = struct.Struct("qd").iter_unpack
 four_terms = struct.Struct("qd" * 4).pack
+join = operator.concat
+four_numbers = struct.Struct("4d").pack
 pack_row = struct.Struct(f"{ROW_FIELDS}d").pack

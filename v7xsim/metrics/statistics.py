@@ -42,10 +42,11 @@ class Statistics:
 
     def use(self, uses: Floats, tensor: int, renamed: Renamed) -> None:
         """Adds the weight of each entry in each phase, from a group of that tensor degree."""
-        if (missing := uses.shape[1] - self._entry_uses[renamed].shape[1]) > 0:
-            self._entry_uses[renamed] = np.pad(self._entry_uses[renamed], ((0, 0), (0, missing)))
-        self._entry_uses[renamed][: len(PHASES), : uses.shape[1]] += uses
-        self._entry_uses[renamed][-1, : uses.shape[1]] += uses.sum(axis=0) / tensor
+        totals = self._entry_uses[renamed]
+        if (missing := uses.shape[1] - totals.shape[1]) > 0:
+            totals = self._entry_uses[renamed] = np.hstack([totals, np.zeros((len(_TOTALS), missing))])
+        totals[: len(PHASES), : uses.shape[1]] += uses
+        totals[-1, : uses.shape[1]] += uses.sum(axis=0) / tensor
 
     def counters(self, entries: Entries, total: str) -> Counters:
         """Those of the steps, for a phase or for `ONE_CHIP`."""

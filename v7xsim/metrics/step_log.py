@@ -46,7 +46,7 @@ class StepLog:
         self, start_ps: float, length_ps: float, steps: int, slope_ps: float, decodes: int, tokens: int, cost: Cost
     ) -> None:
         """The fields of `Rows`, and then the size of each part of the cost."""
-        self._fields += packing.pack_row(
+        row = packing.pack_row(
             start_ps,
             length_ps,
             steps,
@@ -59,7 +59,10 @@ class StepLog:
             len(cost.prefill_terms),
             len(cost.setup_terms),
         )
-        self._terms += cost.whole()
+        self._fields.extend(row)
+        self._terms.extend(cost.terms)
+        self._terms.extend(cost.prefill_terms)
+        self._terms.extend(cost.setup_terms)
         self.rows += 1
 
     def tally(self) -> Floats:

@@ -37,7 +37,7 @@ class StepRecorder:
         """Each decode's token gap is the step's time, unless `waited` then says more."""
         if self._log.rows == ROWS_HELD:
             self.flush()
-        self._log.write(start_ps, end_ps - start_ps, steps, slope_ps, decodes, tokens, cost)
+        self._log.write(float(start_ps), float(end_ps - start_ps), steps, slope_ps, decodes, tokens, cost)
         self._metrics.steps += steps
 
     def waited(self, decodes: int, wait_ps: float, cause: str) -> None:

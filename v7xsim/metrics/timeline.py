@@ -1,26 +1,26 @@
 """Counters sampled at a fixed interval, which doubles whenever the run outgrows the samples."""
 
-from array import array
 from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from v7xsim.metrics import packing
 from v7xsim.metrics.distribution import Floats
 
-_SPANS_HELD = 2048
+_BYTES_HELD = 2**19
 
 
 class Timeline:
     def __init__(self, interval_ps: float, max_samples: int, columns: int) -> None:
         self.interval_ps = interval_ps
         self._sums = np.zeros((max_samples // 2 * 2, columns))
-        self._spans = array("d")
+        self._spans = bytearray()
 
     def add(self, column: int, start_ps: float, end_ps: float, amount: float) -> None:
         """One amount for `spread`. They are gathered, as NumPy is quick only with many."""
-        self._spans.fromlist([column, start_ps, end_ps, amount])
-        if len(self._spans) > 4 * _SPANS_HELD:
+        self._spans.extend(packing.four_numbers(column, float(start_ps), float(end_ps), float(amount)))
+        if len(self._spans) > _BYTES_HELD:
             self._spread_gathered()
 
     def spread(self, starts_ps: Floats, ends_ps: Floats, amounts: Floats, first_column: int = 0) -> None:
@@ -48,10 +48,10 @@ class Timeline:
 
     def _spread_gathered(self) -> None:
         columns, starts_ps, ends_ps, amounts = np.frombuffer(self._spans).reshape(-1, 4).T
-        self._spans = array("d")
-        for column in set(columns.tolist()):
+        self._spans = bytearray()
+        for column in np.flatnonzero(np.bincount(columns.astype(np.int64))).tolist():
             rows = columns == column
-            self.spread(starts_ps[rows], ends_ps[rows], amounts[rows, None], int(column))
+            self.spread(starts_ps[rows], ends_ps[rows], amounts[rows, None], column)
 
     def _reach(self, time_ps: float) -> None:
         while time_ps > self.interval_ps * len(self._sums):

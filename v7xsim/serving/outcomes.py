@@ -81,7 +81,8 @@ class Outcomes:
             self.prompt_tokens += request.prompt_tokens
             self.output_tokens += request.output_tokens
             self.cached_tokens += request.cached_tokens
-            self.metrics.tokens_corrupted += request.output_tokens - request.clean_tokens
+            if request.clean_tokens < request.output_tokens:
+                self.metrics.tokens_corrupted += request.output_tokens - request.clean_tokens
             by_labels[labels_of(request.priority, request.arrival.tenant)] += (
                 request.admitted_ps - request.arrival_ps,
                 request.first_token_ps - request.arrival_ps,
@@ -91,7 +92,7 @@ class Outcomes:
             )
         self._unflushed.clear()
         for labels, times in by_labels.items():
-            queue, ttft, e2e, gaps, started_warm = np.array(times, float).reshape(-1, 5).T
+            queue, ttft, e2e, gaps, started_warm = np.fromiter(times, float, len(times)).reshape(-1, 5).T
             tpot = (e2e - ttft) / np.maximum(gaps, 1)
             on_target = np.ones(len(e2e), bool)
             for values, limit_ms in ((ttft, targets.ttft_ms), (tpot, targets.tpot_ms), (e2e, targets.e2e_ms)):

@@ -60,7 +60,7 @@ class Overheads:
             terms = packing.term(self._resized, copies.resizes)
             for pool, size_bytes in enumerate(copies.pool_bytes):
                 if size_bytes:
-                    terms += packing.term(self._copied_bytes[pool], size_bytes)
+                    terms = packing.join(terms, packing.term(self._copied_bytes[pool], size_bytes))
             cost.add_setup(terms, copies.resizes * self._check_ps)
         if (sequences := batch.shape.decodes + len(batch.chunks)) != self._batch_size:
             self._batch_size = sequences

@@ -1,4 +1,5 @@
 from v7xsim.metrics.step_recorder cimport StepRecorder
+from v7xsim.metrics.timeline cimport Timeline
 from v7xsim.serving.decoding cimport Decoding
 from v7xsim.serving.kv.manager cimport KvManager
 from v7xsim.serving.outcomes cimport Outcomes
@@ -6,7 +7,8 @@ from v7xsim.serving.request cimport Allocation, Request
 from v7xsim.serving.waiting cimport WaitingQueue
 
 cdef class Queues:
-    cdef object _env, _counters, _timeline
+    cdef object _env, _counters
+    cdef Timeline _timeline
     cdef long long _max_batch_size
     cdef bint _by_priority
     cdef Outcomes _outcomes

@@ -85,11 +85,11 @@ class LayerTables:
         terms, time_ps = b"", 0.0
         for tokens, earlier in prompt_pieces(self._kind.attention, new, past) if self._mixes_tokens else ():
             for each, entry in self._flops_per_pair:
-                terms += packing.term(entry, each.pairs(tokens, earlier))
+                terms = packing.join(terms, packing.term(entry, each.pairs(tokens, earlier)))
             more, more_ps = (self._later_chunk if after_attention else self._first_chunk).at(
                 1.0 * tokens, 1.0 * earlier
             )
-            terms += more
+            terms = packing.join(terms, more)
             time_ps += more_ps
             after_attention = True
         return terms, time_ps

@@ -1,4 +1,5 @@
 cimport cython
+from v7xsim.metrics cimport packing
 from v7xsim.metrics.cost cimport Cost
 from v7xsim.runtime.batch_shape cimport BatchShape
 from v7xsim.timing.stage_tables cimport StageTables

@@ -4,10 +4,10 @@ from functools import cache
 
 from v7xsim.hardware.fabric.planner import Planner
 from v7xsim.hardware.simulation import Condition
+from v7xsim.metrics import packing
 from v7xsim.metrics.cost import Cost, negated
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.entries import Entries
-from v7xsim.metrics.packing import term
 from v7xsim.runtime.batch_shape import BatchShape, KvTokens
 from v7xsim.runtime.program import Program
 from v7xsim.timing.host_lag import HostLag
@@ -77,7 +77,7 @@ class ProbedCost:
             self._add_drafting(cost, shape, tables)
         host_lag = self._eager_lag if is_eager else self._host_lag
         if host_lag and (lag_ps := host_lag.lag_ps(shape, cost.time_ps - tables.lead()[1])) > 0:
-            (cost.add if shape.decodes else cost.add_prefill)(term(self._waiting_for_host, lag_ps), lag_ps)
+            (cost.add if shape.decodes else cost.add_prefill)(packing.term(self._waiting_for_host, lag_ps), lag_ps)
 
     def _both_halves(self, shape: BatchShape) -> Cost:
         cost = Cost()
@@ -93,7 +93,7 @@ class ProbedCost:
             terms, time_ps = tables.decodes[decodes]
             for stream in tables.streams:
                 more, more_ps = stream.at(shape.kv_tokens)
-                terms += more
+                terms = packing.join(terms, more)
                 time_ps += more_ps
         cost = Cost(terms, time_ps)
         if shape.drafts:
@@ -149,7 +149,7 @@ class ProbedCost:
         padded = shape.tokens + self._program.padding(shape.tokens)
         most_ps = sum(layer.prefetch_gain.at(padded)[1] for layer in self._tables_for(shape.tokens).layers)
         if gained_ps > most_ps:
-            reads = term(self._entries.unit(("time", "attention_out", "weight_reads")), gained_ps - most_ps)
+            reads = packing.term(self._entries.unit(("time", "attention_out", "weight_reads")), gained_ps - most_ps)
             (cost.add_prefill if shape.chunks else cost.add)(reads, gained_ps - most_ps)
 
     def _hide_collectives(self, cost: Cost, shape: BatchShape, tables: StageTables) -> None:

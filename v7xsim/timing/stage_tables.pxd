@@ -1,4 +1,5 @@
 cimport cython
+from v7xsim.metrics cimport packing
 from v7xsim.timing.layer_tables cimport LayerTables
 
 cdef class StageTables:

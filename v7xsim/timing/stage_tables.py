@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 from v7xsim.memo import Memo
+from v7xsim.metrics import packing
 from v7xsim.metrics.cost import Part, negated
 from v7xsim.metrics.counters import Counters, new_counters, total
 from v7xsim.metrics.entries import Entries
-from v7xsim.metrics.packing import pairs, term
 from v7xsim.runtime.batch_shape import Chunks
 from v7xsim.runtime.program import Special
 from v7xsim.timing.layer_tables import FIRST_SIZES, LayerTables
@@ -43,8 +43,8 @@ class StageTables:
 
         def blended(size: int) -> Part:
             parts = list(parts_of(size))
-            entry = self._entries.blend(pair for terms, _ in parts for pair in pairs(terms))
-            return term(entry, 1), sum((time_ps for _, time_ps in parts), 0.0)
+            entry = self._entries.blend(pair for terms, _ in parts for pair in packing.pairs(terms))
+            return packing.term(entry, 1), sum((time_ps for _, time_ps in parts), 0.0)
 
         return Memo(blended, limit=math.inf)
 
@@ -55,13 +55,13 @@ class StageTables:
             tokens += new
         terms, time_ps = self._beside_decodes[decodes]
         for more, more_ps in (self.tokens[tokens], self.head[logit_rows]):
-            terms += more
+            terms = packing.join(terms, more)
             time_ps += more_ps
         for layer in self.layers:
             after_attention = decodes > 0
             for new, past in chunks:
                 more, more_ps = layer.chunk(new, past, after_attention)
-                terms += more
+                terms = packing.join(terms, more)
                 time_ps += more_ps
                 after_attention = True
         return terms, time_ps
@@ -78,12 +78,12 @@ class StageTables:
         padding = self._program.padding(tokens)
         for layer in self.layers:
             yield layer.tokens.at(tokens + padding)
-            yield term(layer.flops_per_token, -padding), 0.0
+            yield packing.term(layer.flops_per_token, -padding), 0.0
 
     def _idle_parts(self, _: int) -> Iterator[Part]:
         """A rank without work runs a dummy token, so that its experts serve the others."""
         yield from (self.lead(), self.tokens[1])
-        yield from ((term(layer.flops_per_token, -1), 0.0) for layer in self.layers)
+        yield from ((packing.term(layer.flops_per_token, -1), 0.0) for layer in self.layers)
 
     def _head_parts(self, rows: int) -> Iterator[Part]:
         if rows and self._program.stage.is_last:
@@ -108,7 +108,7 @@ class StageTables:
             yield self.lead()
 
     def _remember(self, counters: Counters) -> Part:
-        return term(self._entries.add(counters), 1), total(counters, "time")
+        return packing.term(self._entries.add(counters), 1), total(counters, "time")
 
     def _probe_head(self, rows: int, _: int) -> Counters:
         operators = self._program.head(rows, self._special)

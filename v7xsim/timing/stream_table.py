@@ -56,7 +56,7 @@ class StreamTable:
         terms, time_ps = self._table.at(tokens, skew)
         if not self._has_one_pool:
             for pool, in_pool in enumerate(in_pools):
-                terms += packing.term(self._reads[pool], in_pool)
+                terms = packing.join(terms, packing.term(self._reads[pool], in_pool))
         return terms, time_ps
 
     def time_ps(self, kv_tokens: KvTokens) -> float:

@@ -1,3 +1,4 @@
+cimport cython
 from v7xsim.metrics cimport packing
 
 cdef class Cell:
@@ -13,4 +14,5 @@ cdef class Table:
     cpdef tuple at(self, double x, double y=*)
     cpdef double time_ps(self, double x, double y)
     cdef Cell _cell(self, double x, double y)
+    @cython.locals(cell=Cell, x0="long long", x1="long long", y0="long long", y1="long long")
     cdef Cell _find(self, double x, double y)

@@ -93,7 +93,7 @@ class Table:
             cell.halves, cell.split_y = (Cell(x0, x1, y0, ym), Cell(x0, x1, ym, y1)), ym
         else:
             corners, times_ps = zip(*(self._corner(x, y) for y in (y0, y1) for x in (x0, x1)), strict=True)
-            weights = np.kron(_line_through(y0, y1), _line_through(x0, x1)) * self._times
+            weights = np.einsum("ik,jl->ijkl", _line_through(y0, y1), _line_through(x0, x1)).reshape(4, 4) * self._times
             blends = [self._entries.blend(zip(corners, row, strict=True)) for row in weights.tolist()]
             cell.entry = blends[0]
             cell.a, cell.b, cell.c, cell.d = (weights @ times_ps).tolist()

@@ -168,7 +168,7 @@ class TwoBuffer(KvPolicy):
         return buffer
 
     def _bytes_of_last_step(self) -> list[float]:
-        read_bytes = self._read_bytes = self._nothing_read.copy()
+        read_bytes = self._read_bytes = self._nothing_read[:]
         for window, in_pools in enumerate(self._read_tokens):
             for pool in self._decode_pools:
                 read_bytes[pool] += self.memory.token_bytes[window] * in_pools[pool]

@@ -10,7 +10,7 @@ class Chunked(SteadyPolicy):
 
     def schedule(self, queues: Queues, batch: Batch) -> None:
         batch.add_decodes()
-        for request in [*queues.prefilling]:
+        for request in [*queues.prefilling] if queues.prefilling else ():
             batch.add(request)
         while queues.waiting.length and batch.add(queues.waiting.first()):
             pass

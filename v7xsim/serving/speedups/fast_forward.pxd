@@ -1,4 +1,6 @@
 cimport cython
+from cpython.long cimport PyLong_FromDouble
+from libc.math cimport rint
 from v7xsim.metrics.cost cimport Cost
 from v7xsim.runtime.batch_shape cimport BatchShape
 from v7xsim.serving.batch cimport Batch
@@ -7,6 +9,9 @@ from v7xsim.serving.queues cimport Queues
 from v7xsim.serving.speedups.lockstep cimport Lockstep
 from v7xsim.timing.probed cimport ProbedCost
 from v7xsim.timing.rare_delays cimport RareDelays
+
+cdef inline round(double value):
+    return PyLong_FromDouble(rint(value))
 
 cdef class Line:
     cdef readonly long long repeats

@@ -1,14 +1,21 @@
 cimport cython
 from v7xsim.serving.decoding cimport Decoding
 from v7xsim.serving.request cimport Request
-from v7xsim.serving.speedups.agenda cimport Agenda
 from v7xsim.serving.speedups.block_counts cimport BlockCounts
 
 cdef class _Member:
     cdef Request request
-    cdef public long long order
-    cdef long long offset, counted_pool, counted_tokens
+    cdef long long order, offset, counted_pool, counted_tokens
     cdef bint has_left
+
+cdef class _Agenda:
+    cdef list _steps
+    cdef dict _members
+    cdef long long next_step
+
+    @cython.locals(members=list, other=_Member)
+    cdef add(self, step, _Member member)
+    cdef list pop_next(self)
 
 cdef class _Attended:
     cdef double base, rate
@@ -19,7 +26,7 @@ cdef class Lockstep(Decoding):
     cdef long long _step, _joined
     cdef bint _is_scheduled
     cdef object _ended_ps
-    cdef Agenda _ends, _due
+    cdef _Agenda _ends, _due
     cdef dict _newcomers
 
     @cython.locals(member=_Member)

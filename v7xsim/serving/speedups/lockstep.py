@@ -5,17 +5,16 @@ A request is touched only when it joins, needs memory, crosses a window or ends.
 """
 
 from collections.abc import Collection, Sequence
-from operator import attrgetter
+from heapq import heappop, heappush
 
 from v7xsim.metrics.step_recorder import StepRecorder
 from v7xsim.models.caches import Window
 from v7xsim.runtime.batch_shape import KvTokens
 from v7xsim.serving.decoding import Decoding
 from v7xsim.serving.request import Request
-from v7xsim.serving.speedups.agenda import Agenda
 from v7xsim.serving.speedups.block_counts import BlockCounts
 
-_ORDER = attrgetter("order")
+_NEVER = 2**62
 
 
 class _Member:
@@ -23,6 +22,34 @@ class _Member:
         self.request, self.offset, self.order = request, offset, order
         self.counted_pool = self.counted_tokens = 0  # as of when it was added to the totals
         self.has_left = False
+
+
+class _Agenda:
+    """Who is due in which step."""
+
+    def __init__(self) -> None:
+        self._steps: list[int] = []  # a heap
+        self._members: dict[int, list[_Member]] = {}
+        self.next_step = _NEVER
+
+    def add(self, step: int, member: _Member) -> None:
+        """Those of a step stand in the order in which they joined."""
+        members = self._members.get(step)
+        if members is None:
+            members = self._members[step] = []
+            heappush(self._steps, step)
+            self.next_step = self._steps[0]
+        index = len(members)
+        for other in reversed(members):
+            if other.order < member.order:
+                break
+            index -= 1
+        members.insert(index, member)
+
+    def pop_next(self) -> list[_Member]:
+        members = self._members.pop(heappop(self._steps))
+        self.next_step = self._steps[0] if self._steps else _NEVER
+        return members
 
 
 class _Attended:
@@ -47,8 +74,8 @@ class Lockstep(Decoding):
             (*(each or (0, False)), lines) for each, lines in zip(windows, self._lines, strict=True)
         ]
         self._joined = 0
-        self._ends = Agenda()
-        self._due = Agenda()  # who needs memory, or crosses a window
+        self._ends = _Agenda()
+        self._due = _Agenda()  # who needs memory, or crosses a window
         self._touched: list[_Member] = []  # those that were due in the step that is being scheduled
         self._newcomers: dict[Request, None] = {}  # whose last token did not come with the others'
 
@@ -88,14 +115,12 @@ class Lockstep(Decoding):
             for member in self.requests.values():
                 self._catch_up(member)
             return Decoding.short_of_room(self)
-        due = self._due.pop_until(step)
-        if len(due) > 1:
-            due.sort(key=_ORDER)
-        for member in due:
-            if not member.has_left:
-                self._catch_up(member)
-                self._touched.append(member)
-                short.append(member.request)
+        while self._due.next_step <= step:
+            for member in self._due.pop_next():
+                if not member.has_left:
+                    self._catch_up(member)
+                    self._touched.append(member)
+                    short.append(member.request)
         return short
 
     def schedule_next(self) -> Collection[Request]:
@@ -103,8 +128,7 @@ class Lockstep(Decoding):
             return ()
         self._step += 1
         self._is_scheduled = True
-        while self._touched:
-            member = self._touched.pop()
+        for member in self._touched:
             if not member.has_left:
                 if self._limits:
                     self._count(member, -1.0)
@@ -112,6 +136,7 @@ class Lockstep(Decoding):
                 else:
                     self._move(member)
                     self._set_due(member)
+        del self._touched[:]
         return self.requests
 
     def kv_tokens(self, requests: Collection[Request]) -> KvTokens:
@@ -126,9 +151,10 @@ class Lockstep(Decoding):
             self._newcomers.clear()
         self._ended_ps, self._is_scheduled = end_ps, False
         done = []
-        for member in self._ends.pop_until(self._step):
-            if not member.has_left:
-                done.append(member.request)
+        while self._ends.next_step <= self._step:
+            for member in self._ends.pop_next():
+                if not member.has_left:
+                    done.append(member.request)
         return done
 
     # For fast-forward. Steps are counted from the one that is scheduled.

@@ -1,7 +1,7 @@
 cimport cython
 from v7xsim.metrics.cost cimport Cost
 from v7xsim.serving.batch cimport Batch
-from v7xsim.serving.speedups.fast_forward cimport FastForward, Line
+from v7xsim.serving.speedups.fast_forward cimport FastForward, Line, round
 
 cdef class _Underway:
     cdef Batch batch
