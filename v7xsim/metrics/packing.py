@@ -2,6 +2,7 @@
 
 import operator
 import struct
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,6 +12,6 @@ ROW_FIELDS = 11
 term = struct.Struct("qd").pack
 pairs = struct.Struct("qd").iter_unpack
 four_terms = struct.Struct("qd" * 4).pack
-join = operator.concat
+join: Callable[[bytes, bytes], bytes] = operator.add
 four_numbers = struct.Struct("4d").pack
 pack_row = struct.Struct(f"{ROW_FIELDS}d").pack

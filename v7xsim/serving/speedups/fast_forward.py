@@ -60,7 +60,7 @@ class FastForward(Executor):
         """The end of the steps that start before the next event. The last may go on past it, if it has no rivals."""
         until_ps = min(self._env.peek(), self._monitor.next_tick_ps)
         line = self._line(batch, most, until_ps, overhang=0 if self._stage.resources else 1)
-        return line and self._timeout(batch, self._take(batch, line, line.repeats))
+        return self._timeout(batch, self._take(batch, line, line.repeats)) if line else None
 
     def _timeout(self, batch: Batch, step: Step) -> simpy.Event:
         cost = step.cost
