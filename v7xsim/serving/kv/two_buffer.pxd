@@ -29,3 +29,4 @@ cdef class TwoBuffer(KvPolicy):
     cdef double _prefill_bytes(self, long long prompt_tokens)
     cdef double _buffer_bytes(self, long long tokens)
     cdef double _aligned(self, double size_bytes)
+    cdef Copies _pending_copies(self)

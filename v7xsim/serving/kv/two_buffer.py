@@ -131,7 +131,7 @@ class TwoBuffer(KvPolicy):
             return False
         (source, _, old_bytes), target = old, new[0]
         kv.pool, kv.decode_buffer = target, new
-        copies = self.copies = self.copies or Copies(len(memory.capacities))
+        copies = self._pending_copies()
         copies.resizes += 1.0
         copies.sources.append(old)
         copies.pool_bytes[source] += old_bytes
@@ -177,9 +177,14 @@ class TwoBuffer(KvPolicy):
     def _check(self, request: Request, pool: int, size_bytes: float) -> None:
         self._phantoms.threaten(request)
         if self._config.read_back:
-            copies = self.copies = self.copies or Copies(len(self.memory.capacities))
+            copies = self._pending_copies()
             copies.pool_bytes[pool] += 2 * size_bytes
             copies.time_ps += 2 * size_bytes * self._pool_ps_per_byte[pool]
+
+    def _pending_copies(self) -> Copies:
+        if self.copies is None:
+            self.copies = Copies(len(self.memory.capacities))
+        return self.copies
 
     def _room_beside(self, generated_tokens: int) -> float:
         """What is left for the prompt of a lone request, whose last resize needs two buffers at once."""
