@@ -18,6 +18,7 @@ from support import model_file
 import v7xsim
 from v7xsim.config.loading import scenario_toml
 from v7xsim.processes import Pool
+from v7xsim.timing.probe_cache import ProbeCache
 from v7xsim.whatif import cluster as dask_executor
 from v7xsim.whatif.store import unpack
 from v7xsim.whatif.tasks import Packer, perform_here, perform_on_worker
@@ -88,7 +89,7 @@ def test_a_cluster_gives_the_same_table_though_a_worker_dies(scenario, expected,
 
 def test_a_worker_needs_nothing_from_the_disk(scenario, tmp_path):
     task = Packer().pack(scenario)
-    expected = unpack(perform_here(task))
+    expected = unpack(perform_here(task, ProbeCache()))
     contents = [(tmp_path / file.path).read_bytes() for file in task.files]
     shutil.rmtree(tmp_path / "entrées")
     (tmp_path / "fragile.py").unlink()

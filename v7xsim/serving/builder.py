@@ -46,6 +46,7 @@ from v7xsim.serving.speedups.open_ended import OpenEnded
 from v7xsim.serving.speedups.twins import find_twins
 from v7xsim.serving.warmup import Warmup
 from v7xsim.timing.event_stage import EventStage
+from v7xsim.timing.probe_cache import Probes
 from v7xsim.timing.probed import ProbedCost, ProbedCosts
 from v7xsim.timing.sharing import NEGLIGIBLE, Sharing
 from v7xsim.timing.stage import Stage, resources_of
@@ -55,14 +56,16 @@ from v7xsim.workload.arrivals import Load
 _BUSY_CAR = 0.04  # of the time, over all groups. When they start together, they wait for about half of that.
 
 
-def build(deployment: Deployment, load: Load, hooks: Hooks, speedups: Speedups | None = None) -> Run:
+def build(
+    deployment: Deployment, load: Load, hooks: Hooks, speedups: Speedups | None = None, probes: Probes | None = None
+) -> Run:
     check_watches(deployment.scenario)
     check_host_links(deployment.scenario)
-    return _Builder(deployment, hooks, speedups or Speedups()).run(load)
+    return _Builder(deployment, hooks, speedups or Speedups(), probes).run(load)
 
 
 class _Builder:
-    def __init__(self, deployment: Deployment, hooks: Hooks, speedups: Speedups) -> None:
+    def __init__(self, deployment: Deployment, hooks: Hooks, speedups: Speedups, probes: Probes | None) -> None:
         """Makes the parts that all engines share."""
         self.deployment, self.hooks, self.speedups = deployment, hooks, speedups
         self.scenario = scenario = deployment.scenario
@@ -72,7 +75,7 @@ class _Builder:
         self.outages = Outages(env, scenario.hardware.host.watchdog_s, metrics, self.monitor.signal)
         self.outcomes = Outcomes(metrics, scenario.targets, hooks.on_request)
         self.warmup = Warmup(scenario.workload, metrics, self.monitor, self.outcomes)
-        self.costs = ProbedCosts(deployment.planner, metrics.entries)
+        self.costs = ProbedCosts(deployment.planner, metrics.entries, probes)
         self.sharing = Sharing(env, Fluid(env, bank_policy(scenario.hardware.hbm.controller), metrics.counters))
         self.warnings: list[str] = []
         self.plays_events = scenario.fidelity == "event" or self._car_is_contended()

@@ -13,10 +13,11 @@ from v7xsim.runtime.split import replicas
 from v7xsim.serving.builder import build
 from v7xsim.serving.outcomes import RequestRow
 from v7xsim.serving.run import Hooks
+from v7xsim.timing.probe_cache import Probes
 from v7xsim.workload.arrivals import Load, length_sample
 
 
-def sustainable_rate_per_s(scenario: Scenario) -> float:
+def sustainable_rate_per_s(scenario: Scenario, probes: Probes | None = None) -> float:
     """Requests a second with a full queue, measured between the ramp up and the ramp down."""
     healthy = load_scenario(scenario, {"fidelity": "fast", "faults": [], "scheduler.queue_timeout_s": None})
     groups = replicas(healthy, load_model(healthy.model), Network(healthy.hardware))
@@ -27,7 +28,7 @@ def sustainable_rate_per_s(scenario: Scenario) -> float:
     closed = load_scenario(healthy, {"workload": {"kind": "closed", "concurrency": clients, "requests": len(sample)}})
     load = Load(iter(sample), count=len(sample), expected_count=len(sample), concurrency=clients)
     rows: list[RequestRow] = []
-    build(Deployment(closed), load, Hooks(on_request=rows.append)).play()
+    build(Deployment(closed), load, Hooks(on_request=rows.append), probes=probes).play()
     served = np.array([(row.arrival_s, row.ttft_ms, row.e2e_ms) for row in rows if row.status == "completed"], float)
     if len(served) < 8:
         raise DoesNotFitError(

@@ -11,27 +11,37 @@ from v7xsim.serving.run import Hooks
 from v7xsim.serving.saturation import sustainable_rate_per_s
 from v7xsim.serving.summary import summarise
 from v7xsim.serving.verify import StepSampler
+from v7xsim.timing.probe_cache import Probes
 from v7xsim.workload.arrivals import Load, open_load
 
 # About ten operators a layer at 100 µs each on every chip make this an hour.
 MAX_EVENT_CHIP_LAYERS = 3_000_000
 
 
-def simulate(scenario: Scenario, hooks: Hooks | None = None, verify: int = 0, load: Load | None = None) -> RunRecord:
-    """`verify` replays that many sampled steps at event level. A `load` takes the place of the scenario's."""
+def simulate(
+    scenario: Scenario,
+    hooks: Hooks | None = None,
+    verify: int = 0,
+    load: Load | None = None,
+    probes: Probes | None = None,
+) -> RunRecord:
+    """`verify` replays that many sampled steps at event level. A `load` takes the place of the scenario's.
+
+    `probes` are those of earlier runs on the same design.
+    """
     hooks, deployment = hooks or Hooks(), Deployment(scenario)
     sampler = StepSampler(verify, scenario.seed)
     if scenario.fidelity == "event":
         _rehearse_fast(deployment, sampler)
     elif verify:
         hooks = hooks.also_on_step(sampler.see)
-    run = build(deployment, load or open_workload(scenario), hooks)
+    run = build(deployment, load or open_workload(scenario, probes), hooks, probes=probes)
     run.play()
     return summarise(run, sampler.verify(deployment.planner))
 
 
-def open_workload(scenario: Scenario) -> Load:
-    load = open_load(scenario.workload, scenario.seed, lambda: sustainable_rate_per_s(scenario))
+def open_workload(scenario: Scenario, probes: Probes | None = None) -> Load:
+    load = open_load(scenario.workload, scenario.seed, lambda: sustainable_rate_per_s(scenario, probes))
     if (scenario.workload.prefix or load.has_sessions) and not scenario.scheduler.prefix_cache:
         shared = "a session's earlier turns" if load.has_sessions else "the tokens of workload.prefix"
         load.warnings.append(

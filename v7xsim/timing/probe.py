@@ -15,6 +15,7 @@ from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.launcher import Launcher
 from v7xsim.runtime.program import Program
 from v7xsim.timing.demands import Demand, Pattern
+from v7xsim.timing.probe_cache import Measurements
 from v7xsim.units import S
 
 # What the host and the CAR count before a descriptor executes, and so for both passes at once.
@@ -31,9 +32,19 @@ IDLE = Kernel("launch", "vector", ())  # a descriptor with no work
 
 class Prober:
     def __init__(
-        self, program: Program, planner: Planner, condition: Condition, overlaps: bool = True, prefetches: bool = True
+        self,
+        program: Program,
+        planner: Planner,
+        condition: Condition,
+        overlaps: bool = True,
+        prefetches: bool = True,
+        known: Measurements | None = None,
     ) -> None:
-        """The switches turn off overlapped collectives and prefetching, whatever the hardware allows."""
+        """The switches turn off overlapped collectives and prefetching, whatever the hardware allows.
+
+        `known` holds what a prober like this one has measured, and gains what this one does.
+        """
+        self._known = known
         self.program = program
         self._planner = planner
         self.condition = condition
@@ -65,6 +76,14 @@ class Prober:
 
         `only` names the operators to run; the others just keep their places.
         """
+        if self._known is None:
+            return self._measure(operators, steady, only)[0]
+        key = (*operators, steady, only)
+        counters, depth = self._known.get(key) or self._known.setdefault(key, self._measure(operators, steady, only))
+        self.peak_queue_depth = max(self.peak_queue_depth, depth)
+        return counters.copy()
+
+    def _measure(self, operators: list[Operator], steady: bool, only: tuple[str, ...]) -> tuple[Counters, int]:
         launcher = self._launcher()
         sim, instructions = launcher.sim, launcher.lower(operators, only)
         steady = steady and self.operators_interact
@@ -82,7 +101,7 @@ class Prober:
         for key, value in sim.counters.items():
             if isinstance(key, str) and (key in _COUNTED_AHEAD or key.startswith("rejected_")):
                 counters[key] = value / passes
-        return counters
+        return counters, sim.peak_queue_depth
 
     def measure_to_the_end(self, operators: list[Operator]) -> Counters:
         """One pass, until its last collective has ended."""

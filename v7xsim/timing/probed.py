@@ -13,6 +13,7 @@ from v7xsim.runtime.program import Program
 from v7xsim.timing.host_lag import HostLag
 from v7xsim.timing.overlap import apply_overlap
 from v7xsim.timing.probe import Prober
+from v7xsim.timing.probe_cache import Measurements, Probes
 from v7xsim.timing.stage_tables import StageTables
 from v7xsim.timing.table import TOLERANCE
 from v7xsim.timing.whole_steps import WholeSteps
@@ -27,9 +28,10 @@ class ProbedCost:
         entries: Entries,
         prefetches: bool = True,
         is_whole_step: bool = True,
+        known: Measurements | None = None,
     ) -> None:
         """Only a whole step has drafting passes, and waits for the host."""
-        self.prober = Prober(program, planner, condition, overlaps=False, prefetches=prefetches)
+        self.prober = Prober(program, planner, condition, overlaps=False, prefetches=prefetches, known=known)
         self._without_prefetch = None
         if self.prober.prefetches:
             self._without_prefetch = ProbedCost(program, planner, condition, entries, False, is_whole_step=False)
@@ -185,8 +187,9 @@ class ProbedCost:
 class ProbedCosts:
     """Those of a run. Stages of one chip use no links, so those with the same layers share their probes."""
 
-    def __init__(self, planner: Planner, entries: Entries) -> None:
+    def __init__(self, planner: Planner, entries: Entries, probes: Probes | None = None) -> None:
         self._planner = planner
+        self._probes = probes
         self._entries = entries
         self.twins: dict[Program, Program] = {}  # whose probes stand for those of a program
         self._made: dict[object, ProbedCost] = {}
@@ -201,5 +204,6 @@ class ProbedCosts:
         uses_links = len(stage.chips) > 1 or program.hardware.kv.mirror
         key = stage.chips if uses_links else (), stage.layers, stage.is_last, condition.of(stage.chips)
         if key not in self._made:
-            self._made[key] = ProbedCost(program, self._planner, condition, self._entries)
+            known = None if self._probes is None else self._probes.setdefault((stage, condition), {})
+            self._made[key] = ProbedCost(program, self._planner, condition, self._entries, known=known)
         return self._made[key]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from v7xsim.processes import Pool
+from v7xsim.timing.probe_cache import ProbeCache
 from v7xsim.whatif.tasks import Reply, Task, perform_here, perform_on_worker
 
 
@@ -15,9 +16,12 @@ class Executor(Protocol):
 
 
 class ThisProcess:
+    def __init__(self) -> None:
+        self._probe_cache = ProbeCache()
+
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Reply]]:
         for task in tasks:
-            yield task, perform_here(task)
+            yield task, perform_here(task, self._probe_cache)
 
     def close(self) -> None:
         pass
@@ -26,10 +30,11 @@ class ThisProcess:
 class LocalProcesses:
     def __init__(self, jobs: int) -> None:
         self._pool = Pool(jobs, saves_runs=True)
+        self._here = ThisProcess()
 
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Reply]]:
         if len(tasks) == 1 and not self._pool.is_started:
-            return ThisProcess().run(tasks)
+            return self._here.run(tasks)
         return self._pool.run(perform_on_worker, tasks)
 
     def close(self) -> None:

@@ -20,11 +20,13 @@ from v7xsim.config.tables import flattened
 from v7xsim.errors import DoesNotFitError, InputError
 from v7xsim.files import sha256
 from v7xsim.serving.simulate import simulate
+from v7xsim.timing.probe_cache import ProbeCache
 from v7xsim.whatif.policies import PackedPolicy, pack_policy
 
 _SIMULATING_LAYERS = ("config", "metrics", "models", "workload", "hardware", "runtime", "timing", "serving")
 # A worker's threads share one registry of plugins. Taking turns costs nothing, as a run holds the GIL anyway.
 _ONE_AT_A_TIME = threading.Lock()
+_WORKER_PROBES = ProbeCache()
 
 
 class Refusal(NamedTuple):
@@ -84,8 +86,8 @@ class Packer:
                 raise InputError(f"{file.path} changed while the study ran. Run it again.")
 
 
-def perform_here(task: Task) -> Reply:
-    return _reply(task.scenario_json, {})
+def perform_here(task: Task, probe_cache: ProbeCache) -> Reply:
+    return _reply(task, {}, probe_cache)
 
 
 def perform_on_worker(task: Task, *contents: bytes) -> Reply:
@@ -99,16 +101,19 @@ def perform_on_worker(task: Task, *contents: bytes) -> Reply:
         for policy in task.policies:
             policy.install()
         copies = {file: _keep(file, content) for file, content in zip(task.files, contents, strict=False)}
-        scenario_json = task.scenario_json
-        for file, copy in copies.items():
-            scenario_json = scenario_json.replace(json.dumps(file.named), json.dumps(copy))
-        return _reply(scenario_json, {copy: file for file, copy in copies.items()})
+        return _reply(task, {copy: file for file, copy in copies.items()}, _WORKER_PROBES)
 
 
-def _reply(scenario_json: str, originals: dict[str, InputFile]) -> Reply:
+def _reply(task: Task, originals: dict[str, InputFile], probe_cache: ProbeCache) -> Reply:
     """It names the user's own files, never a worker's copies."""
+    scenario_json = task.scenario_json
+    for copy, file in originals.items():
+        scenario_json = scenario_json.replace(json.dumps(file.named), json.dumps(copy))
     try:
-        text = simulate(Scenario.model_validate_json(scenario_json)).model_dump_json()
+        scenario = Scenario.model_validate_json(scenario_json)
+        # A plugin may keep state or read data of its own, so its probes serve one run only.
+        probes = None if task.policies else probe_cache.of(scenario, tuple(file.digest for file in task.files))
+        text = simulate(scenario, probes=probes).model_dump_json()
     except InputError as error:
         reason = str(error)
         for copy, file in originals.items():
