@@ -70,6 +70,14 @@ def number(value: float | None, unit: str = "") -> str:
     return f"{text} {unit}" if unit else text
 
 
+def dollars(value: float | None) -> str:
+    """As a `number`, but one decimal place becomes two."""
+    if value is None:
+        return "–"
+    text = number(value)
+    return f"${value:.2f}" if text[-2:-1] == "." else f"${text}"
+
+
 def percent(share: float | None) -> str:
     if share is None:
         return "–"

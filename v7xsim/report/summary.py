@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from v7xsim.counts import counted
 from v7xsim.metrics.record import TRIANGLE_HBM, TRIANGLE_MFU, TRIANGLE_P99_MS, Latency, RunRecord, StepRecord
-from v7xsim.report.document import Block, Document, Heading, Table, Text, cause_name, number, percent
+from v7xsim.report.document import Block, Document, Heading, Table, Text, cause_name, dollars, number, percent
 from v7xsim.report.fabric import fabric_name, main_collective
 
 DOCUMENTED_MFU = 0.927
@@ -165,7 +165,7 @@ def _figures(run: RunRecord) -> Iterator[tuple[str, str]]:
     if cost := run.cost:
         yield (
             "Cost",
-            f"${number(cost.usd_per_hour)} an hour, ${number(cost.usd_per_million_tokens)} a million tokens "
+            f"{dollars(cost.usd_per_hour)} an hour, {dollars(cost.usd_per_million_tokens)} a million tokens "
             f"({'quoted' if cost.is_quoted else 'assumed prices'}); {number(cost.watts, 'W')} with fabric and host",
         )
     if run.scenario.hardware.car.enabled and run.mfu is not None:

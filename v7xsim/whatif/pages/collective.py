@@ -37,7 +37,7 @@ def collective_document(record: CollectiveRecord) -> Document:
             f"The busiest link, {busiest.source} → {busiest.target}, is {percent(busiest.utilization)} used."
             + f" Of the {len(record.links):,} one-way links, {idle:,} carried nothing." * bool(idle)
         ),
-        Text(" ".join([f"{record.hardware}: {link_budget(fabric)}.", *assumptions(fabric)]), "quiet"),
+        Text(" ".join([f"With {record.hardware} chips: {link_budget(fabric)}.", *assumptions(fabric)]), "quiet"),
     ]
     if record.curve_bytes:
         blocks += [

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from v7xsim.counts import counted
 from v7xsim.metrics.goals import Goal
-from v7xsim.report.document import Block, Document, Heading, Table, Text, number
+from v7xsim.report.document import Block, Document, Heading, Table, Text, dollars, number
 from v7xsim.whatif.metrics import is_latency
 from v7xsim.whatif.pages.wording import Row, amount, estimate_columns, metric_name, setup_of, with_margin
 from v7xsim.whatif.search.record import Finalist, Robustness, SearchRecord, Tried
@@ -69,8 +69,8 @@ def _answer(found: SearchRecord, best: Finalist) -> Iterator[Block]:
     if (run := best.result) and (cost := run.cost):
         prices = "a quoted rent" if cost.is_quoted else "assumed prices"
         yield Text(
-            f"In one run on {counted(run.chips_used, 'chip')} it costs ${number(cost.usd_per_hour)} an hour and "
-            f"${number(cost.usd_per_million_tokens)} a million tokens, at {prices}, "
+            f"In one run on {counted(run.chips_used, 'chip')} it costs {dollars(cost.usd_per_hour)} an hour and "
+            f"{dollars(cost.usd_per_million_tokens)} a million tokens, at {prices}, "
             f"and draws {number(cost.watts, 'W')}. {run.bottleneck.sentence if run.bottleneck else ''}".strip()
         )
     seeds = counted(best.fresh_seeds, "fresh seed")

@@ -7,7 +7,7 @@ from typing import Any
 
 from v7xsim.counts import counted, listed
 from v7xsim.metrics.record import RunRecord
-from v7xsim.report.document import Text, number, percent
+from v7xsim.report.document import Text, dollars, number, percent
 from v7xsim.report.setup import how_far_to_trust, setup_text
 from v7xsim.whatif.metrics import Estimate
 
@@ -48,8 +48,8 @@ def metric_name(metric: str, with_unit: bool = False) -> str:
 def amount(metric: str, value: float | None, with_unit: bool = False) -> str:
     if is_share(metric):
         return number(float(f"{value * 100:.2g}")) + "%" if value and abs(value) < 0.01 else percent(value)
-    if value is not None and ".usd_" in metric:
-        return f"${number(value)}"
+    if ".usd_" in metric:
+        return dollars(value)
     return number(value, "ms" if with_unit and metric_name(metric, True).endswith("(ms)") else "")
 
 
