@@ -6,8 +6,10 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec
 from pathlib import Path
-from types import ModuleType
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from v7xsim.errors import InputError, suggest
@@ -67,9 +69,10 @@ def load_plugin(path: str | os.PathLike[str]) -> list[tuple[PluginKind, str]]:
 
 
 def run_plugin(source: str, path: str) -> list[tuple[PluginKind, str]]:
-    module = ModuleType(f"v7xsim_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}")
+    own_name = f"v7xsim_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
+    module = module_from_spec(ModuleSpec(own_name, SourceFileLoader(own_name, path)))  # tracebacks ask for a loader
     module.__file__ = path
-    sys.modules[module.__name__] = module  # dataclasses look their module up
+    sys.modules[own_name] = module  # dataclasses look their module up
     modules_before, first = set(sys.modules), len(_lately_registered)
     try:
         exec(compile(source, path, "exec"), vars(module))
@@ -107,7 +110,8 @@ def instance_of(kind: PluginKind, name: str, built_in: Mapping[str, Callable[[],
     if name in built_in:
         return make()
     try:
-        inspect.signature(make).bind()
+        with suppress(ValueError):  # a class built on one in C shows no signature
+            inspect.signature(make).bind()
     except TypeError:
         policy = None
     else:
