@@ -2,7 +2,7 @@
 
 import pytest
 from pytest import approx
-from support import KV_BYTES, between, closed, hw, play, ready, run, run_events, tiny, watch
+from support import KV_BYTES, between, bridge, closed, hw, play, ready, run, run_events, tiny, watch
 
 from v7xsim import load_scenario, simulate
 from v7xsim.hardware.flow import FlowGroup
@@ -12,14 +12,6 @@ from v7xsim.timing.contention.step import CompetingStep
 DISAGGREGATED = {"scheduler.policy": "disaggregated"}
 TARGET, NO_REFRESH = hw(preset="v7x-target"), hw(hbm__refresh="off")
 MIXED = closed(8, between(64, 512), between(4, 12), concurrency=4)
-
-
-def bridge(gb_s):
-    """Two tensor groups of 2, whose chips lie on either side of one link."""
-    links = [{"a": a, "b": b, "bandwidth_gb_s": 1000} for a, b in [(0, "w"), (1, "e"), (2, "w"), (3, "e")]]
-    links.append({"a": "w", "b": "e", "bandwidth_gb_s": gb_s})
-    graph = hw(topology__kind="custom", topology__chips=4, topology__links=links, topology__rank_order=[0, 1, 2, 3])
-    return TARGET | graph | {"parallel.tensor": 2, "parallel.data": 2}
 
 
 def figures(result):

@@ -49,10 +49,10 @@ class Footprint:
     rival of other work. It is always a rival of the steps that it touches, and has no need to meet its own kind.
     """
 
-    __slots__ = ("is_background", "overlapping", "wake_sleeper", "works")
+    __slots__ = ("is_background", "overlapping", "stage", "wake_sleeper", "works")
 
-    def __init__(self, is_background: bool) -> None:
-        self.is_background = is_background
+    def __init__(self, is_background: bool, stage: int | None) -> None:
+        self.is_background, self.stage = is_background, stage
         self.overlapping: list[Footprint] = []  # the footprints whose work this one's work has to meet
         self.works: dict[SharedWork, None] = {}
         # A speed-up may run a step here without making it a `SharedWork`. It then sets this function, which must make
@@ -138,22 +138,30 @@ class Transfer(SharedWork):
 class Sharing:
     """Keeps track of the work in progress on each link and bank."""
 
-    def __init__(self, env: simpy.Environment, fluid: Fluid, lists_all_rivals: bool) -> None:
-        """Without `lists_all_rivals`, a `Contention` names only the first transfers of a backlog."""
+    def __init__(self, env: simpy.Environment, fluid: Fluid, lists_all_rivals: bool, stages_meet: bool = True) -> None:
+        """Without `lists_all_rivals`, a `Contention` names only the first transfers of a backlog.
+
+        Without `stages_meet`, the steps of different stages are never rivals, because they get a mean wait instead.
+        """
         self._env = env
         self.fluid = fluid
         self._lists_all_rivals = lists_all_rivals
-        self._footprints: dict[tuple[frozenset[Resource], bool], Footprint] = {}
+        self._stages_meet = stages_meet
+        self._footprints: dict[tuple[frozenset[Resource], bool, int | None], Footprint] = {}
         self._footprints_on: dict[Resource, list[Footprint]] = defaultdict(list)
 
-    def footprint(self, resources: Collection[Resource], is_background: bool = False) -> Footprint:
-        key = frozenset(resources), is_background
+    def footprint(
+        self, resources: Collection[Resource], is_background: bool = False, stage: int | None = None
+    ) -> Footprint:
+        """`stage` is the first chip of the stage whose steps use these resources, or None for transfers."""
+        key = frozenset(resources), is_background, stage
         if key not in self._footprints:
-            new = self._footprints[key] = Footprint(is_background)
+            new = self._footprints[key] = Footprint(is_background, stage)
             for resource in resources:
                 self._footprints_on[resource].append(new)
             for other in dict.fromkeys(each for resource in resources for each in self._footprints_on[resource]):
-                if not (is_background and other.is_background):
+                are_two_stages = stage is not None and other.stage not in (None, stage)
+                if not (is_background and other.is_background) and (self._stages_meet or not are_two_stages):
                     new.overlapping.append(other)
                     if other is not new:
                         other.overlapping.append(new)

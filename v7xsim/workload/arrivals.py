@@ -37,6 +37,7 @@ class Load:
     rate_per_s: float | None = None  # None for a closed loop, and for a trace that arrives all at once
     concurrency: int | None = None  # a closed loop's: the caller times its arrivals, and ends its duration
     has_sessions: bool = False
+    is_in_step: bool = False  # whether like requests arrive together, which can keep several replicas in step
     skipped: int = 0
     sha256: str | None = None
     warnings: list[str] = field(default_factory=list)
@@ -93,6 +94,7 @@ def open_load(workload: Workload, seed: int, capacity_per_s: Callable[[], float]
         rate_per_s=rate_per_s,
         concurrency=concurrency,
         has_sessions=bool(workload.turns),
+        is_in_step=bool(concurrency) and isinstance(prompt, int) and isinstance(workload.output_tokens or 0, int),
         warnings=list(dict.fromkeys(warnings)),
     )
 
@@ -156,6 +158,7 @@ def _trace_load(workload: Workload, seed: int, replay: Replay, rate_per_s: float
         expected_count=expected_count,
         rate_per_s=rate_per_s,
         has_sessions=replay.has_sessions,
+        is_in_step=rate_per_s is None,
         skipped=replay.trace.skipped,
         sha256=replay.trace.sha256,
         warnings=warnings,

@@ -47,7 +47,13 @@ from v7xsim.serving.results.observer import Observer
 from v7xsim.serving.results.outcomes import Outcomes
 from v7xsim.serving.results.step_table import StepTables
 from v7xsim.serving.routers import ROUTERS_THAT_READ_ONLY_LOAD, AvoidsFailures, make_router
-from v7xsim.serving.runs.interference import contended_car_share, groups_share_resources, sends_delay_steps
+from v7xsim.serving.runs.interference import (
+    contended_car_share,
+    has_transfers,
+    sends_delay_steps,
+    stages_share_links,
+    suits_mean_waits,
+)
 from v7xsim.serving.runs.run import Hooks, Run
 from v7xsim.serving.scheduler import Scheduler
 from v7xsim.serving.schedulers import make_policy
@@ -61,11 +67,13 @@ from v7xsim.serving.speedups.lockstep import Lockstep
 from v7xsim.serving.speedups.single_timeout import SingleTimeout
 from v7xsim.serving.warmup import Warmup
 from v7xsim.timing.contention.runner import CompetingRunner
+from v7xsim.timing.contention.shared_links import lightly_shared_links
 from v7xsim.timing.event.runner import EventStepRunner
 from v7xsim.timing.fast.cost import FastStepCosts
 from v7xsim.timing.fast.probe_cache import Probes
 from v7xsim.timing.fast.rare_delays import RareDelays
 from v7xsim.timing.governed_runner import GovernedRunner
+from v7xsim.timing.mean_wait import MeanWaits
 from v7xsim.timing.power_limit import Governor
 from v7xsim.timing.sharing import Sharing
 from v7xsim.timing.stage import Stage
@@ -81,13 +89,15 @@ def build(
 ) -> Run:
     check_watches(deployment.scenario)
     check_host_links(deployment.scenario)
-    return _Builder(deployment, hooks, speedups or Speedups(), probes).run(load)
+    return _Builder(deployment, load, hooks, speedups or Speedups(), probes).run()
 
 
 class _Builder:
-    def __init__(self, deployment: Deployment, hooks: Hooks, speedups: Speedups, probes: Probes | None) -> None:
+    def __init__(
+        self, deployment: Deployment, load: Load, hooks: Hooks, speedups: Speedups, probes: Probes | None
+    ) -> None:
         """Makes the parts that all engines share."""
-        self.deployment, self.hooks, self.speedups = deployment, hooks, speedups
+        self.deployment, self.load, self.hooks, self.speedups = deployment, load, hooks, speedups
         self.scenario = scenario = deployment.scenario
         self.env = env = simpy.Environment()
         self.metrics = metrics = RunMetrics(scenario.instruments)
@@ -96,8 +106,6 @@ class _Builder:
         self.availability = Availability(env, deployment, metrics.counters)
         self.outcomes = Outcomes(metrics, scenario.targets, hooks.on_request)
         self.warmup = Warmup(scenario.workload, metrics, self.zones, self.outcomes)
-        fluid = Fluid(env, bank_policy(deployment.hardware_of_node(0).hbm.controller), metrics.counters)
-        self.sharing = Sharing(env, fluid, lists_all_rivals=hooks.on_step is not None)
         self.end_of_moment = EndOfMoment(env)
         on_table = hooks.on_step_table
         self.step_tables = StepTables(metrics.entries, on_table, hooks.on_prefill_end) if on_table else None
@@ -105,15 +113,27 @@ class _Builder:
         self.stages: list[Stage] = []
         self.governors: dict[Stage, Governor] = {}
 
-        self.shares_resources = groups_share_resources(deployment)
-        replicas_are_independent = len(deployment.instances) > 1 and not (self.shares_resources or scenario.faults)
-        shares_probes = speedups.shared_probes and replicas_are_independent and scenario.fidelity == "fast"
+        meets_transfers, stages_meet = has_transfers(deployment), stages_share_links(deployment)
+        replicas_are_independent = len(deployment.instances) > 1 and not (stages_meet or scenario.faults)
+        shares_probes = (
+            speedups.shared_probes and replicas_are_independent and not meets_transfers and scenario.fidelity == "fast"
+        )
         identical = list(find_identical_replicas(deployment)) if shares_probes else []
         representatives = {program: first for program, first, _ in identical}
         self.costs = FastStepCosts(deployment.planner, metrics.entries, probes, representatives)
-        self.shares_resources = self.shares_resources or sends_delay_steps(deployment, self.costs, metrics.entries)
-
         self.at_event_level = scenario.fidelity == "event" or self._car_is_contended()
+
+        takes_means = stages_meet and not self.at_event_level and suits_mean_waits(deployment, load)
+        shared = lightly_shared_links(deployment) if takes_means else None
+        self.link_waits = MeanWaits(env, metrics.entries, shared).of_stage if shared else {}
+        fluid = Fluid(env, bank_policy(deployment.hardware_of_node(0).hbm.controller), metrics.counters)
+        self.sharing = Sharing(env, fluid, lists_all_rivals=hooks.on_step is not None, stages_meet=shared is None)
+        self.shares_resources = (
+            meets_transfers
+            or (stages_meet and shared is None)
+            or sends_delay_steps(deployment, self.costs, metrics.entries)
+        )
+
         nodes = scenario.hardware.cluster.nodes if self.at_event_level else 0
         self.arbiters = [
             Arbiter(env, deployment.hardware_of_node(node), self.availability.of_car(node).await_reset)
@@ -122,8 +142,8 @@ class _Builder:
         # A shared probe counts bytes on its representative's links. The event level uses each replica's own.
         self.renamed_links = {} if self.at_event_level else {program: links for program, _, links in identical}
 
-    def run(self, load: Load) -> Run:
-        env, scenario, deployment = self.env, self.scenario, self.deployment
+    def run(self) -> Run:
+        env, scenario, deployment, load = self.env, self.scenario, self.deployment, self.load
         faults = self._fault_processes()
         tier_waits = [StepWaits(env, self.metrics.entries) if scenario.kv_tiers else None for _ in deployment.instances]
         sites = [self._sites(group, waits) for group, waits in enumerate(tier_waits)]
@@ -284,7 +304,7 @@ class _Builder:
         if limit := self.costs.power_limit(program):
             governor = Governor(self.env, limit, program.hardware.power.limit_window_ms)
             monitor.add_governor(governor)
-        rare_delays = RareDelays(program, context.entries, state, random, governor)
+        rare_delays = RareDelays(program, context.entries, state, random, governor, self.link_waits.get(first_chip))
         runner: StepRunner
         if self.at_event_level:
             arbiter = self.arbiters[self.deployment.node_of(first_chip)]

@@ -8,30 +8,46 @@ from v7xsim.metrics.entries import LINKS_BUSY_COLUMN, Entries
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.partitions import Partition
+from v7xsim.runtime.program import Program
 from v7xsim.timing.fast.cost import FastStepCost, FastStepCosts
 from v7xsim.timing.fast.runner import resources_of
 from v7xsim.timing.sharing import NEGLIGIBLE
 from v7xsim.timing.transfers import activations
 from v7xsim.units import NS
+from v7xsim.workload.arrivals import Load
 
 # Waits for the CAR matter once all groups together hold it for this share of the time. Groups that start their steps
 # together wait for about half of that.
 _BUSY_CAR = 0.04
 # The delay by sends is estimated as a mean, so its limit leaves room for the steps that have bad luck.
 _NEGLIGIBLE_FOR_SENDS = NEGLIGIBLE / 2
+# Mean waits lag behind the load by a few steps, which would matter in a shorter run. Such a run is quick as flows.
+_FEWEST_REQUESTS_FOR_MEANS = 200
 
 
-def groups_share_resources(deployment: Deployment) -> bool:
-    """Whether a link or bank that a stage uses can also carry other traffic. A pipeline's sends do not count."""
-    programs = [program for instance in deployment.instances for program in instance.programs]
-    if len(programs) == 1:
-        return programs[0].shares_banks
-    rerouted = any(fault.kind == "link-cut" for fault in deployment.scenario.faults)
-    hands_over = deployment.instances[0].replica.role != "both"
-    if rerouted or hands_over or programs[0].shares_banks:
-        return True
+def has_transfers(deployment: Deployment) -> bool:
+    """Whether steps may meet KV on its way to other chips or to a tier, or the traffic that a fault sends elsewhere."""
+    programs = _programs(deployment)
+    rerouted = len(programs) > 1 and any(fault.kind == "link-cut" for fault in deployment.scenario.faults)
+    return rerouted or deployment.instances[0].replica.role != "both" or programs[0].shares_banks
+
+
+def stages_share_links(deployment: Deployment) -> bool:
+    """Whether the collectives of two stages, in one replica or in two, could use the same link."""
+    if len(programs := _programs(deployment)) == 1:
+        return False
     used = [resources_of(program, deployment.planner, deployment.idle_condition) for program in programs]
     return sum(map(len, used)) > len(set().union(*used))
+
+
+def suits_mean_waits(deployment: Deployment, load: Load) -> bool:
+    """Mean waits need a long run in which the stages' steps start at unrelated times, and links that do not change."""
+    links_change = any(fault.kind.startswith("link-") for fault in deployment.scenario.faults)
+    return not (links_change or load.is_in_step or load.expected_count < _FEWEST_REQUESTS_FOR_MEANS)
+
+
+def _programs(deployment: Deployment) -> list[Program]:
+    return [program for instance in deployment.instances for program in instance.programs]
 
 
 def sends_delay_steps(deployment: Deployment, costs: FastStepCosts, entries: Entries) -> bool:

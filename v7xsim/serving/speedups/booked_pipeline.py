@@ -48,7 +48,8 @@ class _Passage(Step):
 class BookedPipeline(Executor):
     """A turn that cannot be foreseen is played in the plain way, and the steps behind it are booked when it ends.
 
-    That is so if KV copies compete with the step, or if the hardware's condition may change before the turn comes.
+    That is so if KV copies compete with the step, or if the hardware's condition or the mean wait for links may
+    change before the turn comes.
     """
 
     def __init__(
@@ -82,7 +83,13 @@ class BookedPipeline(Executor):
         while passage.next_stage < stages and not passage.is_playing:
             timetable = self._timetables[passage.next_stage]
             start_ps = self._wait_until(passage, timetable.chips_free_ps)
-            if start_ps >= next_tick_ps or (copies and timetable.runner.must_simulate(copies, shape)):
+            link_wait = timetable.rare_delays.link_wait
+            waits_may_change = link_wait is not None and start_ps >= link_wait.waits.next_update_ps
+            if (
+                start_ps >= next_tick_ps
+                or waits_may_change
+                or (copies and timetable.runner.must_simulate(copies, shape))
+            ):
                 passage.is_playing = True
                 self._env.process(self._play(passage, timetable, start_ps))
                 return

@@ -9,6 +9,7 @@ from v7xsim.serving.queues cimport Queues
 from v7xsim.serving.scheduler cimport Scheduler
 from v7xsim.serving.speedups.lockstep cimport Lockstep
 from v7xsim.timing.fast.cost cimport FastStepCost
+from v7xsim.timing.mean_wait cimport MeanWait
 from v7xsim.serving.speedups.single_timeout cimport SingleTimeout, round
 
 cdef class StepSeries:
@@ -33,7 +34,7 @@ cdef class FastForward(SingleTimeout):
     cpdef run(self, Batch batch)
     cdef _repeat(self, Batch batch, long long most_repeats)
     cdef bint _would_repeat(self, Batch batch)
-    @cython.locals(step_cost=FastStepCost, left_ps=double)
+    @cython.locals(step_cost=FastStepCost, left_ps=double, link_wait=MeanWait, wait_ps=double)
     cdef StepSeries _plan_series(self, Batch batch, long long repeats, until_ps, long long overhang)
     @cython.locals(step_cost=FastStepCost)
     cdef Cost _cost_after(self, long long decodes, double steps)

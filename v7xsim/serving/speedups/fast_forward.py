@@ -109,7 +109,11 @@ class FastForward(SingleTimeout):
         All but the last `overhang` steps end before `until_ps`.
         """
         step_cost, overheads, decodes = self._runner.step_cost, self._overheads, batch.shape.decodes
-        first_ps = step_cost.decode_ps(decodes, batch.shape.kv_tokens)
+        link_wait, wait_ps = self._rare_delays.link_wait, 0.0
+        if link_wait is not None:
+            wait_ps = link_wait.wait_ps(step_cost.cost(batch.shape))
+            until_ps = min(until_ps, link_wait.waits.next_update_ps)
+        first_ps = step_cost.decode_ps(decodes, batch.shape.kv_tokens) + wait_ps
         host_ps, undisturbed_ps = overheads.host_ps(decodes, first_ps), self._rare_delays.undisturbed_ps(decodes)
         left_ps = until_ps - batch.start_ps - overheads.most_setup_ps(batch)
         if repeats * (first_ps + host_ps) > left_ps or repeats * first_ps > undisturbed_ps:
@@ -117,14 +121,14 @@ class FastForward(SingleTimeout):
         # Shorten the series until it ends in time, and until its steps' times lie on a straight line.
         while repeats > 1:
             later, before = repeats - 1.0, 1.0 * (repeats - overhang)
-            last_ps = step_cost.decode_ps(decodes, self._lockstep.kv_tokens_after(later))
+            last_ps = step_cost.decode_ps(decodes, self._lockstep.kv_tokens_after(later)) + wait_ps
             slope_ps = (last_ps - first_ps) / later
             overruns = before * (first_ps + host_ps + slope_ps * (before - 1.0) * 0.5) >= left_ps
             if overruns or (later + 1.0) * (first_ps + last_ps) * 0.5 >= undisturbed_ps:
                 repeats -= 1 + repeats // 16
                 continue
             cost = self._cost_after(decodes, later * 0.5)
-            is_bent = abs(first_ps + last_ps - 2.0 * cost.time_ps) > _STRAIGHT * first_ps
+            is_bent = abs(first_ps + last_ps - 2.0 * (cost.time_ps + wait_ps)) > _STRAIGHT * first_ps
             if is_bent or (host_ps and overheads.host_ps(decodes, last_ps) != host_ps):
                 repeats //= 2
                 continue

@@ -1,14 +1,14 @@
 """Runs a stage's steps at the fast resolution. It adds random delays, and waits for shared links and banks."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
-from v7xsim.hardware.flow import BankName, FlowLoad
+from v7xsim.hardware.flow import FlowLoad
 from v7xsim.hardware.simulation import Condition, Process
 from v7xsim.metrics.cost import Cost
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.timing.contention.step import CompetingStep
 from v7xsim.timing.contention.traffic import StepTraffic
-from v7xsim.timing.fast.runner import FastRunnerBase
+from v7xsim.timing.fast.runner import FastRunnerBase, banks_of
 from v7xsim.timing.sharing import Contention, StageTask
 
 
@@ -21,10 +21,12 @@ class CompetingRunner(FastRunnerBase):
 
     def set_condition(self, condition: Condition) -> None:
         super().set_condition(condition)
-        program, resources = self._program, self.shared_resources
-        self.footprint = self._sharing.footprint(resources) if resources else None  # what other work may use too
-        banks = [BankName(program.stage.chips[0], bank) for bank in range(program.hardware.hbm.banks + 1)]
-        self._footprint_with_banks = self._sharing.footprint(list(dict.fromkeys([*resources, *banks])))
+        resources, footprint = (
+            self.shared_resources,
+            partial(self._sharing.footprint, stage=self._program.stage.chips[0]),
+        )
+        self.footprint = footprint(resources) if resources else None  # what other work may use too
+        self._footprint_with_banks = footprint(list(dict.fromkeys([*resources, *banks_of(self._program)])))
 
     def run(self, shape: BatchShape, cost: Cost, contentions: list[Contention], has_copies: bool) -> Process:
         own, start_ps = self.step_cost.cost(shape), self._env.now

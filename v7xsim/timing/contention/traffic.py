@@ -92,9 +92,7 @@ class StepTraffic:
         return Outline(opening, opening_ps / step_ps, step_ps, _stretches(layers, step_ps))
 
     def _probe_layer_demands(self, task: StageTask) -> Layers:
-        prober = Prober(task.program, self._planner, task.condition)
-        blocks = task.program.layers(task.shape, task.condition)
-        return [(prober.pattern(operators, task.shares_banks), count) for operators, count in blocks if operators]
+        return Prober(task.program, self._planner, task.condition).patterns(task.shape, task.shares_banks)
 
 
 def _merged(layers: Layers) -> Layers:

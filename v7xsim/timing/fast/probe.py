@@ -14,7 +14,7 @@ from v7xsim.models.operators import Kernel, Operator
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.launcher import Launcher
 from v7xsim.runtime.program import Program
-from v7xsim.timing.fast.demands import Demand, Pattern
+from v7xsim.timing.fast.demands import Demand, Layers, Pattern
 from v7xsim.timing.fast.probe_cache import Measurements
 from v7xsim.units import S
 
@@ -134,7 +134,12 @@ class Prober:
         self._run(launcher, noting, gated)
         return ends_ps
 
-    def pattern(self, operators: list[Operator], shares_banks: bool) -> Pattern:
+    def patterns(self, shape: BatchShape, shares_banks: bool) -> Layers:
+        """Records the traffic of each kind of layer in a step."""
+        blocks = self.program.layers(shape, self.condition)
+        return [(self._pattern(operators, shares_banks), count) for operators, count in blocks if operators]
+
+    def _pattern(self, operators: list[Operator], shares_banks: bool) -> Pattern:
         """Records the traffic that the operators put on links and banks, and when."""
         launcher, flows = self._launcher(-_HEAD_START_PS), list[Flow]()
         launcher.group.shares_banks, launcher.group.fluid.log = shares_banks, flows

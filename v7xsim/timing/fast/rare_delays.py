@@ -1,7 +1,8 @@
 """Draws the random effects that probes leave out: memory errors, bank conflicts and the expert routing.
 
 They come from the same distributions that the hardware components use at event level. Every step of the fast
-resolution passes through here once, so this is also where the power limit delays it.
+resolution passes through here once, so this is also where the power limit and the mean wait for shared links
+delay it.
 """
 
 import math
@@ -19,15 +20,22 @@ from v7xsim.randomness import Random
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.program import Program
 from v7xsim.timing.fast.layer_tables import MAX_DEVIATIONS
+from v7xsim.timing.mean_wait import MeanWait
 from v7xsim.timing.power_limit import Governor, slowed_share
 from v7xsim.units import NS, ps_per_byte
 
 
 class RareDelays:
     def __init__(
-        self, program: Program, entries: Entries, state: NodeState, random: Random, governor: Governor | None = None
+        self,
+        program: Program,
+        entries: Entries,
+        state: NodeState,
+        random: Random,
+        governor: Governor | None = None,
+        link_wait: MeanWait | None = None,
     ) -> None:
-        self._governor = governor
+        self._governor, self.link_wait = governor, link_wait
         self._ranks, self._slowed_share = program.shard.ranks, 1.0
         self._hardware = hardware = program.hardware
         self._program, self._router = program, program.router
@@ -73,6 +81,8 @@ class RareDelays:
             self._add_errors(cost)
         if self._same_bank_chance:
             self._add_conflicts(cost)
+        if self.link_wait is not None:
+            self.link_wait.add_to(cost, steps)
 
     def _add_errors(self, cost: Cost) -> None:
         random = self._random

@@ -72,9 +72,9 @@ def resources_of(program: Program, planner: Planner, condition: Condition) -> li
     if program.hardware.kv.mirror:
         resources.extend(planner.collective(network, "mirror", (chips,), 1e9).uses)
     if program.shares_banks:
-        resources.extend(_banks_of(program))
+        resources.extend(banks_of(program))
     return list(dict.fromkeys(resources))
 
 
-def _banks_of(program: Program) -> list[Resource]:
+def banks_of(program: Program) -> list[Resource]:
     return [BankName(program.stage.chips[0], bank) for bank in range(program.hardware.hbm.banks + 1)]

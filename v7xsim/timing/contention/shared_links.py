@@ -1,0 +1,58 @@
+"""Finds out which links the stages of a deployment have in common, and how heavily they use them."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from v7xsim.hardware.flow import Resource
+from v7xsim.runtime.batch_shape import BatchShape
+from v7xsim.runtime.deployment import Deployment
+from v7xsim.runtime.program import Program
+from v7xsim.timing.fast.probe import Prober
+from v7xsim.timing.mean_wait import MOST_BUSY_SHARE, SharedLink, SharedLinks
+
+
+class _LinkUse(NamedTuple):
+    fills: dict[Resource, float]  # the share of each link's bandwidth that the stage's heaviest collective on it takes
+    busy_share: float  # of a step's time
+    step_ps: float
+
+
+def lightly_shared_links(deployment: Deployment) -> SharedLinks | None:
+    """Returns the links that stages share, or None if one of those stages is too busy on its links for a mean wait."""
+    uses = {
+        program.stage.chips[0]: _link_use(deployment, program, instance.replica.role)
+        for instance in deployment.instances
+        for program in instance.programs
+    }
+    users: dict[Resource, list[int]] = defaultdict(list)
+    for stage, use in uses.items():
+        for link in use.fills:
+            users[link].append(stage)
+    shared = {stage: links for stage, use in uses.items() if (links := _links_with_rivals(stage, use, users))}
+    if any(uses[stage].busy_share > MOST_BUSY_SHARE for stage in shared):
+        return None
+    return SharedLinks(shared, max(use.step_ps for use in uses.values()))
+
+
+def _links_with_rivals(stage: int, use: _LinkUse, users: dict[Resource, list[int]]) -> list[SharedLink]:
+    """A collective meets a rival on all their common links at once. So each rival counts only on the most crowded."""
+    links, counted = [], {stage}
+    for link in sorted(use.fills, key=lambda link: len(users[link]) * use.fills[link], reverse=True):
+        if rivals := [other for other in users[link] if other not in counted]:
+            links.append(SharedLink(rivals, use.fills[link]))
+            counted.update(rivals)
+    return links
+
+
+def _link_use(deployment: Deployment, program: Program, role: str) -> _LinkUse:
+    """Probes a stage's smallest and its largest step, whose collectives may take different routes."""
+    fills, busy_share, step_ps = dict[Resource, float](), 0.0, 0.0
+    prober = Prober(program, deployment.planner, deployment.idle_condition)
+    for tokens in (1, deployment.scenario.scheduler_of(role).max_batch_tokens):
+        layers = prober.patterns(BatchShape(chunks=((tokens, 0),), logit_rows=1), shares_banks=False)
+        loads = [(demand.load, demand.load.alone_ps * count) for pattern, count in layers for demand in pattern.demands]
+        step_ps = sum(pattern.length_ps * count for pattern, count in layers)
+        busy_share = max(busy_share, sum(busy_ps for _, busy_ps in loads) / step_ps)
+        for load, _ in sorted(loads, key=lambda each: each[1]):
+            fills |= {link: use.busy_ps / load.alone_ps for link, use in load.uses.items()}
+    return _LinkUse(fills, busy_share, step_ps)
