@@ -109,7 +109,7 @@ def title(sent: Sent) -> str:
 def wrapped(sentence: str, width: int) -> list[str]:
     """Wraps a sentence into lines, without separating a number from its unit."""
     glued = re.sub(r"(?<=\d) (?=(ns|ms|W|°C|GB)\b)", "\N{NO-BREAK SPACE}", sentence)
-    return [line.replace("\N{NO-BREAK SPACE}", " ") for line in textwrap.wrap(glued, width)]
+    return [line.replace("\N{NO-BREAK SPACE}", " ") for line in textwrap.wrap(glued, width, break_on_hyphens=False)]
 
 
 def region(buffer: Buffer) -> str:

@@ -1,0 +1,69 @@
+"""A table in the terminal keeps its words, numbers and keys whole, at any width."""
+
+import random
+
+import pytest
+from rich.cells import cell_len
+
+from v7xsim.report import terminal
+from v7xsim.report.document import Document, Table
+
+RANKING = Table(
+    ["rank", "design", "capacity (requests/s)", "from the best", "cost per million tokens ($)", "cuts that stop it"],
+    [
+        ["1=", "my-graph.yml", "17.25 ± 2", "", "$3.352 ± $0.45", "0 of 2 cases"],
+        ["1=", "ring-tree", "16.7 ± 0.97", "+1153.0%", "$3.405 ± $0.26", "0 of 2 cases"],
+    ],
+    "llrrrr",
+)
+
+
+@pytest.fixture
+def shown(monkeypatch, capsys):
+    def show(table, width):
+        screen = terminal.Console(width=width, highlight=False, markup=False, color_system=None)
+        monkeypatch.setattr(terminal, "console", lambda: screen)
+        terminal.show(Document("", [table]))
+        return capsys.readouterr().out
+
+    return show
+
+
+def test_a_table_that_is_too_wide_comes_in_parts_that_each_name_the_rows(shown):
+    assert shown(RANKING, 80).count("my-graph.yml") == 1
+    text = shown(RANKING, 60)
+    assert text.count("my-graph.yml") == text.count("rank") == 2
+    assert all(cell in text for row in RANKING.rows for cell in row)
+
+
+def test_a_sentence_in_a_cell_keeps_a_number_with_its_unit(shown):
+    table = Table(["why"], [["the latency of the slowest token is 5.159 ms, or 16.7 ± 0.97 on all seeds"]], "l")
+    for width in range(20, 80):
+        assert "5.159 ms," in (text := shown(table, width)) and "16.7 ± 0.97" in text
+
+
+def test_keys_that_cannot_stand_side_by_side_are_listed_one_under_another(shown):
+    key, path = "hardware.tensorcore.weight_load_bytes_per_cycle", "/a/long/path" * 8
+    assert shown(Table(["key", "value"], [[key, path]]), 80).split() == ["key:", key, "value:", path]
+
+
+@pytest.mark.parametrize("width", [40, 60, 72, 80, 100, 120])
+def test_no_word_of_a_random_table_is_broken_or_lost_and_no_line_is_too_long(shown, width):
+    draw = random.Random(width)
+    words = [
+        "hardware.tensorcore.feed_headroom",
+        "Llama-70B,",
+        "+1153.0%",
+        "(requests/s)",
+        "of",
+        "模型名称",
+        "1,024",
+        "a",
+    ]
+    for _ in range(25):
+        count = draw.randint(1, 9)
+        cells = [[" ".join(draw.choices(words, k=draw.randint(0, 4))) for _ in range(count)] for _ in range(3)]
+        text = shown(Table(cells[0], cells[1:], "".join(draw.choices("lr", k=count))), width)
+        printed = {word.removesuffix(":") for word in text.replace("─", "").split()}
+        assert {word for row in cells[1:] for cell in row for word in cell.split()} <= printed <= set(words)
+        assert max(map(cell_len, text.splitlines())) <= width
