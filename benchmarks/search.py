@@ -113,7 +113,7 @@ class NoBounds:
     def open_designs(self, to_beat, most):
         return list(self._designs)
 
-    def least_loss(self, design):
+    def signed_bound(self, design):
         return -math.inf
 
     def effort(self, design):
@@ -134,7 +134,8 @@ def tabulated(overrides, vary, objective):
 def gap_to_best(evaluations, table):
     """How far the best of these runs is behind the best of the whole space. It is infinite if none meets the limits."""
     found, best = (
-        min((it.loss for it in each if it.meets), default=math.inf) for each in (evaluations, table.values())
+        min((it.signed_objective for it in each if it.meets), default=math.inf)
+        for each in (evaluations, table.values())
     )
     return (found - best) / abs(best)
 

@@ -73,7 +73,7 @@ def test_the_optimiser_finds_the_best_of_1728_designs_far_sooner_than_random_cho
         open_count=len(table),
         is_open=lambda *_: True,
         open_designs=lambda *_: list(table),
-        least_loss=lambda _: -math.inf,
+        signed_bound=lambda _: -math.inf,
         effort=lambda _: 1.0,
         features=space.features,
     )
@@ -81,7 +81,9 @@ def test_the_optimiser_finds_the_best_of_1728_designs_far_sooner_than_random_cho
         space, no_bounds, lambda its: [table[it] for it in its], most_runs=18, margin_count=1, seed=seed
     )
     explorer.explore()
-    near_best = {design for design, each in table.items() if each.meets and each.loss <= 1.25 * 12 * 9**2 * 2**3}
+    near_best = {
+        design for design, each in table.items() if each.meets and each.signed_objective <= 1.25 * 12 * 9**2 * 2**3
+    }
     assert 18 * len(near_best) / len(table) < 0.06  # the chance that 18 random designs include one of them
     assert near_best & {each.design for each in explorer.evaluations}
 

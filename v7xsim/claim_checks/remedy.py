@@ -176,7 +176,9 @@ class _RemedySearch:
         def evaluate(designs: Sequence[Design]) -> list[Evaluation]:
             results = self._runner.side_by_side(self.result_of, designs)
             return [
-                Evaluation(design, None, None, each.margins, () if each.met else ("missed",), screen.least_loss(design))
+                Evaluation(
+                    design, None, None, each.margins, () if each.met else ("missed",), screen.signed_bound(design)
+                )
                 for design, each in zip(designs, results, strict=True)
             ]
 
@@ -222,7 +224,7 @@ class _RemedySearch:
 
     def _lowered(self, design: Design, screen: "_PriceScreen") -> Design:
         """Bisects each upgrade, the dearest first, for the lowest option with which the claims are still met."""
-        for axis in sorted(range(len(design)), key=lambda axis: screen.least_loss(_with_option(design, axis, 0))):
+        for axis in sorted(range(len(design)), key=lambda axis: screen.signed_bound(_with_option(design, axis, 0))):
             failing, meeting = -1, design[axis]
             # Most upgrades turn out to be needless or just enough, so those two cases are tried first.
             guesses = iter([meeting - 1, 0])
@@ -264,11 +266,11 @@ class _PriceScreen:
         self.open_count = space.size
         self.prices = [base_price]  # a design that meets the claims is known, so the explorer need not raise its price
 
-    def least_loss(self, design: Design) -> float:
+    def signed_bound(self, design: Design) -> float:
         return self._base_price + sum(map(list.__getitem__, self._price_changes, design))
 
     def is_open(self, design: Design, to_beat: float) -> bool:
-        return self.least_loss(design) < to_beat
+        return self.signed_bound(design) < to_beat
 
     def open_designs(self, to_beat: float, most: int) -> list[Design]:
         return [each for each in sample_of_grid(self._space.lengths, most, self._random) if self.is_open(each, to_beat)]

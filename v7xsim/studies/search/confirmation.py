@@ -10,7 +10,7 @@ from v7xsim.experiments.ties import Standings
 from v7xsim.metrics.record import RunRecord
 from v7xsim.studies.search.evaluator import Evaluator, RunSpec
 from v7xsim.studies.search.explore import Explorer
-from v7xsim.studies.search.front import is_no_worse, losses_of, unbeaten
+from v7xsim.studies.search.front import is_no_worse, signed_means, unbeaten
 from v7xsim.studies.search.objective import Evaluation, Objective
 from v7xsim.studies.search.screen import Screen
 
@@ -65,10 +65,10 @@ def _next_for_a_full_run(short: list[Evaluation], full: list[Evaluation]) -> Eva
     widest_miss = min([_NEAR_MISS, *(short_run_of[each.design].worst_margin for each in full if not each.meets)])
     hopeful = [each for each in waiting if each.meets or each.worst_margin < widest_miss]
     if (best := min(full, key=lambda each: each.rank)).meets:
-        to_beat = short_run_of[best.design].loss
+        to_beat = short_run_of[best.design].signed_objective
         # An objective that was the same in the short and the full run, such as a price, has no noise to allow for.
-        slack = 0 if to_beat == best.loss else _NEAR_THE_LEADER * abs(to_beat)
-        hopeful = [each for each in hopeful if each.loss < to_beat + (slack if each.meets else 0)]
+        slack = 0 if to_beat == best.signed_objective else _NEAR_THE_LEADER * abs(to_beat)
+        hopeful = [each for each in hopeful if each.signed_objective < to_beat + (slack if each.meets else 0)]
     return next(iter(hopeful), None)
 
 
@@ -137,8 +137,8 @@ def _distinct(evaluations: list[Evaluation], objective: Objective) -> list[Evalu
 
 def _finalists(contenders: list[Contender], objective: Objective, count: int) -> list[Contender]:
     """Chooses the two best designs, then the far end of the Pareto front, then its middle, and then the next best."""
-    losses = {each: losses_of(objective, each.runs) for each in contenders}
-    front = unbeaten(contenders, lambda a, b: is_no_worse(losses[a], losses[b]))
+    means = {each: signed_means(objective, each.runs) for each in contenders}
+    front = unbeaten(contenders, lambda a, b: is_no_worse(means[a], means[b]))
     rest_of_front = [each for each in front if each not in contenders[:2]]
     stride = max(len(rest_of_front) // max(count - 2, 1), 1)
     return list(dict.fromkeys([*contenders[:2], *rest_of_front[::-stride], *contenders]))[:count]

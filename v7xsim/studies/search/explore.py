@@ -44,14 +44,14 @@ _RESERVE_STEPS = (0.02, 0.5)  # the least and the most by which `tighten` raises
 class DesignScreen(Protocol):
     """What is known of the designs before they run.
 
-    A design is open if its bounds allow it to meet the targets, and to have a loss below `to_beat`. The *loss* is
-    the value of the objective, signed so that less is better. It has nothing to do with lost requests.
+    A design is open if its bounds allow it to meet the targets, and to have a signed objective below `to_beat`. The
+    *signed objective* is the value of the objective, negated if it is to be maximised, so that less is always better.
     """
 
     is_hopeless: bool  # the bounds ruled out every design, so the open ones are only those that come nearest
     open_count: int
-    knows_the_objective: bool  # `least_loss` is exact, as it is for a price
-    prices: list[float]  # if the objective is or follows a price: the distinct values of `least_loss`, in order
+    knows_the_objective: bool  # `signed_bound` is exact, as it is for a price
+    prices: list[float]  # if the objective is or follows a price: the distinct values of `signed_bound`, in order
 
     @property
     def is_complete(self) -> bool:
@@ -61,7 +61,8 @@ class DesignScreen(Protocol):
 
     def open_designs(self, to_beat: float, most: int) -> list[Design]: ...
 
-    def least_loss(self, design: Design) -> float: ...
+    def signed_bound(self, design: Design) -> float:
+        """The least signed objective that the design can have."""
 
     def effort(self, design: Design) -> float:
         """Roughly how long the design takes to simulate, in any unit."""
@@ -125,7 +126,7 @@ class Explorer:
         steps = np.where(shortfalls > 0, np.clip(shortfalls / 2, *_RESERVE_STEPS) - short.margins, 0)
         self._reserves += steps
         self.evaluations[:] = [each.with_reserves(steps.tolist()) for each in self.evaluations]
-        self._prices_in_reach = bisect(self._screen.prices, short.loss) + _FIRST_PRICES
+        self._prices_in_reach = bisect(self._screen.prices, short.signed_objective) + _FIRST_PRICES
         if self._optimiser:
             self.ending = self._optimise(self._optimiser)
 
@@ -144,7 +145,7 @@ class Explorer:
                 modelled,
                 self._features([each.design for each in modelled]),
                 self._features(designs),
-                self._known_losses(designs),
+                self._known_objectives(designs),
                 efforts,
                 min(round_size, self._most_runs - len(evaluations)),
             )
@@ -169,24 +170,24 @@ class Explorer:
         screen, leaders = self._screen, sorted(self.evaluations, key=lambda each: each.rank)[:_LEADERS]
         to_beat = screen.prices[self._prices_in_reach] if self._is_raising_the_price else math.inf
         if leaders and leaders[0].meets:
-            to_beat = leaders[0].loss
+            to_beat = leaders[0].signed_objective
         neighbours = [each for leader in leaders for each in self._space.neighbours(leader.design)]
         designs = [each for each in neighbours if screen.is_open(each, to_beat)]
         designs += screen.open_designs(to_beat, _MOST_CANDIDATES)
         tried = {each.design for each in self.evaluations}
         return [design for design in dict.fromkeys(designs) if design not in tried]
 
-    def _known_losses(self, designs: list[Design]) -> Floats | None:
-        """The designs' losses if they are known without a run, or nearly so. Otherwise the optimiser must learn them.
+    def _known_objectives(self, designs: list[Design]) -> Floats | None:
+        """The designs' signed objectives if they are known without a run, or nearly so, and otherwise None.
 
         At a fixed rate, the cost of a token is above its bound only because the last requests take time to finish.
         That excess is about the same for all designs, so if it is small, the best design's excess is used for all.
         """
         screen, best = self._screen, min(self.evaluations, key=lambda each: each.rank)
-        bounds: Floats = np.array(list(map(screen.least_loss, designs)))
+        bounds: Floats = np.array(list(map(screen.signed_bound, designs)))
         if screen.knows_the_objective:
             return bounds
-        excess = best.loss / (screen.least_loss(best.design) or math.inf)
+        excess = best.signed_objective / (screen.signed_bound(best.design) or math.inf)
         is_tight = screen.prices and 1 / _TIGHT_BOUND < excess < _TIGHT_BOUND and np.isfinite(bounds).all()
         return bounds * excess if is_tight else None
 

@@ -15,14 +15,14 @@ from v7xsim.studies.search.space import Design
 Item = TypeVar("Item")
 
 
-def losses_of(objective: Objective, runs: Sequence[RunRecord | None]) -> tuple[float, float]:
+def signed_means(objective: Objective, runs: Sequence[RunRecord | None]) -> tuple[float, float]:
     """The means of the objective and of the trade-off over these runs, each signed so that less is better."""
 
-    def loss(metric: str, sign: int) -> float:
+    def signed_mean(metric: str, sign: int) -> float:
         values = [value for run in runs if (value := figure(run, metric)) is not None]
         return -sign * float(f"{sum(values) / len(values):.9g}") if values else math.inf
 
-    return loss(objective.metric, objective.sign), loss(*objective.trade_off)
+    return signed_mean(objective.metric, objective.sign), signed_mean(*objective.trade_off)
 
 
 def unbeaten(items: Sequence[Item], is_as_good: Callable[[Item, Item], bool]) -> list[Item]:
@@ -37,8 +37,8 @@ def unbeaten(items: Sequence[Item], is_as_good: Callable[[Item, Item], bool]) ->
     return kept
 
 
-def is_no_worse(losses: Sequence[float], others: Sequence[float]) -> bool:
-    return all(loss <= other for loss, other in zip(losses, others, strict=True))
+def is_no_worse(signed_values: Sequence[float], others: Sequence[float]) -> bool:
+    return all(value <= other for value, other in zip(signed_values, others, strict=True))
 
 
 def designs_for_the_front(
@@ -56,19 +56,19 @@ def designs_for_the_front(
     metric, sign = objective.trade_off
 
     def bounds(design: Design) -> tuple[float, float]:
-        return screen.least_loss(design), -sign * screen.best_possible(design, metric, sign)
+        return screen.signed_bound(design), -sign * screen.best_possible(design, metric, sign)
 
     done = {each.design for each in tried}
     designs = [
         each
         for each in screen.open_designs_like(leader.design)
-        if screen.least_loss(each) >= leader.loss and screen.effort(each) <= screen.effort(leader.design)
+        if screen.signed_bound(each) >= leader.signed_objective and screen.effort(each) <= screen.effort(leader.design)
     ]
     designs.sort(key=lambda each: (bounds(each), screen.effort(each), each))
     # If the bounds do not tell the designs apart in the trade-off, each value of the objective is worth a try.
     promising = unbeaten(designs, lambda a, b: is_no_worse(bounds(a), bounds(b)))
     if len(promising) == 1:
-        promising = list({screen.least_loss(each): each for each in reversed(designs)}.values())[::-1]
+        promising = list({screen.signed_bound(each): each for each in reversed(designs)}.values())[::-1]
     untried = [each for each in promising if each not in done]
     steps = np.linspace(len(untried) - 1, 0, min(count, len(untried)))
     return [untried[round(step)] for step in steps]

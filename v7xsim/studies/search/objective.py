@@ -42,7 +42,7 @@ class Evaluation:
     value: float | None  # of the objective
     margins: tuple[float, ...]  # one for each target, and a last one for whether the run counts
     misses: tuple[str, ...]  # each way in which it misses the targets, in words
-    loss: float  # the objective, signed so that less is better
+    signed_objective: float  # `value`, negated if it is to be maximised, so that less is always better
 
     @property
     def meets(self) -> bool:
@@ -66,8 +66,12 @@ class Evaluation:
 
     @property
     def rank(self) -> tuple[bool, float, float]:
-        """A key for sorting. Runs that meet the targets come first, by their loss, and the others by their margin."""
-        return (False, self.loss, self.worst_margin) if self.meets else (True, self.worst_margin, self.loss)
+        """A key for sorting. Runs that meet the targets come first, by objective, and the others by margin."""
+        return (
+            (False, self.signed_objective, self.worst_margin)
+            if self.meets
+            else (True, self.worst_margin, self.signed_objective)
+        )
 
 
 @dataclass(frozen=True)
@@ -150,7 +154,7 @@ class Objective:
         """Whether a design must keep up with the scenario's own rate. At capacity, each has a rate of its own."""
         return not self.is_at_capacity and "overload" not in self.allowed_flaws
 
-    def loss(self, value: float | None) -> float:
+    def signed(self, value: float | None) -> float:
         """The value, signed so that less is better. It is rounded, so that equal prices compare as equal."""
         return math.inf if value is None else -self.sign * float(f"{value:.9g}")
 
@@ -169,7 +173,7 @@ class Objective:
             *(-_INVALID_MARGIN if goal in self.rate_goals else margin(goal, each) for goal, each in pairs),
             _INVALID_MARGIN if misses else self._headroom(run),
         )
-        return Evaluation(design, run, value, margins, tuple(dict.fromkeys([*misses, *missed])), self.loss(value))
+        return Evaluation(design, run, value, margins, tuple(dict.fromkeys([*misses, *missed])), self.signed(value))
 
     def _headroom(self, run: RunRecord) -> float:
         """`margins[-1]` of a valid run. It rises towards 0 as queueing grows, so the optimiser can foresee overload."""

@@ -92,25 +92,27 @@ class Optimiser:
         evaluations: Sequence[Evaluation],
         tried: Floats,
         untried: Floats,
-        known_losses: Floats | None,
+        known_objectives: Floats | None,
         efforts: Floats,
         count: int,
     ) -> list[tuple[int, float]]:
         """Chooses `count` designs, and returns the index of each in `untried` with its expected gain.
 
         `tried` holds the features of the designs in `evaluations`, and `untried` those of the candidates. A gain is a
-        share of the best objective so far, divided by the design's effort. `known_losses` gives the candidates'
+        share of the best objective so far, divided by the design's effort. `known_objectives` gives the candidates'
         objective if that is known without a run.
         """
         with threadpool_limits(1):  # the matrices are so small that more threads would be slower
-            best = self._learn(evaluations, tried, known_losses)
-            return list(islice(self._choices(untried, known_losses, efforts, best), min(count, len(untried))))
+            best = self._learn(evaluations, tried, known_objectives)
+            return list(islice(self._choices(untried, known_objectives, efforts, best), min(count, len(untried))))
 
-    def _learn(self, evaluations: Sequence[Evaluation], tried: Floats, known_losses: Floats | None) -> float:
-        """Fits the surrogate models, and returns the best loss so far on their scale."""
-        losses = np.array([each.loss for each in evaluations])
-        has_loss = np.isfinite(losses)
-        self._log_scale = _log_scale(np.concatenate([losses[has_loss], [] if known_losses is None else known_losses]))
+    def _learn(self, evaluations: Sequence[Evaluation], tried: Floats, known_objectives: Floats | None) -> float:
+        """Fits the surrogate models, and returns the best signed objective so far on their scale."""
+        signed_objectives = np.array([each.signed_objective for each in evaluations])
+        has_objective = np.isfinite(signed_objectives)
+        self._log_scale = _log_scale(
+            np.concatenate([signed_objectives[has_objective], [] if known_objectives is None else known_objectives])
+        )
         # arcsinh compresses large margins, since far from a limit only the sign matters.
         columns = np.arcsinh(np.array([each.margins for each in evaluations]).T)
         self._relevant_margins = []
@@ -118,16 +120,16 @@ class Optimiser:
             if np.ptp(column) or column[0] > 0:
                 model.fit(tried, column)
                 self._relevant_margins.append(model)
-        self._has_objective = known_losses is None and has_loss.any()
+        self._has_objective = known_objectives is None and has_objective.any()
         if self._has_objective:
-            self._objective.fit(tried[has_loss], self._log_scale(losses[has_loss]))
-        return float(self._log_scale(losses[[each.meets for each in evaluations]]).min(initial=math.inf))
+            self._objective.fit(tried[has_objective], self._log_scale(signed_objectives[has_objective]))
+        return float(self._log_scale(signed_objectives[[each.meets for each in evaluations]]).min(initial=math.inf))
 
     def _choices(
-        self, untried: Floats, known_losses: Floats | None, efforts: Floats, best: float
+        self, untried: Floats, known_objectives: Floats | None, efforts: Floats, best: float
     ) -> Iterator[tuple[int, float]]:
         """Yields designs one by one. Each is assumed to turn out as predicted, so that the next one differs from it."""
-        mean = np.zeros(len(untried)) if known_losses is None else self._log_scale(known_losses)
+        mean = np.zeros(len(untried)) if known_objectives is None else self._log_scale(known_objectives)
         std, penalties = np.full(len(untried), 1e-9), np.log(efforts)
         while True:
             if self._has_objective:
@@ -146,13 +148,13 @@ class Optimiser:
                 best = min(best, mean[index])
 
 
-def _log_scale(losses: Floats) -> Callable[[Floats], Floats]:
-    """Returns a transform after which a difference of losses is a relative change.
+def _log_scale(signed_objectives: Floats) -> Callable[[Floats], Floats]:
+    """Returns a transform after which a difference of signed objectives is a relative change.
 
-    It is the logarithm, or arcsinh if the losses include 0 or both signs.
+    It is the logarithm, or arcsinh if they include 0 or both signs.
     """
-    sizes = abs(losses)
-    if (losses > 0).all() or (losses < 0).all():
+    sizes = abs(signed_objectives)
+    if (signed_objectives > 0).all() or (signed_objectives < 0).all():
         return lambda each: np.sign(each) * np.log(abs(each))
     return lambda each: np.arcsinh(each / (sizes.mean() or 1))
 

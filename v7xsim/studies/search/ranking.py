@@ -4,7 +4,7 @@ from v7xsim.report.numbers import percent
 from v7xsim.studies.naming import plain
 from v7xsim.studies.search.confirmation import Contender, standings
 from v7xsim.studies.search.evaluator import Evaluator
-from v7xsim.studies.search.front import is_no_worse, losses_of, unbeaten
+from v7xsim.studies.search.front import is_no_worse, signed_means, unbeaten
 from v7xsim.studies.search.objective import Evaluation
 from v7xsim.studies.search.record import Finalist, TriedDesign
 from v7xsim.studies.search.space import Design
@@ -72,14 +72,14 @@ class Ranking:
         if not self.winner:
             return []
         meeting = {key: each for key, each in self.by_design.items() if each.meets and key not in self._duplicates}
-        means = {design: losses_of(self._objective, each.runs) for design, each in meeting.items()}
+        means = {design: signed_means(self._objective, each.runs) for design, each in meeting.items()}
 
         def is_as_good(*pair: Design) -> bool:
             if not is_no_worse(*(means[design] for design in pair)):
                 return False
             both_full = self._had_a_full_run.issuperset(pair)
             alike = (meeting[design].first if both_full else self._short_run_of[design] for design in pair)
-            return is_no_worse(*(losses_of(self._objective, [each.run]) for each in alike))
+            return is_no_worse(*(signed_means(self._objective, [each.run]) for each in alike))
 
         others = sorted(unbeaten(list(meeting), is_as_good), key=means.__getitem__)
         return list(dict.fromkeys([self.winner.design, *others]))
@@ -105,8 +105,8 @@ class Ranking:
         winners_run = self.winner if is_full else self._short_run_of[self.winner.design]
         repeats = self.by_design[evaluation.design].repeats
         pairs = [(evaluation, winners_run), *zip(repeats, self._winner_repeats, strict=False)]
-        loss, winners_loss = (sum(each.loss for each in side) for side in zip(*pairs, strict=True))
-        return (loss - winners_loss) / (abs(winners_loss) or abs(loss) or 1)
+        total, winners_total = (sum(each.signed_objective for each in side) for side in zip(*pairs, strict=True))
+        return (total - winners_total) / (abs(winners_total) or abs(total) or 1)
 
     def _reason(self, contender: Contender) -> str:
         first = contender.first

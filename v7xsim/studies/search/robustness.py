@@ -59,7 +59,7 @@ def _is_beaten(winner: Evaluation, rival: Evaluation) -> bool:
     """If only one of them meets the targets, that one wins. Otherwise the objective decides."""
     if winner.meets != rival.meets or winner.value is None:
         return rival.meets
-    return rival.loss < winner.loss - ONE_SEED_TIE * abs(winner.loss)
+    return rival.signed_objective < winner.signed_objective - ONE_SEED_TIE * abs(winner.signed_objective)
 
 
 def _commonest_fault(evaluator: Evaluator, evaluations: Sequence[Evaluation]) -> str | None:

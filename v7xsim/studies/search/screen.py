@@ -43,12 +43,12 @@ class Screening(NamedTuple):
 
     estimate: StaticEstimate | None  # None if it cannot run
     objection: Objection | None
-    least_loss: float = math.inf
-    is_exact: bool = False  # the objective is known without a run, so `least_loss` is the loss itself
+    signed_bound: float = math.inf
+    is_exact: bool = False  # the objective is known without a run, so its bound is exact
     is_nearest: bool = False  # all layouts have an objection, and this one is run anyway
 
     def is_open(self, to_beat: float) -> bool:
-        return (self.is_nearest or not self.objection) and self.least_loss < to_beat
+        return (self.is_nearest or not self.objection) and self.signed_bound < to_beat
 
 
 class Screen:
@@ -85,8 +85,8 @@ class Screen:
         self.open_count = len(layouts) * self._designs_per_layout
         self.knows_the_objective = bool(layouts) and all(self.screening(each).is_exact for each in layouts)
         follows_the_size = self.knows_the_objective or objective.follows_the_size
-        self.prices = sorted(filter(math.isfinite, set(map(self.least_loss, layouts)))) if follows_the_size else []
-        self.bounds_the_objective = any(math.isfinite(self.least_loss(each)) for each in layouts)
+        self.prices = sorted(filter(math.isfinite, set(map(self.signed_bound, layouts)))) if follows_the_size else []
+        self.bounds_the_objective = any(math.isfinite(self.signed_bound(each)) for each in layouts)
         self._features_of_open_layouts = self._estimate_features(layouts)
 
     @property
@@ -103,8 +103,8 @@ class Screen:
             self._by_layout[layout] = self._screen(layout)
         return self._by_layout[layout]
 
-    def least_loss(self, design: Design) -> float:
-        return self.screening(design).least_loss
+    def signed_bound(self, design: Design) -> float:
+        return self.screening(design).signed_bound
 
     def best_possible(self, design: Design, metric: str, sign: int) -> float:
         """The best value of the metric that the bounds allow a design that can run. `sign` is 1 if more is better."""
@@ -126,7 +126,7 @@ class Screen:
         return self.screening(design).is_open(to_beat)
 
     def open_designs(self, to_beat: float, most: int) -> list[Design]:
-        """The designs that could meet the targets with a loss below `to_beat`, or a sample of `most` of them."""
+        """The designs that could meet the targets and get below `to_beat`, or a sample of `most` of them."""
         layouts = self._open_layouts(to_beat)
         cells = sample_of_grid([len(layouts), *self._limit_lengths], most, self._random)
         return [_with_limits(layouts[index], limits) for index, *limits in cells]
@@ -136,12 +136,12 @@ class Screen:
         limits = [index if is_limit else 0 for index, is_limit in zip(design, self._is_limit, strict=True)]
         return [_with_limits(layout, limits) for layout in self._open_layouts(math.inf)]
 
-    def ruled_out(self, best_loss: float, tried: Iterable[Design]) -> dict[str, int]:
+    def ruled_out(self, best_signed_objective: float, tried: Iterable[Design]) -> dict[str, int]:
         """Counts the designs that needed no run, by reason."""
         beaten = f"even at best, their {metric_name(self._objective.metric)} loses"
 
         def reasons(screenings: Iterable[Screening]) -> Counter[str]:
-            out = (each for each in screenings if each.objection or each.least_loss > best_loss)
+            out = (each for each in screenings if each.objection or each.signed_bound > best_signed_objective)
             return Counter(each.objection.summary if each.objection else beaten for each in out)
 
         run_anyway = reasons(map(self.screening, tried))
@@ -191,8 +191,8 @@ class Screen:
             return Screening(None, Objection(MISFIT, str(estimate), math.inf))
         objective = self._objective
         worst = max(self._objections(estimate), key=lambda objection: objection.margin, default=None)
-        least_loss = objective.loss(estimate.best_possible(objective.metric, objective.sign))
-        return Screening(estimate, worst, least_loss, estimate.knows(objective.metric))
+        signed_bound = objective.signed(estimate.best_possible(objective.metric, objective.sign))
+        return Screening(estimate, worst, signed_bound, estimate.knows(objective.metric))
 
     def _objections(self, estimate: StaticEstimate) -> Iterator[Objection]:
         for goal in self._objective.goals:

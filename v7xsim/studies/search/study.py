@@ -142,7 +142,7 @@ def run_search(runner: Runner, scenario: Scenario, objective: Objective, options
         ],
         designs=space.size,
         screened=screen.screened,
-        ruled_out=screen.ruled_out(winner.loss if winner else math.inf, ranked),
+        ruled_out=screen.ruled_out(winner.signed_objective if winner else math.inf, ranked),
         budget=evaluator.budget,
         runs=evaluator.runs,
         short_runs=evaluator.short_runs,
