@@ -8,7 +8,7 @@ from typer.core import TyperGroup
 
 from v7xsim.version import __version__
 
-_MODULES = ("runs", "catalogue", "claims", "studies", "explain", "validation", "teach")
+_MODULES = ("runs", "catalogue", "claims", "studies", "search", "explain", "validation", "teach")
 GROUPS = {
     "Simulate": ("run", "step", "collective"),
     "Compare and optimise designs": ("compare", "sweep", "capacity", "solve", "sensitivity", "search"),

@@ -1,110 +1,17 @@
-"""The commands `compare`, `sweep`, `capacity`, `solve`, `sensitivity` and `search`."""
+"""The commands `compare`, `sweep`, `capacity`, `solve` and `sensitivity`."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass
-from functools import wraps
-from inspect import Signature, signature
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from v7xsim.cli import options
-from v7xsim.cli.command import CommandFunction, command
-from v7xsim.cli.options import overrides_from
-from v7xsim.cli.output import emit, progress
-
-if TYPE_CHECKING:
-    from v7xsim.api.studies import Options
-    from v7xsim.config.scenario import Scenario
+from v7xsim.cli.output import emit
+from v7xsim.cli.study_options import AtCapacity, Metrics, Seeds, StudyOptions, Targets, study_command
 
 commands = typer.Typer()
 
 
-Seeds = Annotated[
-    int, typer.Option("--seeds", metavar="N", help="Repeats each run with N seeds, to get a confidence interval.")
-]
-Metrics = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--metric",
-        metavar="NAME",
-        help="A metric to report, such as ttft_ms.p99 (99th percentile of time to first token).",
-    ),
-]
-AtCapacity = Annotated[
-    bool,
-    typer.Option("--at-capacity", help="Runs each design at the highest request rate that meets the --slo targets."),
-]
-Targets = Annotated[
-    list[str] | None,
-    typer.Option("--slo", metavar="GOAL", help='A target for --at-capacity, such as "ttft_ms.p99<1000".'),
-]
-PlotFormat = Annotated[
-    str, typer.Option("--plot-format", metavar="png|svg|pdf", help="The file format of the plots that --out saves.")
-]
-
-
-@dataclass(frozen=True)
-class StudyOptions:
-    """The options that every study takes."""
-
-    trace: options.TraceOption = None
-    hardware: options.HardwareOption = None
-    model: options.ModelOption = None
-    settings: options.SetOption = None
-    seed: options.SeedOption = None
-    plugins: options.PluginOption = None
-    jobs: options.JobsOption = None
-    cluster: options.ClusterOption = None
-    out: options.OutOption = None
-    force: options.ForceOption = False
-    plot_format: PlotFormat = "png"
-    as_json: options.JsonOption = False
-
-    def overrides(self) -> dict[str, Any]:
-        return overrides_from(self.hardware, self.model, self.seed, self.settings, self.trace)
-
-    def scenario(self, source: str | None) -> "Scenario":
-        from v7xsim.config.loading import load_scenario
-
-        return load_scenario(source, self.overrides())
-
-    @contextmanager
-    def running(self) -> Iterator["Options"]:
-        # Anything that a plugin prints goes to standard error, so that the output of --json stays valid.
-        with redirect_stdout(sys.stderr), progress("runs") as report:
-            report(0, 1)  # starts the clock, so that progress shows even if the first run is slow
-            options.load_plugins(self.plugins)
-            yield {
-                "jobs": self.jobs,
-                "cluster": self.cluster,
-                "out": self.out,
-                "force": self.force,
-                "plot_format": self.plot_format,
-                "on_progress": report,
-            }
-
-
-def _study_command(example: str) -> Callable[[CommandFunction], Any]:
-    """Registers a study. Typer cannot share a set of options, so those of `StudyOptions` are added to the signature."""
-
-    def register(function: CommandFunction) -> Any:
-        _, *own = signature(function).parameters.values()
-        shared = signature(StudyOptions).parameters
-
-        @wraps(function)
-        def run(**values: Any) -> None:
-            function(StudyOptions(**{name: values.pop(name) for name in shared}), **values)
-
-        run.__signature__ = Signature([*own, *shared.values()])  # type: ignore[attr-defined]
-        return command(commands, example)(run)
-
-    return register
-
-
-@_study_command("v7xsim compare ring-tree torus switch --model llama3-8b")
+@study_command(commands, "v7xsim compare ring-tree torus switch --model llama3-8b")
 def compare(
     shared: StudyOptions,
     designs: Annotated[
@@ -164,7 +71,7 @@ def compare(
         raise typer.Exit(1)
 
 
-@_study_command("v7xsim sweep --model llama3-8b --vary workload.rate_per_s=0.5,1,2")
+@study_command(commands, "v7xsim sweep --model llama3-8b --vary workload.rate_per_s=0.5,1,2")
 def sweep(
     shared: StudyOptions,
     vary: Annotated[
@@ -202,7 +109,7 @@ def sweep(
         raise typer.Exit(1)
 
 
-@_study_command('v7xsim capacity --model llama3-8b --slo "ttft_ms.p99<1000"')
+@study_command(commands, 'v7xsim capacity --model llama3-8b --slo "ttft_ms.p99<1000"')
 def capacity(
     shared: StudyOptions,
     slo: Annotated[
@@ -225,7 +132,7 @@ def capacity(
         raise typer.Exit(1)
 
 
-@_study_command('v7xsim solve --vary hardware.hbm.bank_bandwidth_gb_s=128..4096 --goal "itl_ms.p99<25"')
+@study_command(commands, 'v7xsim solve --vary hardware.hbm.bank_bandwidth_gb_s=128..4096 --goal "itl_ms.p99<25"')
 def solve(
     shared: StudyOptions,
     vary: Annotated[
@@ -246,7 +153,7 @@ def solve(
         raise typer.Exit(1)
 
 
-@_study_command("v7xsim sensitivity --model llama3-8b --metric ttft_ms.p99")
+@study_command(commands, "v7xsim sensitivity --model llama3-8b --metric ttft_ms.p99")
 def sensitivity(
     shared: StudyOptions,
     scenario: options.ScenarioArgument = None,
@@ -274,78 +181,3 @@ def sensitivity(
             shared.scenario(scenario), metric, vary=vary, samples=samples, seeds=seeds, **running
         )
     emit(shared.as_json, found, lambda: sensitivity_document(found), found.warnings)
-
-
-@_study_command('v7xsim search --model llama3-8b --minimise cost.usd_per_million_tokens --slo "itl_ms.p99<30"')
-def search(
-    shared: StudyOptions,
-    scenario: options.ScenarioArgument = None,
-    maximise: Annotated[
-        str | None,
-        typer.Option(
-            "--maximise", "--maximize", metavar="METRIC", help="The metric to maximise, such as tokens_per_s_per_chip."
-        ),
-    ] = None,
-    minimise: Annotated[
-        str | None,
-        typer.Option(
-            "--minimise", "--minimize", metavar="METRIC", help="The metric to minimise, such as cost.usd_per_hour."
-        ),
-    ] = None,
-    slo: Annotated[
-        list[str] | None, typer.Option(metavar="GOAL", help='A target or a budget, such as "cost.watts<5000".')
-    ] = None,
-    vary: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="KEY=V1,V2", help="A key and its values, as in sweep. By default the deployment is searched."
-        ),
-    ] = None,
-    at_capacity: AtCapacity = False,
-    deployment: Annotated[
-        bool,
-        typer.Option(
-            "--deployment", help="Also searches the ways to split and schedule the model, with --vary or --ports."
-        ),
-    ] = False,
-    ports: Annotated[
-        int | None, typer.Option(metavar="N", help="Searches networks in which a chip has up to N ports.")
-    ] = None,
-    link_gb_s: Annotated[
-        float | None,
-        typer.Option(metavar="GB/S", help="The total bandwidth of a chip's ports; by default the scenario's."),
-    ] = None,
-    runs: Annotated[
-        int | None, typer.Option(metavar="N", help="The largest number of runs; by default from 48 to 150.")
-    ] = None,
-    seeds: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="The number of new seeds on which the finalists are checked; by default 3."),
-    ] = None,
-    samples: Annotated[
-        int | None, typer.Option(metavar="N", help="The number of random settings of the assumed parameters.")
-    ] = None,
-) -> None:
-    """Find the best design under targets and budgets."""
-    from v7xsim.api import studies
-    from v7xsim.studies.search.page import search_document
-
-    with shared.running() as running:
-        found = studies.search(
-            shared.scenario(scenario),
-            vary,
-            maximise=maximise,
-            minimise=minimise,
-            slo=slo or (),
-            at_capacity=at_capacity,
-            deployment=deployment,
-            ports=ports,
-            link_gb_s=link_gb_s,
-            runs=runs,
-            seeds=seeds,
-            samples=samples,
-            **running,
-        )
-    emit(shared.as_json, found, lambda: search_document(found, shared.out), found.warnings)
-    if found.best is None:
-        raise typer.Exit(1)
