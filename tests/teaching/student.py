@@ -30,7 +30,7 @@ class Student:
             assert rule in self.sheet, f"The sheet does not say: {rule}"
 
     def decode(self, word):
-        self.knows("From the top: 8 of region, 3 of bank and 53 of offset")
+        self.knows("From the top: 8 of region, 3 of bank and 53 of address offset")
         return word >> 56, word >> 53 & 7, word % 2**53
 
     def between(self, src_bank, dst_bank):
@@ -40,7 +40,7 @@ class Student:
         """Returns each descriptor's verdict, and how long the validation takes."""
         self.knows(
             "rejects it at the first of three checks that fails",
-            "Address: in both src and dst, the bank belongs to the region and the offset lies inside the bank",
+            "Address: in both src and dst, the bank belongs to the region and the address offset lies inside the bank",
             "Bank: src and dst are in different banks",
             "for this descriptor and for those already admitted from its batch, does not exceed the budget",
         )
@@ -123,7 +123,7 @@ class Student:
                 "the accepted descriptors go once around the ring together",
                 "A rejection crosses PCIe back to the host when the validation ends",
                 "The host gives up on an illegal address",
-                "again at once, as a batch of its own: first those that failed a check, then the rest",
+                "at once, each as a batch of its own: first those that failed a check, then the rest",
             )
             for number, verdict in sorted(verdicts.items(), key=lambda item: item[1] == "batch"):
                 bars[number] += [("for PCIe", sent, leaves), ("request", leaves, arrives)]
@@ -156,7 +156,7 @@ class Student:
         address, timing, retry, power, packing, heat = questions
         src, dst = (self.decode(int(word, 16)) for word in re.findall(r"0x\w+", address))
         verdicts, decoded = self.draw([(src, dst)])
-        answers = [f"Region {src[0]:#04x} ({self.regions[src[0]][0]}), bank {src[1]}, offset {src[2]:#x}; "]
+        answers = [f"Region {src[0]:#04x} ({self.regions[src[0]][0]}), bank {src[1]}, address offset {src[2]:#x}; "]
         answers[0] += f"{_verdict(verdicts[0])}."
 
         plain = self.draw([self.between(*re.findall(r"bank (\d)", timing))])[1]

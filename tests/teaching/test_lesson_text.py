@@ -177,7 +177,7 @@ RUN_CLAIMS = {
         (int(ran), int(sent)) == (len({*r.who("execute"), *r.who("remap")}), len(r.record.descriptors))
     ),
     r"WHO is a health test": lambda r, who: all("test" in each.text for each in r.of("request", who=who)),
-    r"ending at N ns": lambda r, n: near(
+    r"last result at N ns": lambda r, n: near(
         n, max(each.end_ns for each in r.of("execute") if each.descriptor not in r.who("answer"))
     ),
     r"N rejections?": lambda r, n: int(n) == len(r.of("validate")) - len(r.of("validate", "accepted")),

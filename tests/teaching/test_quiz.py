@@ -18,7 +18,7 @@ LECTURERS = [
     {"hbm.regions.activations.banks": [6, 3], "topology.chips": 2, "host.bandwidth_gb_s": 4},
     {"hbm.regions.activations.banks": list(range(8)), "car.max_retries": 1},
 ]
-BAR = r'--from: (\d+); --over: (\d+)"[^>]*><span[^>]*>[✓✗ ]*(.*?) ?</span><span[^>]*>(.*?)</span>'
+BAR = r"--from: (\d+); --over: (\d+)[^>]*><span[^>]*>[✓✗ ]*(.*?) ?</span><span[^>]*>(.*?)</span>"
 
 
 @cache

@@ -164,6 +164,11 @@ def test_the_presets_own_value_wins_in_every_lesson_that_changes_it():
         assert sum(event["step"] == 1 for event in events) == first_packet
 
 
+def test_a_quiz_says_where_it_is_saved_and_does_not_fill_the_screen():
+    lines = teach("--quiz", "--seed", "7").splitlines()
+    assert len(lines) <= 3 and "quiz-7.html" in lines[0]
+
+
 def test_a_quiz_prints_with_timelines_that_only_the_key_fills_in(browser):
     files = json.loads(teach("--quiz", "--seed", "7", "--out", "homework", "--json"))
     answers = re.findall(r"\*\*(.+)\*\*", Path(files["answers_file"]).read_text(encoding="utf-8"))
@@ -176,6 +181,8 @@ def test_a_quiz_prints_with_timelines_that_only_the_key_fills_in(browser):
         assert faults(tab) == []
         assert tab.locator(".answer").all_inner_texts() == answers
         assert len(re.findall(r"to\sscale", "".join(printed(tab)))) == 1 + 9  # the legend, and each timeline
+        sizes = tab.evaluate("[...document.querySelectorAll('.bars span')].map((it) => getComputedStyle(it).fontSize)")
+        assert min(float(size.removesuffix("px")) for size in sizes) > 7, "a bar's name or time is hidden"
         # Problem 2 asks for the sum of the bars from the validation to the execution.
         bars = tab.locator("section").nth(1).locator(".bars span:nth-child(2)").all_text_contents()
         assert f"start after {sum(map(int, bars[1:4]))} ns" in answers[1]

@@ -114,16 +114,13 @@ def teach(
 def _quiz(scenario: "Scenario", overrides: dict[str, Any], folder: Path, force: bool, as_json: bool) -> None:
     from v7xsim.api.teaching import save_quiz
     from v7xsim.report.document import Document, Text
-    from v7xsim.teach.pages.sheets import problem_sheet
 
     quiz, paths = save_quiz(scenario, overrides, folder, force)
     data = quiz.model_dump(mode="json", exclude={"problems": {"__all__": {"answer", "working"}}})
-    saved = (
-        f"Saved the problems to {paths['problems_page']} and the key to {paths['answers_page']}, to print from a "
-        "browser. A Markdown copy is saved beside each.\n"
-    )
+    saved = f"Saved the problems to {paths['problems_page']} and the key to {paths['answers_page']}."
+    hint = Text("Open them in a browser to print them. A Markdown copy is saved beside each.")
     files = {kind: str(path) for kind, path in paths.items()}
-    emit(as_json, data | files, lambda: Document(saved, [Text(problem_sheet(quiz))]))
+    emit(as_json, data | files, lambda: Document(saved, [hint]))
 
 
 def _next_key() -> bool:

@@ -113,6 +113,8 @@ class _Narrator:
             return f"The host sends {self._who} again, alone, {crossing}"
         written = f"{ns(len(step.descriptors) * self._hardware.host.issue_ns)} ns"
         them = "them in one packet" if step.descriptors[1:] else "it"
+        if not self._hardware.host.issue_ns:
+            return f"The host sends {self._who}{' in one packet' if step.descriptors[1:] else ''} {crossing}"
         return f"Having written {self._who} in {written}, the host sends {them} {crossing}"
 
     def _validate(self, step: LessonStep) -> str:
@@ -167,7 +169,7 @@ class _Narrator:
         if buffer.bank not in banks:
             own = f"{'banks' if len(banks) > 1 else 'bank'} {spans(banks)}"
             return f"{name} names bank {buffer.bank}, but the {buffer.region_name} region has only {own}"
-        return f"{name} has the offset 0x{buffer.offset:x}, past the end of a {hbm.bank_capacity_gb:g} GB bank"
+        return f"{name} has the address offset 0x{buffer.offset:x}, past the end of a {hbm.bank_capacity_gb:g} GB bank"
 
     def _unchecked(self, step: LessonStep) -> str:
         return f"Validation is off, so the CAR passes {self._who} on without any check."
@@ -193,17 +195,19 @@ class _Narrator:
         if not self._hardware.car.timing_offset:
             return f"{ring}, and names no cycle on which to start."
         cycles = counted(self._slice.detail["offset_cycles"], "cycle")
-        kind = "the conservative offset of a hot chip" if self._recording.condition.conservative else "the offset"
+        kind = (
+            "the conservative offset of a hot chip" if self._recording.condition.conservative else "the timing offset"
+        )
         whom = "all pairs" if step.pair is None else "its pair"
         return f"{ring}, and tells {whom} to start {cycles} after that ({kind})."
 
     def _offset(self, step: LessonStep) -> str:
         if not self._slice.detail["after_predecessor"]:
-            return f"{self._who} waits {self._took} at the MXUs for the cycle that the offset names."
+            return f"{self._who} waits {self._took} at the MXUs for the cycle that the timing offset names."
         why = "it needs the descriptor ahead of it, and counts from that one's end"
         if any(piece.name == "remap" and piece.start_ps == self._slice.start_ps for piece in self._recording.slices):
             why = "software counts it from the sending of the remap, and not from the ack"
-        return f"{self._who} waits {self._took} for its own offset: {why}."
+        return f"{self._who} waits {self._took} for its own timing offset: {why}."
 
     def _start(self, step: LessonStep) -> str:
         if step.pair is not None:

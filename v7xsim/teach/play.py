@@ -100,7 +100,7 @@ def _how_many_ran(steps: list[LessonStep], recording: Recording, finished_ns: fl
     if tests := list(filter(recording.is_test, sent)):
         text += f" ({spans(tests, 'D')} is a health test)"
     if finished_ns is not None:
-        text += f", {'work ending' if tests else 'ending'} at {ns(finished_ns)} ns"
+        text += f", last result at {ns(finished_ns)} ns"
     return text
 
 

@@ -19,6 +19,7 @@ from v7xsim.teach.catalogue import own_plan
 from v7xsim.teach.play import play
 from v7xsim.teach.program import BANKS, HostCommand, buffer
 from v7xsim.teach.quiz_rules import INSTANT_LINK_GB_S, node_facts, protocol_rules
+from v7xsim.teach.quiz_working import decoding, narrated, time_sum
 from v7xsim.teach.record import Buffer, LessonRecord, LessonStep, Value, having, ns
 from v7xsim.teach.setup import Setup, teaching_hardware
 from v7xsim.version import FORMAT, Format
@@ -137,10 +138,10 @@ class _ProblemMaker:
         run, src = self._run([command]), Buffer.at(command.src)
         return Problem(
             question=f"A descriptor has src {src.address} and dst {Buffer.at(command.dst).address}. Give the region, "
-            "bank and offset of src, and the CAR's verdict.",
-            answer=f"Region 0x{region:02x} ({src.region_name}), bank {bank}, offset 0x{src.offset:x}; "
+            "bank and address offset of src, and the CAR's verdict.",
+            answer=f"Region 0x{region:02x} ({src.region_name}), bank {bank}, address offset 0x{src.offset:x}; "
             f"{_verdicts(run)[0]}.",
-            working=_working(run.steps[1:2]),
+            working=[*decoding(src), *narrated(run.steps[1:2])],
             runs={"": run},
         )
 
@@ -154,7 +155,11 @@ class _ProblemMaker:
             "reaches the CAR do the MXUs start, and how long after it reaches the CAR do they finish?",
             answer=f"They start after {ns(execution.time_ns - arrived_ns)} ns and finish after "
             f"{ns(execution.end_ns - arrived_ns)} ns.",
-            working=_working(run.steps[:-1]),
+            working=[
+                *narrated(run.steps[:-1]),
+                f"To the start: {time_sum(run, execution, arrived_ns, execution.time_ns)}.",
+                f"To the finish: {time_sum(run, execution, arrived_ns, execution.end_ns)}.",
+            ],
             runs={"": run},
         )
 
@@ -162,12 +167,18 @@ class _ProblemMaker:
         command = self._valid_command()
         run, careful = self._run([command._replace(dst=command.src)]), self._run([command])
         phases = ", ".join(step.phase for step in run.steps if step.phase not in ("offset", "done"))
-        late_ns = _first(run, "execute").time_ns - _first(careful, "execute").time_ns
+        on_time = _first(careful, "execute")
+        late_start_ns, start_ns = _first(run, "execute").time_ns, on_time.time_ns
+        late_ns = late_start_ns - start_ns
         return Problem(
             question=f"A descriptor reads and writes bank {command.src.bank}. List the phases that it goes through, "
             "including any retry. How much later do the MXUs start than if the host had kept the banks apart?",
             answer=f"{phases.capitalize()}; {ns(late_ns)} ns later.",
-            working=_working(run.steps[:-1]),
+            working=[
+                *narrated(run.steps[:-1]),
+                f"With the banks apart, the MXUs start at {time_sum(careful, on_time, 0, start_ns)}.",
+                f"The retry makes them {ns(late_start_ns)} − {ns(start_ns)} = {ns(late_ns)} ns later.",
+            ],
             runs={"In one bank": run, "With the banks apart": careful},
         )
 
@@ -185,7 +196,7 @@ class _ProblemMaker:
             question=f"With a budget of {budget_w:g} W, one batch holds {_listed(commands)}. Give the first "
             "verdict on each, with the reason for each rejection.",
             answer="; ".join(f"D{number} {verdict}" for number, verdict in sorted(_verdicts(run).items())) + ".",
-            working=_working(_first_validation(run)),
+            working=narrated(_first_validation(run)),
             runs={"": run},
         )
 
@@ -197,13 +208,19 @@ class _ProblemMaker:
             commands[second] = self._valid_command()
         runs = {rule: self._run(commands, {catalogue.RULE: rule}) for rule in ("strict", "reorder")}
         accepted = {rule: list(_verdicts(run).values()).count("accepted") for rule, run in runs.items()}
-        ends = {rule: ns(having(run.steps, "execute")[-1].end_ns) for rule, run in runs.items()}
+        lasts = {rule: having(run.steps, "execute")[-1] for rule, run in runs.items()}
+        ends = {rule: ns(last.end_ns) for rule, last in lasts.items()}
+        working = []
+        for rule, run in runs.items():
+            last = lasts[rule]
+            working += [f"{rule}: {step.text}" for step in _first_validation(run)]
+            working.append(f"{rule}: {last.who} is the last, and finishes at {time_sum(run, last, 0, last.end_ns)}.")
         return Problem(
             question=f"One batch holds {_listed(commands)}. How many are accepted at the first attempt under the "
             "strict rule, and how many under reorder? Under each rule, when does the last one finish executing?",
             answer=f"{accepted['strict']} under strict, {accepted['reorder']} under reorder. The last finishes at "
             f"{ends['strict']} ns under strict, and at {ends['reorder']} ns under reorder.",
-            working=[f"{rule}: {step.text}" for rule, run in runs.items() for step in _first_validation(run)],
+            working=working,
             runs={f"Under {rule}": run for rule, run in runs.items()},
         )
 
@@ -214,18 +231,19 @@ class _ProblemMaker:
             self._run([command], {catalogue.TEMPERATURE: temperature_c, catalogue.TRACKING: tracks})
             for tracks in (False, True)
         )
-        after_ns = [ns(_first(run, "execute").time_ns - _first(run, "dispatch").end_ns) for run in (stale, queried)]
+        after_ns, working = [], []
+        for name, run in (("stale", stale), ("queried", queried)):
+            dispatched_ns, execution = _first(run, "dispatch").end_ns, _first(run, "execute")
+            after_ns.append(ns(execution.time_ns - dispatched_ns))
+            working += [f"{name}: {step.text}" for step in run.steps if step.phase in ("offset", "stall")]
+            if having(run.steps, "stall"):
+                working.append(f"{name}: The delay is {time_sum(run, execution, dispatched_ns, execution.time_ns)}.")
         return Problem(
             question=f"The chips warm up to {temperature_c:g} °C. How long after a descriptor's dispatch ends does "
-            f"execution begin if software still uses the offset for {car.cool_c:g} °C, and how long if it queries "
-            "the offset?",
+            f"execution begin if software still uses the timing offset for {car.cool_c:g} °C, and how long if it "
+            "queries the offset?",
             answer=f"{after_ns[0]} ns with the stale offset, {after_ns[1]} ns with the queried one.",
-            working=[
-                f"{name}: {step.text}"
-                for name, run in (("stale", stale), ("queried", queried))
-                for step in run.steps
-                if step.phase in ("offset", "stall")
-            ],
+            working=working,
             runs={"With the stale offset": stale, "With the queried offset": queried},
         )
 
@@ -260,7 +278,3 @@ def _listed(commands: list[HostCommand]) -> str:
     return ", ".join(
         f"D{number} (bank {command.src.bank} to {command.dst.bank})" for number, command in enumerate(commands)
     )
-
-
-def _working(steps: list[LessonStep]) -> list[str]:
-    return [f"At {ns(step.time_ns)} ns: {step.text}" for step in steps]

@@ -24,8 +24,8 @@ def node_facts(hardware: Hardware) -> list[str]:
     return [
         "The host sends descriptors to the CAR (Central Arbitration Ring), which passes them to the chips' MXUs. A "
         "descriptor is an instruction with an address to read (src) and an address to write (dst).",
-        "An address has 64 bits. From the top: 8 of region, 3 of bank and 53 of offset. "
-        f"A bank holds {hardware.hbm.bank_capacity_gb:g} GB.",
+        "An address has 64 bits. From the top: 8 of region, 3 of bank and 53 of address offset, which names a "
+        f"byte in the bank. A bank holds {hardware.hbm.bank_capacity_gb:g} GB.",
         f"Regions and their banks: {regions}. Where a problem names only a bank, the region is activations.",
         f"PCIe takes {hardware.host.latency_ns:g} ns each way. Validation takes {car.validate_ns:g} ns for a whole "
         f"batch. The ring has {counted(pair_count(hardware), 'hop')} of {car.hop_ns:g} ns. An MXU cycle is "
@@ -52,17 +52,17 @@ def protocol_rules(hardware: Hardware) -> list[str]:
         f"Request: {_request_rule(hardware)}",
         "Validate: The CAR validates one batch at a time, in the order in which they were sent, and the others wait."
         f"{slot} It checks each descriptor in turn, and rejects it at the first of three checks that fails. Address: "
-        "in both src and dst, the bank belongs to the region and the offset lies inside the bank. Bank: src and dst "
-        "are in different banks. Power: the power at rest, plus that set aside for this descriptor and for those "
-        "already admitted from its batch, does not exceed the budget.",
+        "in both src and dst, the bank belongs to the region and the address offset lies inside the bank. Bank: src "
+        "and dst are in different banks. Power: the power at rest, plus that set aside for this descriptor and for "
+        "those already admitted from its batch, does not exceed the budget.",
         "Packing: A descriptor that passes the checks collides if an earlier one of its batch also passed and writes "
         "the same bank. The reorder rule accepts all that pass, and each one that collides makes the batch's "
         "validation one cycle longer. The strict rule rejects the whole batch if any descriptor collides or fails a "
         "check, and its validation is never longer.",
         "Retry: A rejection crosses PCIe back to the host when the validation ends. The host gives up on an illegal "
-        "address. It sends each other rejected descriptor again at once, as a batch of its own: first those that "
-        "failed a check, then the rest, each group in order of number. After a failed bank check it first moves dst "
-        f"to the first of banks {banks} that is not src's.",
+        "address. It resends all the remaining rejected descriptors at once, each as a batch of its own: first those "
+        "that failed a check, then the rest, each group in order of number. After a failed bank check it first moves "
+        f"dst to the first of banks {banks} that is not src's.",
         "Dispatch: When the validation ends, the accepted descriptors go once around the ring together. Several "
         "batches can be on the ring at once. The timing offset counts from the end of the last hop.",
         "Execute: Descriptors execute one at a time, in order of number. After its dispatch, each waits until all "

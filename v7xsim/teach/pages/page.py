@@ -19,7 +19,7 @@ from v7xsim.teach.setup import Setup
 from v7xsim.version import __version__
 
 _PAIRS_DRAWN = 4
-# A bank that holds several regions is labelled with the first of these.
+# A bank that holds several regions gets all their labels, in this order.
 _REGION_LABELS = {
     "activations": "activations",
     "weights": "weights",
@@ -55,7 +55,8 @@ def _region_labels(hardware: Hardware) -> list[tuple[str, int, int]]:
 
     def label(bank: int) -> str:
         regions = hardware.hbm.regions
-        return next((text for name, text in _REGION_LABELS.items() if bank in getattr(regions, name).banks), "")
+        held = (text for name, text in _REGION_LABELS.items() if bank in getattr(regions, name).banks)
+        return " + ".join(dict.fromkeys(held))
 
     runs = [(text, list(banks)) for text, banks in itertools.groupby(range(BANKS), label) if text]
     return [(text, banks[0], banks[-1]) for text, banks in runs]

@@ -17,7 +17,7 @@ def sequence_svg(lesson: LessonRecord) -> str:
     heading = [lesson.setup] if lesson.setup else []
     heading += [
         f"{title(sent)} {sent.opcode}: "
-        + " → ".join(f"{region(each)}, bank {each.bank}, offset 0x{each.offset:x}" for each in (sent.src, sent.dst))
+        + " → ".join(f"{region(each)}, bank {each.bank}, byte 0x{each.offset:x}" for each in (sent.src, sent.dst))
         for sent in lesson.descriptors
     ]
     top = 52 + _LINE * len(heading)

@@ -66,7 +66,7 @@ def _opening(lesson: LessonRecord) -> Document:
     ]
     blocks: list[Block] = [block for block in (Text(lesson.intro), Text(lesson.setup, "code")) if block.text]
     return Document(
-        lesson.title, [*blocks, Table(["", "Opcode", "", "Address", "Region", "Bank", "Offset"], rows, "lllllrr")]
+        lesson.title, [*blocks, Table(["", "Opcode", "", "Address", "Region", "Bank", "Byte"], rows, "lllllrr")]
     )
 
 

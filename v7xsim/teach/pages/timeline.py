@@ -46,12 +46,13 @@ class TimelinePicture(NamedTuple):
     end: str
 
 
-def timeline(lesson: LessonRecord) -> TimelinePicture:
+def timeline(lesson: LessonRecord, always_tall: bool = False) -> TimelinePicture:
+    """`always_tall` gives every row two lines, for a page that has the height to spare."""
     steps, numbers = lesson.steps, [sent.number for sent in lesson.descriptors]
     rows = [title(sent) for sent in lesson.descriptors]
     if any(step.pairs for step in steps):
         rows.append("starts")
-    is_tall = len(rows) <= _MOST_TALL_ROWS
+    is_tall = always_tall or len(rows) <= _MOST_TALL_ROWS
     axis, end_ns = _axis(steps, is_tall), lesson.end_ns
     bars = [
         Bar(
