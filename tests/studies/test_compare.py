@@ -167,7 +167,7 @@ def test_the_command(command, tmp_path):
 def test_topologies_are_compared_by_name_with_their_algorithms_and_link_budgets():
     scenario = tiny({"parallel.tensor": 8})
     unequal = v7xsim.compare("ring-tree", "torus", scenario=scenario, seeds=1, jobs=1)
-    assert any("ring-tree has 319 GB/s a chip, torus 256" in warning for warning in unequal.warnings)
+    assert any("ring-tree has 319 GB/s per chip, torus 256" in warning for warning in unequal.warnings)
     equal = v7xsim.compare("ring-tree", "torus", scenario=scenario, seeds=1, jobs=1, equal_links=True)
     fabrics = [design.result.fabric for design in equal.designs]
     assert [fabric.chip_bandwidth_gb_s for fabric in fabrics] == pytest.approx([256 + 63] * 2)

@@ -54,7 +54,7 @@ def test_a_search_finds_a_sweeps_best_in_a_third_of_the_runs():
     found = v7xsim.search(scenario, grid, maximise=metric, slo=[f"{PRICE}<3", "cost.watts<1200"], jobs=1)
     assert found.best.result.throughput.output_tokens_per_s >= 0.97 * max(within)
     assert found.runs <= len(runs) / 3 and found.best.fresh_seeds == 3
-    assert found.ruled_out["their cost an hour is past its limit"] >= len(runs) / 4
+    assert found.ruled_out["their cost per hour is past its limit"] >= len(runs) / 4
 
 
 @pytest.mark.parametrize("seed", range(3))

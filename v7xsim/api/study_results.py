@@ -23,6 +23,7 @@ from v7xsim.studies.compare.record import ComparisonRecord
 from v7xsim.studies.compare.table import ranked_table
 from v7xsim.studies.search import page as search
 from v7xsim.studies.search.record import SearchRecord
+from v7xsim.studies.search.topologies import graph_stem
 from v7xsim.studies.sensitivity import page as sensitivity
 from v7xsim.studies.sensitivity.study import SensitivityRecord
 from v7xsim.studies.solve.page import solution_document
@@ -237,8 +238,6 @@ class Search(Study, SearchRecord):
         return search_plots(self)
 
     def _saved_runs(self) -> dict[str, RunRecord]:
-        from v7xsim.studies.search.plots import graph_stem
-
         designs = {"best": self.best, "nearest": self.nearest} | {graph_stem(it.name): it.best for it in self.graphs}
         return {stem: design.result for stem, design in designs.items() if design and design.result}
 

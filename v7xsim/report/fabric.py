@@ -58,8 +58,9 @@ def main_collective(fabric: Fabric) -> tuple[str, str] | None:
     op = fabric.collectives[0].op
     used = [each for each in fabric.collectives if each.op == op]
     time_s, bound_s = sum(each.time_s for each in used), sum(each.bound_s for each in used)
-    names = " and ".join(each.algorithm for each in used if each.time_s >= 0.01 * time_s)
-    return f"{op.replace('_', '-')} by {names}", above_bound(time_s, bound_s)
+    names = [each.algorithm for each in used if each.time_s >= 0.01 * time_s]
+    choice = " (chosen per message)" if len(names) > 1 else ""
+    return f"{op.replace('_', '-')} by {' or '.join(names)}{choice}", above_bound(time_s, bound_s)
 
 
 def _switches(count: int) -> str:

@@ -21,17 +21,17 @@ _NAMES = {
     "mfu": "MFU",
     "capacity_per_s": "capacity",
     "hbm_utilization": "HBM use",
-    "tokens_per_s_per_chip": "tokens/s a chip",
-    "tokens_per_s_per_user": "tokens/s a user",
+    "tokens_per_s_per_chip": "tokens/s per chip",
+    "tokens_per_s_per_user": "tokens/s per user",
     "throughput.output_tokens_per_s": "tokens/s",
     "throughput.requests_per_s": "requests/s",
     "fabric.bisection_bandwidth_gb_s": "bisection GB/s",
     "fabric.ports": "ports",
     "chips_used": "chips",
-    "cost.usd_per_hour": "cost an hour",
-    "cost.usd_per_million_tokens": "cost a million tokens",
+    "cost.usd_per_hour": "cost per hour",
+    "cost.usd_per_million_tokens": "cost per million tokens",
     "cost.watts": "watts",
-    "cost.joules_per_million_tokens": "joules a million tokens",
+    "cost.joules_per_million_tokens": "joules per million tokens",
     "communication_share": "time on links",
 }
 _UNITS = {"capacity_per_s": "requests/s"}
@@ -63,7 +63,7 @@ def amount(metric: str, value: float | None, with_unit: bool = False) -> str:
 
 def signed(share: float | None) -> str:
     """A relative change, such as +4.2%."""
-    if not share:
+    if share is None or not round(share, 4):
         return "–" if share is None else "0%"
     return f"{share:+,.{0 if abs(share) >= 10 else 1 if abs(share) >= 0.01 else 2}%}"
 

@@ -5,6 +5,7 @@ import math
 import textwrap
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.collections import LineCollection
@@ -22,30 +23,44 @@ _MOST_LINKS_DRAWN = 4000
 _MOST_LINKS_AS_VECTORS = 500
 
 
-def topology(run: RunRecord) -> Figure:
-    return link_use(run.fabric, {chip for group in run.groups for chip in group.chips})
+class _ColourScale(NamedTuple):
+    meaning: str
+    top: float  # the least value for the darkest colour, in percent
+    grey_means: str
 
 
-def link_use(fabric: Fabric, used: Collection[int]) -> Figure:
+def topology(run: RunRecord, most_use: float = 0.0) -> Figure:
+    """The scale of colours reaches at least the utilisation `most_use`, so that several drawings can share one."""
+    return link_use(run.fabric, {chip for group in run.groups for chip in group.chips}, most_use)
+
+
+def link_use(fabric: Fabric, used: Collection[int], most_use: float = 0.0) -> Figure:
     use: dict[frozenset[Endpoint], float] = defaultdict(float)
     for link in fabric.links:
         ends = frozenset((link.source, link.target))
         use[ends] = max(use[ends], 100 * link.utilization)
-    return _draw(fabric, used, use, "link use in the busier direction (%)")
+    scale = _ColourScale("link use in the busier direction (%)", 100 * most_use, "not used")
+    return _draw(fabric, used, {ends: share or math.nan for ends, share in use.items()}, scale)
 
 
-def link_damage(run: RunRecord, harms: Mapping[tuple[Endpoint, Endpoint], float | None], metric: str) -> Figure:
-    """Colours each link by the share by which cutting it makes the metric worse. None means that the design stops."""
-    values = {frozenset((link.source, link.target)): 0.0 for link in run.fabric.links}
+def link_damage(
+    run: RunRecord, harms: Mapping[tuple[Endpoint, Endpoint], float | None], metric: str, most_harm: float
+) -> Figure:
+    """Colours each link by the share by which cutting it makes the metric worse. None means that the design stops.
+
+    The scale of colours reaches at least `most_harm`. A link that is not in `harms` is drawn as not tried.
+    """
+    values = {frozenset((link.source, link.target)): math.nan for link in run.fabric.links}
     values |= {frozenset(link): math.inf if harm is None else 100 * harm for link, harm in harms.items()}
     used = {chip for group in run.groups for chip in group.chips}
-    return _draw(run.fabric, used, values, label(f"{metric}: worse when the link is cut (%)"))
+    scale = _ColourScale(label(f"{metric}: worse when the link is cut (%)"), 100 * most_harm, "not tried")
+    return _draw(run.fabric, used, values, scale)
 
 
-def _draw(fabric: Fabric, used: Collection[int], use: dict[frozenset[Endpoint], float], meaning: str) -> Figure:
-    """`use` gives each link's colour: grey for 0, red for infinity, and a scale between."""
+def _draw(fabric: Fabric, used: Collection[int], use: dict[frozenset[Endpoint], float], scale: _ColourScale) -> Figure:
+    """`use` gives each link's colour: grey for NaN, red for infinity, and otherwise a colour of the scale."""
     is_large = fabric.chips > 16
-    figure, (axes,) = fixed_canvas(6.0 if is_large else 3.8, left=0.2, right=0.7, bottom=0.1)
+    figure, (axes,) = fixed_canvas(6.0 if is_large else 3.8, left=0.2, right=0.7, bottom=0.25)
     if not fabric.links:
         say_empty(axes, "one chip, and no links")
         return figure
@@ -54,7 +69,7 @@ def _draw(fabric: Fabric, used: Collection[int], use: dict[frozenset[Endpoint], 
     widest = (4.0 if len(use) < 100 else 1.0) / max(rates_gb_s.values()) ** 0.5
 
     if len(use) > _MOST_LINKS_DRAWN:
-        axes.set_title(f"{_MOST_LINKS_DRAWN:,} of the {len(use):,} links, at random", y=-0.01, size=9)
+        axes.set_title(f"{_MOST_LINKS_DRAWN:,} of the {len(use):,} links, at random", y=0.96, size=9)
         listed = list(use.items())
         use = dict(listed[at] for at in np.random.default_rng(0).choice(len(listed), _MOST_LINKS_DRAWN, replace=False))
 
@@ -65,14 +80,17 @@ def _draw(fabric: Fabric, used: Collection[int], use: dict[frozenset[Endpoint], 
         axes.add_collection(drawn)
         return drawn
 
-    lines([ends for ends in use if not use[ends]]).set(color=_IDLE, zorder=0.5, alpha=min(200 / len(use), 1))
-    if fatal := [ends for ends in use if math.isinf(use[ends])]:
+    grey, fatal = ([ends for ends in use if test(use[ends])] for test in (math.isnan, math.isinf))
+    if grey:
+        lines(grey).set(color=_IDLE, zorder=0.5, alpha=min(200 / len(use), 1), label=scale.grey_means)
+    if fatal:
         lines(fatal).set(color=_FATAL, label="cutting it stops the design")
-        axes.legend(loc="lower left", frameon=False, fontsize=9)
-    if busy := sorted((ends for ends in use if 0 < use[ends] < math.inf), key=use.__getitem__):
-        drawn = lines(busy)
-        drawn.set(array=[use[ends] for ends in busy], cmap="viridis_r", clim=(0, use[busy[-1]]))
-        figure.colorbar(drawn, label=meaning, shrink=0.85, fraction=0.05)
+    if grey or fatal:
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0.04), ncols=2, frameon=False, fontsize=9)
+    if scaled := sorted((ends for ends in use if math.isfinite(use[ends])), key=use.__getitem__):
+        drawn = lines(scaled)
+        drawn.set(array=[use[ends] for ends in scaled], cmap="viridis_r", clim=(0, max(use[scaled[-1]], scale.top)))
+        figure.colorbar(drawn, label=scale.meaning, shrink=0.85, fraction=0.05)
 
     names_switches = len(places) - fabric.chips <= _MOST_SWITCHES_NAMED
     if fabric.chips > _MOST_CHIPS_NAMED:

@@ -63,10 +63,13 @@ def resolve_designs(
         if changes and (scenario.workload, scenario.seed) != (first.workload, first.seed):
             raise InputError(f"compare gives all designs the same requests, and {name} changes them. Use sweep.")
         resolved.append(NamedScenario(name or scenario.name, scenario, dropped_keys))
-    return [
-        each._replace(is_named=True) if _has_own_name(design) else each
-        for design, each in zip(designs, resolved, strict=True)
-    ]
+    own_names = [each.name if _has_own_name(design) else None for design, each in zip(designs, resolved, strict=True)]
+    for at, (design, own_name) in enumerate(zip(designs, own_names, strict=True)):
+        if own_name is not None:
+            # Files that were saved from one scenario all carry its name, so their paths must tell them apart.
+            is_shared = own_names.count(own_name) > 1 and not is_graph(design)
+            resolved[at] = resolved[at]._replace(name=str(design) if is_shared else own_name, is_named=True)
+    return resolved
 
 
 def differences(scenarios: Sequence[Scenario]) -> dict[str, list[Any]]:

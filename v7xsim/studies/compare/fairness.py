@@ -32,7 +32,7 @@ def unfair_links(names: Sequence[str], scenarios: Sequence[Scenario]) -> str | N
     if not unequal:
         return None
     return (
-        f"The link budgets differ: {names[0]} has {first_gb_s:,.4g} GB/s a chip, {listed(unequal)}. "
+        f"The link budgets differ: {names[0]} has {first_gb_s:,.4g} GB/s per chip, {listed(unequal)}. "
         "--equal-links scales them to the first."
     )
 

@@ -94,4 +94,4 @@ def _weaknesses(comparison: ComparisonRecord, valid: list[ComparedDesign]) -> It
         yield f"But {best.name} is much worse in {listed(found)}."
     if best.failures and best.failures.stopped:
         cut, share = counted(comparison.links_cut, "link"), best.failures.stopped_share
-        yield f"With {cut} cut, {best.name} stops in {share:.0%} of the ways to cut."
+        yield f"Of the ways to cut {cut}, {share:.0%} stop {best.name}."

@@ -23,7 +23,7 @@ def design_names(designs: Sequence[NamedScenario]) -> list[str]:
     """A later design is named by the keys in which it differs from the first, and the first by its values of those."""
     own = [design.name for design in designs if design.is_named]
     if repeated := [name for name, count in Counter(own).items() if count > 1]:
-        raise InputError(f"Two designs are called {repeated[0]!r}. Give each its own name.")
+        raise InputError(f"Two designs are called {repeated[0]!r}. Give each its own name, with one --name for each.")
     parts = _parts([design.scenario for design in designs])
     differing = [[key for key, texts in parts.items() if texts[at] != texts[0]] for at in range(len(designs))]
     used = [keys[:1] for keys in differing]

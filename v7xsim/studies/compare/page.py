@@ -25,6 +25,10 @@ from v7xsim.studies.wording import (
 
 _GRAPH_KEYS = ("hardware.topology.links", "hardware.topology.tiers")
 _MOST_DIFFERENCES = 24
+_CUTS_ON_ONE_SEED = (
+    "The effect of a cut is measured on the first seed only, and then applied to the design's mean. So it has no "
+    "interval, and another --seed can give a somewhat different share."
+)
 
 
 def _split(run: RunRecord) -> str:
@@ -42,18 +46,21 @@ def _split(run: RunRecord) -> str:
 
 def _switches(run: RunRecord) -> str:
     fabric = run.fabric
-    return f"{fabric.switches} ({fabric.ideal_switches} ideal)" if fabric.ideal_switches else str(fabric.switches)
+    if not fabric.ideal_switches:
+        return str(fabric.switches)
+    which = "" if fabric.ideal_switches == fabric.switches else f", {fabric.ideal_switches}"
+    return f"{fabric.switches}{which} with no rate limit"
 
 
 _FACTS: dict[str, Callable[[RunRecord], str]] = {
     "tensor × pipeline × data": _split,
     "chips used": lambda run: str(run.chips_used),
-    "ports": lambda run: str(run.fabric.ports),
-    "GB/s a chip": lambda run: number(run.fabric.chip_bandwidth_gb_s),
+    "ports of all chips": lambda run: str(run.fabric.ports),
+    "GB/s per chip": lambda run: number(run.fabric.chip_bandwidth_gb_s),
     "switches": _switches,
     "bisection (GB/s)": lambda run: number(run.fabric.bisection_bandwidth_gb_s),
     "main collective": lambda run: (main_collective(run.fabric) or "––")[0],
-    "which is": lambda run: (main_collective(run.fabric) or "––")[1],
+    "time of that collective": lambda run: (main_collective(run.fabric) or "––")[1],
     "bottleneck": lambda run: run.bottleneck.resource if run.bottleneck else "–",
 }
 
@@ -70,6 +77,8 @@ def comparison_document(comparison: ComparisonRecord) -> Document:
         blocks += [
             Text(_failures(design, design.failures, comparison)) for design in comparison.ranked if design.failures
         ]
+        if comparison.seeds > 1:
+            blocks.append(Text(_CUTS_ON_ONE_SEED, "quiet"))
     facts = [
         [name, *(read(design.result) if design.result else "–" for design in comparison.designs)]
         for name, read in _FACTS.items()
@@ -125,12 +134,21 @@ def _notes(comparison: ComparisonRecord) -> Iterator[str]:
     elif all(each.is_exact or each.mean is None for design in ran for each in design.metrics.values()):
         yield f"All {comparison.seeds} seeds give the same figures, so they are exact for this workload."
     else:
-        yield f"The figures are means over {comparison.seeds} paired seeds, ± their 95% intervals."
+        yield (
+            f"A figure with ± is a mean over {comparison.seeds} paired seeds, with its 95% interval. Paired means that "
+            "the designs are compared seed by seed, so a difference can be clear even if their intervals overlap."
+        )
         yield f"Designs that do not clearly differ tie (=). {what_seeds_vary(ran[0].result)}"
+    first, *others = comparison.designs
+    if len(others) == 1 and first.from_best:
+        yield (
+            f"'From the best' is measured against {others[0].name}. The other differences between the designs are "
+            f"measured against {first.name}."
+        )
     if comparison.goals:
         yield "Every figure is taken at the design's own capacity, in steady state."
     elif all(design.result and design.result.overloaded is False and not design.flaw for design in ran):
-        yield "Every design keeps up, so throughput and cost for a token follow the load offered. See --at-capacity."
+        yield "No design is overloaded, so throughput and cost per token depend on the request rate. See --at-capacity."
     if comparison.best_split:
         yield f"Each design has the split with its best {metric_name(comparison.best_split)}."
 
@@ -138,13 +156,24 @@ def _notes(comparison: ComparisonRecord) -> Iterator[str]:
 def _failures(design: ComparedDesign, failures: Failures, comparison: ComparisonRecord) -> str:
     if not failures.ways:
         return f"{design.name} has too few links to cut."
-    cases = f"a random sample of {counted(failures.cases, 'case')}" if failures.is_sample else ""
-    cases = cases or f"{counted(failures.cases, 'case')}, as symmetry makes the others alike"
-    text = f"{design.name} has {counted(failures.ways, 'way')} to cut, tried as {cases}."
-    text += f" It stops in {failures.stopped_share:.0%} of the ways."
-    if worst := failures.worst:
-        metric, links = comparison.metrics[0], " and ".join(f"{a}–{b}" for a, b in worst.links)
-        value = f"{metric_name(metric)} {amount(metric, worst.metrics[metric].mean, True)} ({signed(worst.change)})"
-        outcome = f"it {worst.flaw}" if worst.flaw else f"it has {value}"
-        text += f" Where it still serves, cutting {links} is worst: {outcome}."
-    return text
+    cut = counted(comparison.links_cut, "link")
+    text = f"{design.name} has {counted(failures.ways, 'way')} to cut {cut}."
+    if failures.is_sample:
+        text += f" A random sample of {counted(failures.cases, 'case')} was tried."
+    elif failures.cases < failures.ways:
+        text += f" Symmetric ways give the same result, which leaves {counted(failures.cases, 'case')} to try."
+    if failures.stopped:
+        text += f" {failures.stopped_share:.0%} of the ways stop it."
+    else:
+        text += " It keeps serving in every case."
+    if not (worst := failures.worst):
+        return text
+    metric, links = comparison.metrics[0], " and ".join(f"{a}–{b}" for a, b in worst.links)
+    survived = " that it survives" if failures.stopped else ""
+    if worst.flaw:
+        return f"{text} The worst cut{survived} is {links}, with which it {worst.flaw}."
+    if worst.change == 0:
+        return f"{text} No cut{survived} makes its {metric_name(metric)} measurably worse."
+    before, after = amount(metric, design.metrics[metric].mean), amount(metric, worst.metrics[metric].mean, True)
+    change = f"its {metric_name(metric)} goes from {before} to {after} ({signed(worst.change)})"
+    return f"{text} The worst cut{survived} is {links}, with which {change}."

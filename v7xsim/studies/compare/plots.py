@@ -11,12 +11,14 @@ from v7xsim.experiments.metrics import CAPACITY
 from v7xsim.metrics.goals import Goal
 from v7xsim.report.canvas import COLOURS, canvas, say_empty
 from v7xsim.report.document import Plot
+from v7xsim.report.plots.error_bars import error_bar
 from v7xsim.report.plots.topology import link_damage
 from v7xsim.studies.compare.record import ComparedDesign, ComparisonRecord
 from v7xsim.studies.plots import GREY, clipped, name_axis, spread_out
 from v7xsim.studies.wording import metric_name
 
 _PANELS_IN_A_ROW = 3
+_LEAST_HARM_SCALE = 0.05  # so that a harm within noise never gets a dark colour
 _MARKERS = "osD^vP*X"
 
 
@@ -24,7 +26,9 @@ def comparison_plots(comparison: ComparisonRecord) -> list[Plot]:
     changes = Plot(
         "changes", "Each change from the first design, with its 95% interval.", partial(_changes, comparison)
     )
-    caption = "Each design's figures with 95% intervals, best first. A hollow point is from runs that do not count."
+    caption = "Each design's figures with 95% intervals, best first."
+    if any(design.result and set(design.counts_for) != set(comparison.metrics) for design in comparison.designs):
+        caption += " A hollow point is not valid, because its runs lose requests or are overloaded."
     designs = Plot("designs", caption, partial(_designs, comparison))
     if not comparison.goals:
         return [changes, designs, *_link_plots(comparison)]
@@ -38,11 +42,17 @@ def comparison_plots(comparison: ComparisonRecord) -> list[Plot]:
 
 def _link_plots(comparison: ComparisonRecord) -> Iterator[Plot]:
     metric = metric_name(CAPACITY if comparison.goals else comparison.metrics[0])
+    damage = (link for design in comparison.designs if design.failures for link in design.failures.links)
+    most_harm = max([_LEAST_HARM_SCALE, *(each.harm for each in damage if not each.stops)])
     for number, design in enumerate(comparison.designs, 1):
         if design.result and design.failures and design.failures.links:
             harms = {each.link: None if each.stops else each.harm for each in design.failures.links}
-            caption = f"{design.name}: the links that matter. Cutting a red link can stop the design."
-            yield Plot(f"links-{number}", caption, partial(link_damage, design.result, harms, metric))
+            caption = (
+                f"{design.name}: the darker a link, the worse the {metric} when it is cut. All designs share one scale."
+            )
+            if None in harms.values():
+                caption += " Cutting a red link can stop the design."
+            yield Plot(f"links-{number}", caption, partial(link_damage, design.result, harms, metric, most_harm))
 
 
 def _styles(comparison: ComparisonRecord) -> Iterator[tuple[ComparedDesign, str, str]]:
@@ -54,10 +64,6 @@ def _styles(comparison: ComparisonRecord) -> Iterator[tuple[ComparedDesign, str,
 
 def _colour(comparison: ComparisonRecord, design: ComparedDesign) -> str:
     return COLOURS[([each.name for each in comparison.designs].index(design.name) - 1) % len(COLOURS)]
-
-
-def _margins(estimate: Estimate) -> list[list[float]]:
-    return [[0.0 if end is None else abs(end - (estimate.mean or 0))] for end in (estimate.low, estimate.high)]
 
 
 def _changes(comparison: ComparisonRecord) -> Figure:
@@ -73,7 +79,7 @@ def _changes(comparison: ComparisonRecord) -> Figure:
         for row, change in enumerate(design.changes.values()):
             if (mean := change.relative.mean) is not None and change.verdict != "invalid":
                 is_clear = change.verdict in ("better", "worse", "higher", "lower")
-                margins = _margins(change.relative)
+                margins = error_bar(change.relative)
                 face = colour if is_clear else "white"
                 axes.errorbar(mean, row + shift, xerr=margins, fmt="o", color=colour, mfc=face, capsize=3)
     axes.axvline(0, color=GREY, linewidth=1)
@@ -95,7 +101,7 @@ def _designs(comparison: ComparisonRecord) -> Figure:
             if (estimate := design.metrics.get(metric)) and estimate.mean is not None:
                 colour = _colour(comparison, design)
                 face = colour if metric in design.counts_for else "white"
-                axes.errorbar(estimate.mean, row, xerr=_margins(estimate), fmt="o", color=colour, mfc=face, capsize=3)
+                axes.errorbar(estimate.mean, row, xerr=error_bar(estimate), fmt="o", color=colour, mfc=face, capsize=3)
         axes.set_yticks(range(len(designs)), [clipped(each.name, 24) for each in designs])
         axes.tick_params(labelleft=(place := axes.get_subplotspec()) and place.is_first_col())
         axes.set_ylim(len(designs) - 0.5, -0.5)
@@ -137,7 +143,7 @@ def _cost(comparison: ComparisonRecord) -> Figure:
         capacity = design.metrics.get(CAPACITY) or Estimate(mean=design.result.capacity_per_s)
         if design.result.cost and capacity.mean:
             price, name = design.result.cost.usd_per_hour, clipped(design.name)
-            axes.errorbar(price, capacity.mean, _margins(capacity), fmt=marker, color=colour, capsize=3, label=name)
+            axes.errorbar(price, capacity.mean, error_bar(capacity), fmt=marker, color=colour, capsize=3, label=name)
     if not axes.containers:
         say_empty(axes, "No design has a capacity.")
         return figure

@@ -12,7 +12,7 @@ def ranked_table(comparison: ComparisonRecord) -> Table:
     first, *others = (metric_name(metric, with_unit=True) for metric in comparison.metrics)
     columns = ["rank", "design", first, "from the best", *others]
     if comparison.links_cut:
-        columns += [f"worst with {counted(comparison.links_cut, 'link')} cut", "stops in"]
+        columns += [f"worst with {counted(comparison.links_cut, 'link')} cut", "cuts that stop it"]
     rows = [_row(comparison, design) for design in comparison.ranked]
     return Table(columns, [row + ["–"] * (len(columns) - len(row)) for row in rows], "ll" + "r" * (len(columns) - 2))
 

@@ -124,6 +124,11 @@ def standings(contenders: Sequence[Contender], objective: Objective) -> Standing
     return Standings(metric, objective.sign, [each.figures([metric])[metric] for each in contenders], runs)
 
 
+def fingerprint(evaluation: Evaluation, objective: Objective) -> tuple[float | None, ...]:
+    """The figures of a run that show whether two designs behave the same."""
+    return tuple(figure(evaluation.run, name) for name in (*objective.metrics, *_FINGERPRINT))
+
+
 def _distinct(evaluations: list[Evaluation], objective: Objective) -> list[Evaluation]:
     """Sorts the runs, best first, and keeps one of each set that gave the same figures.
 
@@ -131,7 +136,7 @@ def _distinct(evaluations: list[Evaluation], objective: Objective) -> list[Evalu
     """
     distinct: dict[tuple[object, ...], Evaluation] = {}
     for each in sorted(evaluations, key=lambda each: (each.rank, each.design)):
-        distinct.setdefault(tuple(figure(each.run, name) for name in (*objective.metrics, *_FINGERPRINT)), each)
+        distinct.setdefault(fingerprint(each, objective), each)
     return list(distinct.values())
 
 

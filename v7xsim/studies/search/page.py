@@ -13,8 +13,8 @@ from v7xsim.experiments.ties import ONE_SEED_TIE
 from v7xsim.metrics.goals import Goal
 from v7xsim.report.document import Block, Document, Heading, Table, Text
 from v7xsim.report.numbers import dollars, number
+from v7xsim.studies.search.graph_table import graph_blocks
 from v7xsim.studies.search.record import Finalist, Robustness, SearchRecord, TriedDesign
-from v7xsim.studies.search.topologies import RING_TREE
 from v7xsim.studies.wording import Row, amount, estimate_columns, metric_name, setup_of, value_text, with_margin
 
 _ENDINGS = {
@@ -36,13 +36,11 @@ def search_document(found: SearchRecord, saved_in: Path | None = None) -> Docume
     if found.best:
         blocks += _how_to_run(found.best, saved_in)
     if len(found.front) > 1:
-        heading = f"Pareto front of {metric_name(found.objective)} and {metric_name(found.trade_off)}"
-        blocks += [Heading(heading), _table(found.front)]
-        blocks.append(Text("These meet the targets, and no design that was tried beats them in both metrics.", "quiet"))
+        blocks += _front(found)
     if found.runners_up:
         blocks += [Heading("Why the runners-up lost" if found.best else "The next nearest")]
         blocks += [Table(("design", "why"), [(each.name, _why(each)) for each in found.runners_up], "ll")]
-    blocks += [*_graphs(found), Heading("How it searched"), *_method(found)]
+    blocks += [*graph_blocks(found), Heading("How it searched"), *_method(found)]
     if leader.result:
         blocks.append(setup_of(leader.result))
     subject = f" for {leader.result.model}" if leader.result else ""
@@ -57,8 +55,9 @@ def search_rows(found: SearchRecord) -> list[Row]:
     for each in tried:
         row = {"design": each.name} | {key: each.values.get(key) for key in keys}
         for metric, estimate in each.metrics.items():
-            row |= estimate_columns(metric, estimate, 2)
+            row |= estimate_columns(metric, estimate, 2) | {f"{metric}.first_seed": estimate.samples[0]}
         flags = {
+            "seeds": 1 + each.fresh_seeds,
             "meets": each.meets,
             "pareto": each.name in on_front,
             "short_run": each.is_short,
@@ -85,20 +84,21 @@ def _answer(found: SearchRecord, best: Finalist) -> Iterator[Block]:
     figures = [f"{metric_name(name)} {with_margin(name, it)}{_unit(name)}" for name, it in best.metrics.items()]
     targets = f" that meets {_targets(found)}" if found.goals else ""
     tie = f", in a tie with {counted(len(found.tied_with), 'other')}," if found.tied_with else ""
-    yield Text(f"The best design found{targets}{tie} is {best.name}: {', '.join(figures)}.", "answer")
+    means = f" (means over {_all_seeds(best)})" if best.fresh_seeds else ""
+    yield Text(f"The best design found{targets}{tie} is {best.name}: {', '.join(figures)}{means}.", "answer")
     if (run := best.result) and (cost := run.cost):
         prices = "a quoted rent" if cost.is_quoted else "assumed prices"
-        when = "At its capacity" if found.at_capacity else "In one run"
+        when = "At its capacity" if found.at_capacity else "On the first seed"
         yield Text(
-            f"{when} on {counted(run.chips_used, 'chip')} it costs {dollars(cost.usd_per_hour)} an hour and "
-            f"{dollars(cost.usd_per_million_tokens)} a million tokens, at {prices}, "
+            f"{when}, on {counted(run.chips_used, 'chip')}, it costs {dollars(cost.usd_per_hour)} per hour and "
+            f"{dollars(cost.usd_per_million_tokens)} per million tokens, at {prices}, "
             f"and draws {number(cost.watts, 'W')}. {run.bottleneck.sentence if run.bottleneck else ''}".strip()
         )
     seeds = counted(best.fresh_seeds, "fresh seed")
     if not best.fresh_seeds:
         yield Text("It was not confirmed on fresh seeds.", "warning")
     elif best.fresh_seeds_met == best.fresh_seeds:
-        yield Text(f"It was confirmed on {seeds}.")
+        yield Text(f"It was confirmed on {seeds}, which the search did not use to find it.")
     else:
         safer = next((each for each in found.tried if 0 < each.fresh_seeds == each.fresh_seeds_met), None)
         hint = f" {safer.name} met them on every seed." if safer else " Search with tighter targets to leave room."
@@ -155,17 +155,27 @@ def _robustness(found: SearchRecord, test: Robustness) -> str:
     )
 
 
-def _table(designs: Sequence[TriedDesign]) -> Table:
-    metrics = list(designs[0].metrics)
+def _front(found: SearchRecord) -> Iterator[Block]:
+    """All designs ran on the first seed, and only a few on more. So the means get a table of their own."""
+    metrics = list(found.front[0].metrics)
+    columns = ["design", *(metric_name(metric, with_unit=True) for metric in metrics)]
     rows = [
-        [each.name, *(with_margin(metric, each.metrics[metric]) for metric in metrics), _confirmation(each)]
-        for each in designs
+        [each.name, *(amount(metric, each.metrics[metric].samples[0]) for metric in metrics), _confirmation(each)]
+        for each in found.front
     ]
-    return Table(
-        ["design", *(metric_name(metric, with_unit=True) for metric in metrics), ""],
-        rows,
-        "l" + "r" * len(metrics) + "l",
-    )
+    yield Heading(f"Pareto front of {metric_name(found.objective)} and {metric_name(found.trade_off)}")
+    rivals = "No design that was tried and meets the targets" if found.goals else "No design that was tried"
+    yield Text(f"{rivals} beats these in both metrics. On the first seed, they give:")
+    yield Table([*columns, ""], rows, "l" + "r" * len(metrics) + "l")
+    repeated = [each for each in found.front if each.fresh_seeds]
+    if any(not estimate.is_exact for each in repeated for estimate in each.metrics.values()):
+        yield Text(f"Those that also ran on fresh seeds have these means over {_all_seeds(repeated[0])}:")
+        means = [[each.name, *(with_margin(metric, each.metrics[metric]) for metric in metrics)] for each in repeated]
+        yield Table(columns, means)
+
+
+def _all_seeds(design: TriedDesign) -> str:
+    return counted(1 + design.fresh_seeds, "seed")
 
 
 def _confirmation(design: TriedDesign) -> str:
@@ -181,24 +191,6 @@ def _why(design: TriedDesign) -> str:
     return ("in a short run, " if design.is_short and not design.meets else "") + design.reason + limit
 
 
-def _graphs(found: SearchRecord) -> Iterator[Block]:
-    if not found.graphs:
-        return
-    values = {each.name: each.best.metrics[found.objective] for each in found.graphs if each.best}
-    reference = values[RING_TREE].samples[0] if RING_TREE in values else None
-    rows = []
-    for each in found.graphs:
-        figures = ["–", "", "cannot run" if each.is_simulated else "not simulated"]
-        if each.best and (own := values[each.name].samples[0]) is not None:
-            change = f"{own / reference - 1:+.1%}" if reference and each.name != RING_TREE else ""
-            figures = [amount(found.objective, own), change, each.best.reason or "the best"]
-        rows.append([each.name, str(each.ports), number(round(each.mean_hops, 2)), number(each.bound_ms), *figures])
-    yield Heading("Topologies")
-    columns = ["graph", "ports", "hops", "bound (ms)", metric_name(found.objective, True), "vs ring-tree", ""]
-    yield Table(columns, rows, "lrrrrrl")
-    yield Text("The bound is the least time for one request's collectives. Figures are of one seed.", "quiet")
-
-
 def _method(found: SearchRecord) -> Iterator[Block]:
     sample = f", of which a sample of {found.screened:,} was screened" if found.screened < found.designs else ""
     short = (
@@ -208,10 +200,13 @@ def _method(found: SearchRecord) -> Iterator[Block]:
     )
     if found.at_capacity:
         short = f" Each run is a search for one design's capacity, and {found.short_runs:,} of them were rough ones."
-    is_shortlist = found.ending == "exhausted" and not all(each.is_simulated for each in found.graphs)
-    ending = "Only the graphs with the best bounds were simulated." if is_shortlist else _ENDINGS[found.ending]
+    space, ending = "The space", _ENDINGS[found.ending]
+    if (simulated := sum(each.is_simulated for each in found.graphs)) < len(found.graphs):
+        space = f"With {simulated} of the {len(found.graphs)} graphs, the space"
+        if found.ending == "exhausted":
+            ending = "A graph that was not simulated may still be better."
     yield Text(
-        f"The space has {counted(found.designs, 'design')}{sample}. It tried {len(found.tried):,} in "
+        f"{space} has {counted(found.designs, 'design')}{sample}. It tried {len(found.tried):,} in "
         f"{counted(found.runs, 'run')}, of a budget of {found.budget:,}.{short} {ending}"
     )
     figures = (each for design in found.front for each in design.metrics.values())

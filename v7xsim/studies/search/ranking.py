@@ -2,7 +2,7 @@
 
 from v7xsim.report.numbers import percent
 from v7xsim.studies.naming import plain
-from v7xsim.studies.search.confirmation import Contender, standings
+from v7xsim.studies.search.confirmation import Contender, fingerprint, standings
 from v7xsim.studies.search.evaluator import Evaluator
 from v7xsim.studies.search.front import is_no_worse, signed_means, unbeaten
 from v7xsim.studies.search.objective import Evaluation
@@ -26,7 +26,10 @@ class Ranking:
         self._objective, self._space = evaluator.objective, evaluator.space
         self._short_run_of = {each.design: each for each in short}
         self._had_a_full_run = {each.design for each in full}
-        self._duplicates = {each.design for each in full if each.meets} - {each.first.design for each in contenders}
+        originals = {fingerprint(each.first, self._objective): each.first for each in contenders}
+        twins = {each.design: originals[fingerprint(each, self._objective)] for each in full if each.meets}
+        # For each design that gave the same figures as a contender, that contender's run.
+        self._duplicates = {design: twin for design, twin in twins.items() if twin.design != design}
         other_full = [each for each in full if not each.meets or each.design in self._duplicates]
         short_only = [each for each in short if each.design not in self._had_a_full_run]
         others = [each for group in (other_full, short_only) for each in sorted(group, key=lambda it: it.rank)]
@@ -67,21 +70,23 @@ class Ranking:
         """The winner, and every other design that meets the targets and that no such design beats in both metrics.
 
         Designs have different numbers of seeds, and runs of different lengths. So one design beats another only if
-        it does so both in the means that the answer shows, and in runs of the same length on the same seed.
+        it does so in every fair comparison: on the first seed, in runs of the same length, and, if both were run on
+        fresh seeds, in their means.
         """
         if not self.winner:
             return []
         meeting = {key: each for key, each in self.by_design.items() if each.meets and key not in self._duplicates}
-        means = {design: signed_means(self._objective, each.runs) for design, each in meeting.items()}
+        first_seed = {design: signed_means(self._objective, [each.first.run]) for design, each in meeting.items()}
 
         def is_as_good(*pair: Design) -> bool:
-            if not is_no_worse(*(means[design] for design in pair)):
-                return False
-            both_full = self._had_a_full_run.issuperset(pair)
-            alike = (meeting[design].first if both_full else self._short_run_of[design] for design in pair)
-            return is_no_worse(*(signed_means(self._objective, [each.run]) for each in alike))
+            comparisons = [[first_seed[design] for design in pair]]
+            if not self._had_a_full_run.issuperset(pair):
+                comparisons.append([signed_means(self._objective, [self._short_run_of[each].run]) for each in pair])
+            if all(meeting[design].repeats for design in pair):
+                comparisons.append([signed_means(self._objective, meeting[design].runs) for design in pair])
+            return all(is_no_worse(*each) for each in comparisons)
 
-        others = sorted(unbeaten(list(meeting), is_as_good), key=means.__getitem__)
+        others = sorted(unbeaten(list(meeting), is_as_good), key=first_seed.__getitem__)
         return list(dict.fromkeys([self.winner.design, *others]))
 
     def ties(self) -> list[str]:
@@ -92,6 +97,7 @@ class Ranking:
     def _is_tied(self, evaluation: Evaluation) -> bool:
         if not (self.winner and self.by_design[evaluation.design].meets):
             return False
+        evaluation = self._duplicates.get(evaluation.design, evaluation)
         return not self._gap(evaluation) or self._verdicts.get(evaluation.design, -1) >= 0
 
     def _gap(self, evaluation: Evaluation) -> float:
@@ -114,8 +120,9 @@ class Ranking:
             return "; ".join(first.misses)
         if first is self.winner:
             return ""
-        if first.design in self._duplicates:
-            return "it has the same figures as a design above it"
+        if twin := self._duplicates.get(first.design):
+            tie = "a tie: " if self._is_tied(first) else ""
+            return f"{tie}it has the same figures as {self._space.name(twin.design)}"
         if contender.is_refuted:
             return f"on fresh seeds {'; '.join(max(contender.repeats, key=lambda each: each.margins[-1]).misses)}"
         gap = self._gap(first)

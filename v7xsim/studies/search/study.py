@@ -42,7 +42,7 @@ from v7xsim.studies.search.robustness import robustness
 from v7xsim.studies.search.screen import Screen
 from v7xsim.studies.search.short_runs import is_timed_trace
 from v7xsim.studies.search.space import DesignOption, Dimension, Space, dimensions_of
-from v7xsim.studies.search.topologies import ranked_graphs
+from v7xsim.studies.search.topologies import graph_stem, ranked_graphs
 
 MOST_RUNS = 1000
 _DEFAULT_RUNS = (48, 150)  # the default budget is a third of the designs, within these limits
@@ -124,22 +124,20 @@ def run_search(runner: Runner, scenario: Scenario, objective: Objective, options
     leader = ranking.finalist(ranked[0]) if ranked else _nearest_misfit(space, screen)
     # The graph is a design's first dimension. Going from the worst design to the best leaves each graph with its best.
     best_on = {simulated_graphs[design[0]].name: design for design in reversed(ranked)} if simulated_graphs else {}
+    finalists = {name: _named(ranking.finalist(design), graph_stem(name)) for name, design in best_on.items()}
     return SearchRecord(
         objective=objective.metric,
         maximise=objective.sign > 0,
         goals=list(map(str, objective.goals)),
         at_capacity=objective.is_at_capacity,
         trade_off=objective.trade_off[0],
-        best=leader if winner else None,
-        nearest=None if winner else leader,
+        best=_named(leader, "best") if winner else None,
+        nearest=None if winner else _named(leader, "nearest"),
         front=list(map(ranking.finalist, ranking.front())),
         tied_with=ranking.ties(),
         runners_up=list(map(ranking.tried, runners_up)),
         robustness=robust,
-        graphs=[
-            each.model_copy(update={"best": ranking.finalist(best_on[each.name])}) if each.name in best_on else each
-            for each in graphs
-        ],
+        graphs=[each.model_copy(update={"best": finalists.get(each.name)}) for each in graphs],
         designs=space.size,
         screened=screen.screened,
         ruled_out=screen.ruled_out(winner.signed_objective if winner else math.inf, ranked),
@@ -151,6 +149,14 @@ def run_search(runner: Runner, scenario: Scenario, objective: Objective, options
         tried=list(map(ranking.tried, ranked)),
         warnings=[*_warnings(leader, graphs), *(leader.result.warnings if leader.result else ())],
     )
+
+
+def _named(finalist: Finalist, name: str) -> Finalist:
+    """Names a design's scenario after the file in which it is saved, so that `compare` can tell the files apart."""
+    if not (run := finalist.result):
+        return finalist
+    scenario = run.scenario.model_copy(update={"name": name})
+    return finalist.model_copy(update={"result": run.model_copy(update={"scenario": scenario})})
 
 
 def _explore(evaluator: Evaluator, screen: Screen, plan: _Plan, graph_count: int) -> _Explored:

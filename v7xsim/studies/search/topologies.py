@@ -1,6 +1,7 @@
 """Ranks topologies with equal link budgets by the least time that the workload's collectives take on each."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -50,9 +51,24 @@ def ranked_graphs(scenario: Scenario, ports: int, link_gb_s: float | None) -> li
     proposed = {name: each for name, each in _proposed_graphs(scenario, ports, budget_gb_s) if name not in references}
     graphs = [_ranked(name, values, scenario, workload) for name, values in (references | proposed).items()]
     graphs = [each for each in graphs if each.ports <= ports]
-    graphs.sort(key=lambda each: (float(f"{each.bound_ms:.3g}"), each.mean_hops))
+    graphs.sort(key=promise)
     chosen = [*references, *[each.name for each in graphs if each.name in proposed][:SIMULATED]]
     return [each.model_copy(update={"is_simulated": each.name in chosen}) for each in graphs]
+
+
+def graph_stem(name: str) -> str:
+    """The name of a graph's saved scenario and drawing, without the suffix."""
+    return "topology-" + re.sub(r"\W+", "-", name)[:100]
+
+
+def promise(graph: RankedGraph) -> tuple[float, float]:
+    """A key that sorts the most promising graph first: its bound, to three figures, and then its hops."""
+    return float(f"{graph.bound_ms:.3g}"), graph.mean_hops
+
+
+def is_proposed(graph: RankedGraph) -> bool:
+    """Whether the search made this graph. The others are the ring-tree and the scenario's own graph."""
+    return graph.values.get(f"{_KEY}kind") not in (None, RING_TREE)
 
 
 def _reference_graphs(scenario: Scenario, budget_gb_s: float) -> Iterator[tuple[str, Values]]:
