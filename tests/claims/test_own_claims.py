@@ -101,7 +101,7 @@ def test_text_stays_text_in_every_output(write, command, tmp_path):
 
 def test_a_figure_without_a_name_goes_by_its_metric(write):
     finding = v7xsim.claims("mine", files=write())["mine"]
-    assert finding.reason == "tokens.output is 8, which meets 8."
+    assert finding.reason == "tokens.output is 8, which meets the claim (8)."
     assert finding.working.method == ["tokens.output of a run."]
 
 
@@ -111,8 +111,8 @@ def test_evidence_fills_the_explanation_in_or_leaves_it_out(write):
     one, four, eight = (
         v7xsim.claims("mine", files=file, overrides={"parallel.tensor": chips})["mine"] for chips in (1, 4, 8)
     )
-    assert four.reason == "tokens.output is 8, which meets 8: it runs on 4 chips {sic}."
-    assert one.reason == eight.reason == "tokens.output is 8, which meets 8."
+    assert four.reason == "tokens.output is 8, which meets the claim (8): it runs on 4 chips {sic}."
+    assert one.reason == eight.reason == "tokens.output is 8, which meets the claim (8)."
     assert "size (groups.0.tensor) is 8 chips, and not above 1 chip and below 8 chips" in eight.working.arithmetic[-1]
     assert not any("left out" in line for line in four.working.arithmetic)
 
@@ -121,10 +121,10 @@ def test_a_plain_explanation_is_text_and_is_given_on_the_documented_design_only(
     file = write(because='"of {this"')
     assert v7xsim.claims("mine", files=file, working=False)["mine"].reason.endswith(": of {this.")
     variant = v7xsim.claims("mine", files=file, overrides={"hardware.car.hop_ns": 2}, working=False)
-    assert variant["mine"].reason.endswith("meets 8.")
+    assert variant["mine"].reason.endswith("meets the claim (8).")
 
 
-@pytest.mark.parametrize(("line", "ending"), [("", "200 ns."), ('because = "I say {so}"', "200 ns: I say {so}.")])
+@pytest.mark.parametrize(("line", "ending"), [("", "200 ns)."), ('because = "I say {so}"', "200 ns): I say {so}.")])
 def test_a_revision_drops_the_bundled_explanation_and_its_evidence(line, ending, tmp_path):
     (file := tmp_path / "revised.toml").write_text(f'[[claim]]\nid = "health-check-cost"\n{line}')
     assert v7xsim.claims("own", files=file, working=False).claims[0].reason.endswith(ending)

@@ -164,7 +164,7 @@ def test_checking_or_recording_fewer_claims_says_which_are_left_out(command):
     status, output, _ = command("car-latency", "--brief", "--baseline", "base.json")
     assert status == 0 and "In the baseline, but not checked: decode-p99." in output
     assert "no longer holds decode-p99" in command("car-latency", "--brief", "--record", "base.json")[2]
-    assert command("car-latency", "--brief", "--record", "base.json")[2] == ""
+    assert command("car-latency", "--brief", "--record", "base.json")[2] == "Saved: base.json\n"
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
 """A table in the terminal keeps its words, numbers and keys whole, at any width."""
 
 import random
+import re
 
 import pytest
 from rich.cells import cell_len
+from typer.testing import CliRunner
 
+from v7xsim.cli.app import make_app
 from v7xsim.report import terminal
 from v7xsim.report.document import Document, Table
 
@@ -67,3 +70,8 @@ def test_no_word_of_a_random_table_is_broken_or_lost_and_no_line_is_too_long(sho
         printed = {word.removesuffix(":") for word in text.replace("─", "").split()}
         assert {word for row in cells[1:] for cell in row for word in cell.split()} <= printed <= set(words)
         assert max(map(cell_len, text.splitlines())) <= width
+
+
+def test_help_breaks_no_word_at_a_hyphen():
+    text = CliRunner().invoke(make_app("collective"), ["collective", "--help"], terminal_width=78).output
+    assert "all-to-all" in text and not re.search(r"\w-$", text, re.MULTILINE)

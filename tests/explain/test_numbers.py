@@ -2,6 +2,7 @@
 
 import pytest
 
+from v7xsim.explain.pages.advice import _change
 from v7xsim.report.numbers import amount, dollars, number, percent, tenths
 
 
@@ -47,3 +48,7 @@ def test_a_number_is_written_as_a_reader_expects(text, expected):
 )
 def test_a_price_never_has_just_one_decimal_place(value, text):
     assert dollars(value) == text
+
+
+def test_a_change_just_under_the_least_gain_is_not_rounded_up_to_it():
+    assert [_change(share, 0.05) for share in (-0.0496, -0.05, -0.031)] == ["-4.96%", "-5.0%", "-3.1%"]

@@ -164,10 +164,10 @@ def _by_simulation(test: ClaimTest) -> _Ruling:
     if best.met:
         reason = f"{opening}, and is {then} with {settings(best.point, _KEYS_IN_A_REASON)}"
         if _needs_tolerance(figure, value):
-            reason += f", which meets {_claimed(figure)} only within the tolerance"
+            reason += f", which meets the claim ({_claimed(figure)}) only within the tolerance"
         return _Ruling("conditional", reason, search=best, about=figure)
     if not assumptions:
-        ending = "" if flaw else f", which misses {_claimed(figure)}{_noise_remark(test, figure)}"
+        ending = "" if flaw else f", which misses the claim ({_claimed(figure)}){_noise_remark(test, figure)}"
     elif math.isinf(best.misses[index]):
         ending = ", and no run of the search counts"
     elif then == amount(reading.value, figure.unit):
@@ -185,7 +185,9 @@ def _met(test: ClaimTest) -> _Ruling:
     figure = next(narrow, None)
     within = f" only within the tolerance of {figure.relative_tolerance * 100:g}%" if figure else ""
     figure = figure or test.claim
-    reason = f"{_measured(test, figure)}, which meets {_claimed(figure)}{within}{_noise_remark(test, figure)}"
+    reason = (
+        f"{_measured(test, figure)}, which meets the claim ({_claimed(figure)}){within}{_noise_remark(test, figure)}"
+    )
     return _Ruling("holds", reason, about=figure)
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from v7xsim.claim_checks.design import is_under
+from v7xsim.claim_checks.design import is_under, values_of
 from v7xsim.claim_checks.findings import (
     BaselineComparison,
     ClaimsRecord,
@@ -12,6 +12,7 @@ from v7xsim.claim_checks.findings import (
     Finding,
     KernelCheck,
     Part,
+    Remedy,
     TriedSettings,
     Working,
 )
@@ -26,19 +27,28 @@ from v7xsim.claim_checks.wording import (
 )
 from v7xsim.config.chip_presets import is_base
 from v7xsim.config.hardware_files import load_hardware
+from v7xsim.config.loading import load_scenario
+from v7xsim.config.parameters import scenario_parameters
+from v7xsim.config.scenario import Scenario
 from v7xsim.config.stock import chip_name
 from v7xsim.config.transfer_error import validation_with_transfer_error
 from v7xsim.counts import counted, listed
 from v7xsim.report.document import Block, Document, Heading, Table, Text
-from v7xsim.report.numbers import amount, dollars
+from v7xsim.report.numbers import MISSING, amount, dollars
 
 MEANINGS = {
     "holds": "the simulation meets it at the default assumptions",
     "conditional": "it is met only at other assumed values",
-    "refuted": "it breaks a physical bound, or is met nowhere in the search",
+    "refuted": "it breaks a physical bound, or is missed at every assumed value that was tried",
     "input": "the figure was fed in, and is no evidence",
     "inconsistent": "the write-up's own numbers disagree",
     "untestable": "it needs silicon, real weights or a figure that is not given",
+}
+# What each label of a refuted claim means, by its basis.
+_REFUTATIONS = {
+    "bound": "it breaks a physical bound",
+    "search": "on this hardware, the simulation misses it at the default assumptions and at any others that were tried",
+    "wiring": "the simulation does not return a figure that was fed in",
 }
 MOST_KERNEL_ROWS = 10
 _SET_BY_SOFTWARE = ("model", "parallel", "scheduler", "engine", "hardware.hbm.placement", "hardware.hbm.regions")
@@ -48,7 +58,9 @@ def claims_document(record: ClaimsRecord, narrow: bool = False) -> Document:
     """The summary for a terminal or a notebook. `narrow` puts the reasons in a second table, to fit a terminal."""
     blocks = list(remedy_blocks(record))
     if blocks:
-        blocks.append(Heading("Verdicts without the remedy" if record.remedy else "Verdicts"))
+        blocks.append(
+            Heading("Verdicts on the design as it is now, without the remedy" if record.remedy else "Verdicts")
+        )
     brief = [finding for finding in record.claims if not finding.working]
     if brief or len(record.claims) > 1:
         tables = [table := verdict_table(record.claims)]
@@ -58,8 +70,10 @@ def claims_document(record: ClaimsRecord, narrow: bool = False) -> Document:
                 Table(("claim", "why"), [(row[0], row[-1]) for row in table.rows], "ll"),
             ]
         blocks += _verdicts(record.claims, tables)
-    if brief:
-        hint = f"For the working and the remedy of one claim, run v7xsim claims {brief[0].id}, with the same options."
+    if brief and not record.remedy:
+        hint = (
+            f"To see a claim's calculation and a possible fix, run v7xsim claims {brief[0].id} with the same options."
+        )
         blocks.append(Text(hint, "quiet"))
     for finding in record.claims:
         if finding.working:
@@ -116,9 +130,10 @@ def remedy_blocks(record: ClaimsRecord) -> Iterator[Block]:
         return
     yield Text(
         f"The cheapest remedy found is {settings(remedy.changes)}. It meets the claimed figures "
-        f"{price_change(remedy.cost_ratio)}: the hardware then costs {dollars(remedy.usd_per_hour)} an hour.",
+        f"{price_change(remedy.cost_ratio)}: the hardware then costs {dollars(remedy.usd_per_hour)} per hour.",
         "answer",
     )
+    yield _remedy_keys(record.scenario, remedy)
     rows = [
         (
             it.id,
@@ -134,6 +149,16 @@ def remedy_blocks(record: ClaimsRecord) -> Iterator[Block]:
     yield Text(remedy.command, "code")
 
 
+def _remedy_keys(scenario: Scenario, remedy: Remedy) -> Table:
+    before = values_of(scenario)
+    meanings = {each.key: each.note for each in scenario_parameters(load_scenario(scenario, remedy.changes))}
+    rows = [
+        (key, spelled(before.get(key, MISSING)), spelled(value), meanings.get(key, ""))
+        for key, value in remedy.changes.items()
+    ]
+    return Table(("key", "now", "with the remedy", "meaning"), rows, "lrrl")
+
+
 def _title(record: ClaimsRecord) -> str:
     hardware = record.scenario.hardware
     if is_base(hardware.preset):
@@ -142,8 +167,9 @@ def _title(record: ClaimsRecord) -> str:
 
 
 def _verdicts(findings: Sequence[Finding], tables: Sequence[Table]) -> list[Block]:
-    seen = {finding.verdict for finding in findings}
-    meanings = " ".join(f"{key}: {text}." for key, text in MEANINGS.items() if key in seen)
+    in_order = sorted(findings, key=lambda each: list(MEANINGS).index(each.verdict))
+    seen = {each.label: _REFUTATIONS.get(each.basis or "", MEANINGS[each.verdict]) for each in in_order}
+    meanings = " ".join(f"{label}: {text}." for label, text in seen.items())
     return [Text(tally(findings), "answer"), *tables, Text(meanings, "quiet")]
 
 

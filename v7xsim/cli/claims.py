@@ -95,5 +95,7 @@ def claims(
         warn(str(out / api.file_names(len(result.claims), ids or (), out)[1]), "Saved")
         if result.remedy:
             warn(str(out / api.REMEDY_FILE), "Saved")
+    for path in filter(None, (record, junit, markdown)):
+        warn(str(path), "Saved")
     if not result.passed:
         raise typer.Exit(1)

@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from v7xsim.cli import options
-from v7xsim.cli.output import emit
 from v7xsim.cli.study_options import AtCapacity, StudyOptions, study_command
 
 commands = typer.Typer()
@@ -81,6 +80,6 @@ def search(
             samples=samples,
             **running,
         )
-    emit(shared.as_json, found, lambda: search_document(found, shared.out), found.warnings)
+    shared.answer(found, lambda: search_document(found, shared.out))
     if found.best is None:
         raise typer.Exit(1)

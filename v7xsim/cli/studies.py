@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from v7xsim.cli import options
-from v7xsim.cli.output import emit
 from v7xsim.cli.study_options import AtCapacity, Metrics, Seeds, StudyOptions, Targets, study_command
 
 commands = typer.Typer()
@@ -66,7 +65,7 @@ def compare(
             names=names or (),
             **running,
         )
-    emit(shared.as_json, found, lambda: comparison_document(found), found.warnings)
+    shared.answer(found, lambda: comparison_document(found))
     if not any(design.result for design in found.designs):
         raise typer.Exit(1)
 
@@ -104,7 +103,7 @@ def sweep(
             slo=slo or (),
             **running,
         )
-    emit(shared.as_json, found, lambda: sweep_document(found), found.warnings)
+    shared.answer(found, lambda: sweep_document(found))
     if at_capacity and not any(point.result for point in found.points):
         raise typer.Exit(1)
 
@@ -127,7 +126,7 @@ def capacity(
 
     with shared.running() as running:
         found = studies.capacity(shared.scenario(scenario), slo, seeds=seeds, **running)
-    emit(shared.as_json, found, lambda: capacity_document(found), found.warnings)
+    shared.answer(found, lambda: capacity_document(found))
     if found.rate_per_s is None:
         raise typer.Exit(1)
 
@@ -148,7 +147,7 @@ def solve(
 
     with shared.running() as running:
         found = studies.solve(shared.scenario(scenario), vary, goal, seeds=seeds, **running)
-    emit(shared.as_json, found, lambda: solution_document(found), found.warnings)
+    shared.answer(found, lambda: solution_document(found))
     if found.value is None:
         raise typer.Exit(1)
 
@@ -180,4 +179,4 @@ def sensitivity(
         found = studies.sensitivity(
             shared.scenario(scenario), metric, vary=vary, samples=samples, seeds=seeds, **running
         )
-    emit(shared.as_json, found, lambda: sensitivity_document(found), found.warnings)
+    shared.answer(found, lambda: sensitivity_document(found))

@@ -13,11 +13,13 @@ import typer
 from v7xsim.cli import options
 from v7xsim.cli.command import CommandFunction, command
 from v7xsim.cli.options import overrides_from
-from v7xsim.cli.output import progress
+from v7xsim.cli.output import emit, progress, warn
 
 if TYPE_CHECKING:
     from v7xsim.api.studies import Options
+    from v7xsim.api.study_results import Study
     from v7xsim.config.scenario import Scenario
+    from v7xsim.report.document import Document
 
 Seeds = Annotated[
     int, typer.Option("--seeds", metavar="N", help="Repeats each run with N seeds, to get a confidence interval.")
@@ -67,6 +69,14 @@ class StudyOptions:
         from v7xsim.config.loading import load_scenario
 
         return load_scenario(source, self.overrides())
+
+    def answer(self, found: "Study", document: Callable[[], "Document"]) -> None:
+        """Prints a study's result, and says where its report was saved."""
+        from v7xsim.api.reporting import report_path
+
+        emit(self.as_json, found, document, dict(found)["warnings"])
+        if self.out:
+            warn(str(report_path(self.out, found.command)), "Saved")
 
     @contextmanager
     def running(self) -> Iterator["Options"]:

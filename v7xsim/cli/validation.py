@@ -8,7 +8,7 @@ import typer
 from v7xsim.cli import options
 from v7xsim.cli.command import command
 from v7xsim.cli.options import scenario_from
-from v7xsim.cli.output import emit, progress
+from v7xsim.cli.output import emit, progress, warn
 from v7xsim.errors import InputError
 
 commands = typer.Typer()
@@ -32,6 +32,7 @@ def validate(
 ) -> None:
     """Show the simulator's error on measurements of real chips."""
     from v7xsim.api import validation
+    from v7xsim.api.reporting import report_path
     from v7xsim.validation.page import validation_document
 
     if (settings or file) and not hardware:
@@ -44,6 +45,8 @@ def validate(
             scenario if hardware else None, measurements=file, out=out, force=force, on_progress=report
         )
     emit(as_json, result, lambda: validation_document(result, every_point), result.warnings)
+    if out:
+        warn(str(report_path(out, "validation")), "Saved")
 
 
 @command(commands, "v7xsim calibrate measured.csv --hardware h100 --out my-h100.toml")
@@ -69,6 +72,7 @@ def calibrate(
 ) -> None:
     """Fit a chip's parameters to your own measurements."""
     from v7xsim.api import validation
+    from v7xsim.api.reporting import report_path
     from v7xsim.output_files.drafts import is_stream
     from v7xsim.validation.page import calibration_document
 
@@ -81,3 +85,6 @@ def calibrate(
             file, scenario, keys=keys, hold_back=hold_back, out=target, report=folder, force=force, on_progress=report
         )
     emit(as_json, result, lambda: calibration_document(result, str(target)), result.warnings)
+    warn(str(target), "Saved")
+    if folder:
+        warn(str(report_path(folder, "calibration")), "Saved")

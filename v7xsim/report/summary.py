@@ -171,7 +171,7 @@ def _figures(run: RunRecord) -> Iterator[tuple[str, str]]:
         yield "KV tiers", traffic if tiers.hbm_hit_rate is None else hits + traffic
     yield (
         "Power",
-        f"{number(run.power.mean_w, 'W')}, {number(run.power.tokens_per_j)} tokens/J, "
+        f"{number(run.power.mean_w, 'W')} for the chips, {number(run.power.tokens_per_j)} tokens/J, "
         f"peak {run.power.peak_temperature_c:.0f} °C{_power_limit(run)}",
     )
     if cost := run.cost:

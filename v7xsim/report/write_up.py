@@ -47,7 +47,7 @@ def documented_results(run: RunRecord) -> Iterator[Text]:
         return
     yield Text(
         f"The write-up claims an ITL P99 of {TRIANGLE_P99_MS} ms and an MFU of {DOCUMENTED_MFU:.1%}; this run has "
-        f"{number(run.itl_ms.p99, 'ms')} and {percent(run.mfu)}. To see why, run `v7xsim claims decode-p99`. "
+        f"{number(run.itl_ms.p99, 'ms')} and {percent(run.mfu)}. The command v7xsim claims decode-p99 shows why. "
         f"{_difference_from_the_claim(run)}".rstrip()
     )
 

@@ -47,8 +47,14 @@ def _remedies_plot(advice: Advice) -> "Figure":
     return figure
 
 
-def _change(change: float | None) -> str:
-    return "–" if change is None else f"{change:+.1%}" if abs(change) >= 0.0005 else "0"
+def _change(change: float | None, threshold: float = 0.0) -> str:
+    """A change that is just under `threshold` gets enough digits to show that, such as -4.96% under 5%."""
+    if change is None:
+        return "–"
+    if abs(change) < 0.0005:
+        return "0"
+    digits = next((n for n in range(1, 5) if abs(change) >= threshold or abs(round(change, n + 2)) < threshold), 5)
+    return f"{change:+.{digits}%}"
 
 
 def _remedies(advice: Advice) -> Iterator[Block]:
@@ -58,7 +64,7 @@ def _remedies(advice: Advice) -> Iterator[Block]:
         (
             remedy.name,
             _change(remedy.score),
-            *(_change(remedy.changes[metric]) for metric in METRICS),
+            *(_change(remedy.changes[metric], advice.min_gain) for metric in METRICS),
             " to ".join(dict.fromkeys(map(_change, remedy.step_changes or [None]))),
             f"{'yes' if remedy.worth_it else 'no'}: {remedy.reason}",
         )
@@ -97,9 +103,10 @@ def _operators(advice: Advice) -> Iterator[Block]:
             yield Heading(f"{phase.capitalize()}: {percent(sum(each.share for each in operators))} of step time")
             yield Table(columns, [_operator_row(each) for each in shown], "lrrlrrlrl")
     yield Text(
-        "Share is of all step time, and is the most that removing the operator could save; where a step holds both "
-        "phases, prefill has what it adds. The rest comes from small, typical and large steps of one phase: "
-        f"a stable hot spot takes {HOT_SHARE:.0%} of each. The roof is the arrays' peak or the rate of all banks.",
+        "The share is the operator's part of all step time, and so the most that removing it could save. In a step "
+        "that mixes both phases, only the extra time counts as prefill. The other columns come from small, typical "
+        f"and large steps of one phase. A stable hot spot takes at least {HOT_SHARE:.0%} of each of those steps. "
+        "The roof is the peak rate of the arrays, or the rate of all banks together.",
         "quiet",
     )
 

@@ -36,6 +36,6 @@ def _sentence(diagnosis: Diagnosis) -> str:
 
 def findings_in_brief(diagnosis: Diagnosis) -> Iterator[Block]:
     for finding in diagnosis.findings:
-        text = f"Layer {finding.layer}: {finding.cause}. {finding.evidence} {finding.action}"
+        text = f"{finding.kind.capitalize()}: {finding.cause}. {finding.evidence} {finding.action}"
         yield Text(text, "warning" if finding.kind == "fault" else "plain")
         yield Text(finding.remedy, "code")
