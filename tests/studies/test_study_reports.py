@@ -94,6 +94,8 @@ def test_the_drawings_of_cut_links_share_one_scale_and_name_red_only_if_a_link_i
     assert "red" not in re.findall(r"\w+", ring_tree.caption) and "red link" in switch.caption
 
     ring_tree_design = compared.designs[0]
+    before, after, change = map(float, re.search(r"from ([\d.]+) to ([\d.]+) ms \((.+?)%", words(compared)).groups())
+    assert 100 * (after / before - 1) == approx(change, abs=0.2)
     mild = [each.model_copy(update={"harm": 0.001}) for each in ring_tree_design.failures.links]
     robust = ring_tree_design.model_copy(
         update={"name": "robust", "failures": ring_tree_design.failures.model_copy(update={"links": mild})}

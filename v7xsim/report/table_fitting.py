@@ -15,7 +15,7 @@ USUAL_GAP, NARROW_GAP = 3, 2  # between two columns, in characters
 _LONGEST_FIGURE = 24  # a right-aligned cell of up to this width, such as "16.7 ± 0.97", stays on one line
 _LEAST_PROSE_WIDTH = 16  # a narrower column of sentences is hard to read
 # A line may break at a space, but not beside ± and not between a number and its unit.
-_BREAK = re.compile(r"(?<!±) (?!±)(?:(?<!\d )|(?!(?:[mµn]?s|W|°C|[kMGT]i?B(?:/s)?)\b))")
+_BREAK = r"(?<!±) (?!±)(?:(?<!\d )|(?!(?:[mµn]?s|W|°C|[kMGT]i?B(?:/s)?)\b))"
 
 
 class FittedPart(NamedTuple):
@@ -38,9 +38,10 @@ def fitted_parts(table: Table, width: int) -> list[FittedPart] | None:
 
     Returns None if some column does not fit even beside those alone.
     """
-    columns = [
-        _column(cells, table.is_right(at)) for at, cells in enumerate(zip(table.columns, *table.rows, strict=True))
-    ]
+    by_column = list(zip(table.columns, *table.rows, strict=True))
+    if sum(max(map(cell_len, cells)) + USUAL_GAP for cells in by_column) - USUAL_GAP <= width:
+        return [FittedPart(table, USUAL_GAP)]
+    columns = [_column(cells, table.is_right(at)) for at, cells in enumerate(by_column)]
     if _least_width(columns) <= width:
         return [_fitted(columns, width)]
     count = 1
@@ -61,7 +62,7 @@ def wrapped(text: str, width: int) -> str:
     """Breaks a text into lines at spaces. A word that is wider than `width` gets a line of its own."""
     lines = []
     for paragraph in text.split("\n"):
-        first, *others = _BREAK.split(paragraph)
+        first, *others = re.split(_BREAK, paragraph)
         lines.append(first)
         for word in others:
             if cell_len(lines[-1]) + 1 + cell_len(word) <= width:
@@ -74,7 +75,7 @@ def wrapped(text: str, width: int) -> str:
 def _column(cells: Sequence[str], is_right: bool) -> _Column:
     title_width, *widths = (max(map(cell_len, cell.split("\n"))) for cell in cells)
     body_width = max(widths, default=0)
-    longest_word = max(cell_len(word) for cell in cells for line in cell.split("\n") for word in _BREAK.split(line))
+    longest_word = max(cell_len(word) for cell in cells for line in cell.split("\n") for word in re.split(_BREAK, line))
     least = max(longest_word, min(body_width, _LONGEST_FIGURE if is_right else _LEAST_PROSE_WIDTH))
     return _Column(cells, is_right, least, max(least, body_width), max(title_width, body_width))
 
