@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import groupby
+from math import inf
 from typing import NamedTuple
 
 from v7xsim.hardware.flow import BankName, Profile, Resource
@@ -92,56 +92,78 @@ def _steady_speeds(competitors: Sequence[Competitor]) -> Speeds:
     """Shares links by max-min fairness. Banks serve the flows with the lowest rank (the highest priority) first, and
     flows of equal rank share a bank by max-min fairness.
     """
-    everyone, full = range(len(competitors)), [1.0] * len(competitors)
-    links = [_shares(each, on_banks=False) for each in competitors]
-    on_links = _max_min(competitors, links, full, {})
-    ranks = {each.rank for each in competitors if each.profile.request}
-    if not ranks:
-        return on_links, on_links
-    if len(ranks) == 1:
-        return _max_min(competitors, [each.profile.shares for each in competitors], full, {}), on_links
-    ranked, free = on_links.copy(), dict[Resource, float]()
-    for _, group in groupby(sorted(everyone, key=lambda i: competitors[i].rank), lambda i: competitors[i].rank):
-        places = list(group)
-        equals = [competitors[place] for place in places]
-        banks = [_shares(each, on_banks=True) for each in equals]
-        for place, speed in zip(places, _max_min(equals, banks, [on_links[i] for i in places], free), strict=True):
-            ranked[place] = speed
-    return ranked, on_links
+    everyone, on_links = list(range(len(competitors))), [1.0] * len(competitors)
+    links, banks = _bottlenecks(competitors)
+    _max_min(competitors, everyone, links, on_links)
+    of_rank: dict[float, list[int]] = {}
+    for index, each in enumerate(competitors):
+        if each.profile.request:
+            of_rank.setdefault(each.rank, []).append(index)
+    found = on_links.copy()
+    if len(of_rank) == 1:
+        for link in links:
+            link.free = 1.0
+        found = [1.0] * len(competitors)
+        _max_min(competitors, everyone, links + banks, found)
+    else:
+        for rank in sorted(of_rank):
+            _max_min(competitors, of_rank[rank], banks, found)
+    return found, on_links
 
 
-def _shares(competitor: Competitor, on_banks: bool) -> dict[Resource, float]:
-    return {name: share for name, share in competitor.profile.shares.items() if isinstance(name, BankName) == on_banks}
+class _Bottleneck:
+    """A resource, or several that every competitor uses equally."""
+
+    def __init__(self, shares: tuple[float, ...]) -> None:
+        self.shares = shares  # that a flow of each competitor takes at full speed
+        self.free = 1.0
+        self.full_at = inf  # the rate of the rising flows that would fill it
+
+
+def _bottlenecks(competitors: Sequence[Competitor]) -> tuple[list[_Bottleneck], list[_Bottleneck]]:
+    """Returns the links and the banks that the competitors use."""
+    shares_of: dict[Resource, list[float]] = {}
+    for index, each in enumerate(competitors):
+        for resource, share in each.profile.shares.items():
+            shares = shares_of.get(resource)
+            if shares is None:
+                shares = shares_of[resource] = [0.0] * len(competitors)
+            shares[index] = share
+    links: dict[tuple[float, ...], None] = {}
+    banks: dict[tuple[float, ...], None] = {}
+    for resource, shares in shares_of.items():
+        (banks if isinstance(resource, BankName) else links)[tuple(shares)] = None
+    return [_Bottleneck(alike) for alike in links], [_Bottleneck(alike) for alike in banks]
 
 
 def _max_min(
-    competitors: Sequence[Competitor],
-    shares: Sequence[dict[Resource, float]],
-    top_speeds: Sequence[float],
-    free: dict[Resource, float],
-) -> list[float]:
-    """Finds max-min fair speeds by progressive filling, and subtracts what the flows use from `free`.
+    competitors: Sequence[Competitor], rising: list[int], bottlenecks: list[_Bottleneck], top_speeds: list[float]
+) -> None:
+    """Lowers `top_speeds` to the max-min fair speeds, and takes what the flows use from the bottlenecks.
 
-    The rates of all flows, in bytes per second, rise together. A flow stops rising when it reaches its top speed, or
-    when one of the resources in its `shares` is full. A resource that is not in `free` is wholly free.
+    The rates of the `rising` competitors, in bytes per second, rise together. One stops rising when it reaches its top
+    speed, or when a bottleneck that it uses is full.
     """
-    found = [0.0] * len(competitors)
-    rising = {index: each.profile.bytes_per_ps for index, each in enumerate(competitors)}
-    while rising:
-        filling: dict[Resource, float] = {}
-        for index, full_rate in rising.items():
-            weight = competitors[index].flows / full_rate
-            for resource, share in shares[index].items():
-                filling[resource] = filling.get(resource, 0.0) + share * weight
-        full_at = {resource: free.get(resource, 1.0) / share for resource, share in filling.items() if share > 0}
-        rate = min([*(full_rate * top_speeds[index] for index, full_rate in rising.items()), *full_at.values()])
-        reached = rate * (1 + 1e-9)
-        full = {resource for resource, at in full_at.items() if at <= reached}
-        for index, full_rate in list(rising.items()):
-            if full_rate * top_speeds[index] <= reached or not full.isdisjoint(shares[index]):
-                speed = min(rate / rising.pop(index), top_speeds[index])
-                found[index] = 1.0 if speed > 1 - 1e-9 else speed
-                for resource, share in shares[index].items():
-                    left = free.get(resource, 1.0) - share * speed * competitors[index].flows
-                    free[resource] = left if left > _STOPPED else 0.0
-    return found
+    left = [(index, competitors[index].flows, competitors[index].profile.bytes_per_ps) for index in rising]
+    while left:
+        rate = min([full_rate * top_speeds[index] for index, _, full_rate in left])
+        for bottleneck in bottlenecks:
+            filling = 0.0
+            for index, flows, full_rate in left:
+                filling += bottleneck.shares[index] * (flows / full_rate)
+            bottleneck.full_at = bottleneck.free / filling if filling > 0.0 else inf
+            rate = min(rate, bottleneck.full_at)
+        reached, still_rising = rate * (1.0 + 1e-9), []
+        for index, flows, full_rate in left:
+            stops = full_rate * top_speeds[index] <= reached
+            for bottleneck in bottlenecks:
+                stops = stops or (bottleneck.full_at <= reached and bottleneck.shares[index] > 0.0)
+            if not stops:
+                still_rising.append((index, flows, full_rate))
+                continue
+            speed = min(rate / full_rate, top_speeds[index])
+            top_speeds[index] = 1.0 if speed > 1.0 - 1e-9 else speed
+            for bottleneck in bottlenecks:
+                free = bottleneck.free - bottleneck.shares[index] * speed * flows
+                bottleneck.free = free if free > _STOPPED else 0.0
+        left = still_rising

@@ -69,14 +69,13 @@ class Profile:
 class Flow:
     """A load in progress."""
 
-    __slots__ = ("done", "end_ps", "group", "load", "needed_ps", "queued_before_ps", "start_ps")
-
-    def __init__(self, env: simpy.Environment, load: FlowLoad, group: "FlowGroup") -> None:
-        self.load, self.group, self.start_ps = load, group, env.now
-        self.needed_ps = self.start_ps + load.alone_ps  # when other work begins to wait for this flow
-        self.end_ps = group.progress_ps + load.alone_ps  # the group's progress at which this flow is done
+    def __init__(self, load: FlowLoad, alone_ps: float, group: "FlowGroup", done: simpy.Event) -> None:
+        """`alone_ps` is this flow's own time, which is not that of the load if the flow is a multiple of it."""
+        self.load, self.group, self.start_ps = load, group, group.since_ps
+        self.needed_ps = self.start_ps + alone_ps  # when other work begins to wait for this flow
+        self.end_ps = group.progress_ps + alone_ps  # the group's progress at which this flow is done
         self.queued_before_ps = group.queued_ps
-        self.done = simpy.Event(env)
+        self.done = done
 
     def __lt__(self, other: "Flow") -> bool:
         return self.end_ps < other.end_ps
@@ -93,20 +92,6 @@ class FlowGroup:
     That `speed` is 1 when each runs as fast as it would alone, and 0 when they are stopped. The group keeps one count
     of progress for all its flows, so a change of speed costs the same however many there are.
     """
-
-    __slots__ = (
-        "flows",
-        "load",
-        "lost_to_banks",
-        "mask",
-        "profile",
-        "progress_ps",
-        "queued_ps",
-        "rank",
-        "since_ps",
-        "speed",
-        "timer",
-    )
 
     def __init__(self, load: FlowLoad, profile: Profile | None, rank: float, now_ps: float) -> None:
         """`load` is that of the first flow."""

@@ -8,7 +8,7 @@ import simpy
 from v7xsim.errors import InputError
 from v7xsim.hardware.fair_shares import Competitor, Speeds, speeds
 from v7xsim.hardware.flow import BankName, Flow, FlowGroup, FlowLoad, Profile, Resource
-from v7xsim.hardware.hbm.controller import BANK_CONTROLLERS, BankPolicy
+from v7xsim.hardware.hbm.controller import BANK_CONTROLLERS, BankPolicy, BankRequest
 from v7xsim.metrics.counters import Counters
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.units import NS
@@ -51,17 +51,22 @@ class Fluid:
             self._profiles.clear()
         return self._profiles.setdefault(key, profile)
 
-    def start(self, load: FlowLoad, profile: Profile | None = None) -> Flow:
-        """Starts a flow. Give its `profile` if many like it may be in progress, which then cost no more than one."""
-        now_ps, rank = self._env.now, 0 if self.ranks_all_alike else self._rank(load)
-        if profile and (group := self._groups.get((profile, rank))):
+    def start(self, load: FlowLoad, profile: Profile | None = None, scale: float = 1.0) -> Flow:
+        """Starts a flow that is `scale` times as large as the load.
+
+        Give the load's `profile` if many like it may be in progress, which then cost no more than one.
+        """
+        now_ps, rank = self._env.now, 0 if self.ranks_all_alike else self._rank(load, scale)
+        group = self._groups.get((profile, rank)) if profile else None
+        if group is not None:
             group.catch_up(now_ps)
         else:
             group = FlowGroup(load, profile, rank, now_ps)
             if profile:
                 self._groups[profile, rank] = group
             self._active.append(group)
-        heappush(group.flows, flow := Flow(self._env, load, group))
+        flow = Flow(load, load.alone_ps * scale, group, simpy.Event(self._env))
+        heappush(group.flows, flow)
         group.timer = None
         self._update_speeds(self._linked_to(group))
         if self.log is not None:
@@ -72,8 +77,11 @@ class Fluid:
         """Ends a flow now, even if some of it is left. It must be the only flow of its group."""
         self._end_first_flow(flow.group)
 
-    def _rank(self, load: FlowLoad) -> float:
-        rank = self._bank_policy(load.request._replace(arrived_ps=self._env.now)) if load.request else 0
+    def _rank(self, load: FlowLoad, scale: float) -> float:
+        if not load.request:
+            return 0
+        kind, size_bytes, written_share, _ = load.request
+        rank = self._bank_policy(BankRequest(kind, size_bytes * scale, written_share, self._env.now))
         if not hasattr(rank, "__float__") or isnan(rank):
             raise InputError(f"hardware.hbm.controller gave the rank {rank!r}. A bank controller returns a number.")
         return rank
@@ -137,19 +145,22 @@ class Fluid:
         return mask
 
     def _update_speeds(self, groups: list[FlowGroup]) -> None:
-        now_ps = self._env.now
-        for group, speed, link_speed in zip(groups, *self._speeds(groups), strict=True):
+        now_ps, (found, on_links) = self._env.now, self._speeds(groups)
+        for index, group in enumerate(groups):
+            speed, link_speed = found[index], on_links[index]
             group.catch_up(now_ps)
             group.lost_to_banks = link_speed - speed if link_speed > speed else 0.0
             if speed != group.speed or not group.timer:
                 group.speed, group.timer = speed, None
                 if speed:
-                    left_ps = round((group.flows[0].end_ps - group.progress_ps) / speed)
+                    first = group.flows[0]
+                    left_ps = round((first.end_ps - group.progress_ps) / speed)
                     group.timer = simpy.Timeout(self._env, left_ps if left_ps > 0 else 0, group)
                     group.timer.callbacks.append(self._on_timer)
 
     def _speeds(self, groups: list[FlowGroup]) -> Speeds:
-        if len(groups) == 1 and len(groups[0].flows) == 1:
+        first = groups[0]
+        if len(groups) == 1 and len(first.flows) == 1:
             return _ALONE
         key = tuple([(group.profile or self._give_profile(group), group.rank, len(group.flows)) for group in groups])
         if not (found := self._cached_speeds.get(key)):

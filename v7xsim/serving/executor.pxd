@@ -4,6 +4,7 @@ from v7xsim.runtime.batch_shape cimport BatchShape
 from v7xsim.serving.batch cimport Batch
 from v7xsim.serving.kv.policy cimport KvPolicy
 from v7xsim.serving.overheads cimport Overheads
+from v7xsim.timing.turns cimport Turns
 
 cdef class Step:
     cdef public BatchShape shape
@@ -16,7 +17,8 @@ cdef class Step:
 
 cdef class Executor:
     cdef readonly object _env
-    cdef object _stages, _host, _ended_ps
+    cdef object _stages, _ended_ps
+    cdef Turns _host
     cdef Overheads _overheads
     cdef object _tier_waits, _read_remote_kv, _on_start
 

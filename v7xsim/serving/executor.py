@@ -15,6 +15,7 @@ from v7xsim.serving.kv.tier_links import StepWaits
 from v7xsim.serving.overheads import Overheads
 from v7xsim.timing.sharing import Contention
 from v7xsim.timing.stage import Stage
+from v7xsim.timing.turns import Turns
 
 # A function that is given a batch as it starts, and the expected time of its step in ps.
 StepListener = Callable[[Batch, float], None]
@@ -61,7 +62,7 @@ class Executor:
         self._stages = stages
         self._overheads = overheads
         self._tier_waits, self._read_remote_kv, self._on_start = kv_traffic
-        self._host = simpy.Resource(env)
+        self._host = Turns(env)
         self._ended_ps: float = -1
 
     def run(self, batch: Batch) -> simpy.Event:
@@ -98,11 +99,12 @@ class Executor:
             yield from self._stages[-1].copy(batch.copies, cost)
         if batch.copies and batch.copies.resizes:
             yield from self._stages[-1].runner.swap_pointers(batch.copies.resizes, cost)
-        with self._host.request() as turn:
+        if turn := self._host.take():
             yield from self._stages[-1].queue_for(turn, cost)
-            chips_ps = cost.time_ps
-            self._overheads.add_to(cost, batch, after_idle=batch.start_ps > self._ended_ps)
-            if overheads_ps := round(cost.time_ps - chips_ps + cost.setup_ps):
-                yield self._env.timeout(overheads_ps)
+        chips_ps = cost.time_ps
+        self._overheads.add_to(cost, batch, after_idle=batch.start_ps > self._ended_ps)
+        if overheads_ps := round(cost.time_ps - chips_ps + cost.setup_ps):
+            yield simpy.Timeout(self._env, overheads_ps)
+        self._host.give_back()
         self._ended_ps = self._env.now
         return Step(shape, condition, cost, operators_ps, contentions)

@@ -17,6 +17,7 @@ from v7xsim.metrics.entries import LINKS_BUSY_COLUMN, Entries
 MOST_BUSY_SHARE = 1 / 3
 # The stages' use of the links is measured over this many of the largest steps. Fewer are noisy, and more lag behind.
 _STEPS_PER_UPDATE = 4
+_MOST_MEASURED_SHARE = 0.5
 
 
 class SharedLink(NamedTuple):
@@ -89,10 +90,11 @@ class MeanWait:
 
     def take_busy_share(self, elapsed_ps: float) -> float:
         """Returns the share of the time, apart from its waits, for which the stage used links. Starts a new count."""
-        busy_ps, self._busy_ps = self._busy_ps, 0.0
-        waited_ps = busy_ps * (self.slowdown - 1.0)
-        # A step is counted when it starts, so the last one can reach far beyond the elapsed time.
-        return busy_ps / max(elapsed_ps - waited_ps, busy_ps / MOST_BUSY_SHARE) if busy_ps else 0.0
+        # A step is counted when it starts, so it can reach far beyond the elapsed time. The excess is kept for later.
+        most_ps = elapsed_ps / (1.0 / _MOST_MEASURED_SHARE + self.slowdown - 1.0)
+        busy_ps = min(self._busy_ps, most_ps)
+        self._busy_ps -= busy_ps
+        return busy_ps / (elapsed_ps - busy_ps * (self.slowdown - 1.0))
 
 
 def mean_slowdown(rivals: int, busy_share: float, fill: float) -> float:

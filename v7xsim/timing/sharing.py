@@ -13,7 +13,6 @@ import simpy
 
 from v7xsim.hardware.flow import Flow, FlowLoad, Profile, Resource
 from v7xsim.hardware.fluid import Fluid
-from v7xsim.hardware.hbm.controller import BankRequest
 from v7xsim.hardware.simulation import Condition, Process
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.program import Program
@@ -49,8 +48,6 @@ class Footprint:
     rival of other work. It is always a rival of the steps that it touches, and has no need to meet its own kind.
     """
 
-    __slots__ = ("is_background", "overlapping", "stage", "wake_sleeper", "works")
-
     def __init__(self, is_background: bool, stage: int | None) -> None:
         self.is_background, self.stage = is_background, stage
         self.overlapping: list[Footprint] = []  # the footprints whose work this one's work has to meet
@@ -74,41 +71,42 @@ class PlannedLoad(NamedTuple):
     profile: Profile | None  # None if the transfer takes no time
     footprint: Footprint
 
-    def scaled(self, factor: float) -> "PlannedLoad":
-        uses, alone_ps, request = self.load.scaled(factor)
-        request = request and BankRequest(request.kind, request.size_bytes * factor, request.written_share)
-        return PlannedLoad(FlowLoad(uses, alone_ps, request), self.profile, self.footprint)
-
 
 class SharedWork:
     """A step or a transfer that is in progress on resources that other work may use."""
 
     def __init__(
-        self, env: simpy.Environment, task: Task, footprint: Footprint, start_ps: float, alone_ps: float, step_ps: float
+        self, env: simpy.Environment, footprint: Footprint, start_ps: float, alone_ps: float, step_ps: float
     ) -> None:
         """`step_ps` is the time of the step that this work belongs to, or 0 if it can ignore no delay."""
         self._env = env
-        self.task, self.footprint, self.start_ps, self.alone_ps = task, footprint, start_ps, alone_ps
+        self.footprint, self.start_ps, self.alone_ps = footprint, start_ps, alone_ps
         self.tolerated_ps = NEGLIGIBLE * step_ps  # how much more delay it can ignore
         self.rivals: set[SharedWork] = set()  # without the background work
-        self.met: list[tuple[float, Task]] = []
+        self.met: list[tuple[float, Task]] = []  # only if `Sharing` records contentions
 
     def meet(self, rival: "SharedWork") -> None:
         """Notes a new rival."""
         if not rival.footprint.is_background:
             self.rivals.add(rival)
-        self.met.append((self._env.now - self.start_ps - rival.done_ps, rival.task))
 
     def has_rivals(self) -> bool:
-        return bool(self.rivals) or any(each.is_background and each.works for each in self.footprint.overlapping)
+        if self.rivals:
+            return True
+        for other in self.footprint.overlapping:  # noqa: SIM110 (a generator would be slower)
+            if other.is_background and other.works:
+                return True
+        return False
 
     def most_delay_ps(self, other: "SharedWork") -> float:
         """Two tasks cannot delay each other for longer than the less busy one uses their common resources."""
         return min(self.alone_ps, other.alone_ps)
 
-    @property
+    def task(self) -> Task:
+        raise NotImplementedError
+
     def done_ps(self) -> float:
-        """Its progress, as the time that it would have needed to get this far alone."""
+        """Returns its progress, as the time that it would have needed to get this far alone."""
         raise NotImplementedError
 
     def play(self, fluid: Fluid) -> Process:
@@ -117,35 +115,35 @@ class SharedWork:
 
 
 class Transfer(SharedWork):
-    """A movement of bytes, which is one flow in the fluid."""
+    """A movement of bytes, which is one flow in the fluid. It is `scale` times as large as the planned one."""
 
-    _flow: Flow | None = None
+    def __init__(self, env: simpy.Environment, planned: PlannedLoad, scale: float = 1.0, step_ps: float = 0.0) -> None:
+        self.load, self._profile, footprint = planned
+        SharedWork.__init__(self, env, footprint, env.now, self.load.alone_ps * scale, step_ps)
+        self._scale = scale
+        self._flow: Flow | None = None
 
-    def __init__(self, env: simpy.Environment, planned: PlannedLoad, step_ps: float = 0.0) -> None:
-        super().__init__(env, planned.load, planned.footprint, env.now, planned.load.alone_ps, step_ps)
-        self._planned = planned
+    def task(self) -> FlowLoad:
+        uses, alone_ps, request = self.load.scaled(self._scale)
+        return FlowLoad(uses, alone_ps, request and request._replace(size_bytes=request.size_bytes * self._scale))
 
-    @property
     def done_ps(self) -> float:
         return self.alone_ps - self._flow.left_ps(self._env.now) if self._flow else 0.0
 
     def play(self, fluid: Fluid) -> Process:
         if self.alone_ps:
-            self._flow = fluid.start(self._planned.load, self._planned.profile)
+            self._flow = fluid.start(self.load, self._profile, self._scale)
             yield self._flow.done
 
 
 class Sharing:
     """Keeps track of the work in progress on each link and bank."""
 
-    def __init__(self, env: simpy.Environment, fluid: Fluid, lists_all_rivals: bool, stages_meet: bool = True) -> None:
-        """Without `lists_all_rivals`, a `Contention` names only the first transfers of a backlog.
-
-        Without `stages_meet`, the steps of different stages are never rivals, because they get a mean wait instead.
-        """
+    def __init__(self, env: simpy.Environment, fluid: Fluid, records_contentions: bool, stages_meet: bool) -> None:
+        """Without `stages_meet`, the steps of different stages are never rivals, as they get a mean wait instead."""
         self._env = env
         self.fluid = fluid
-        self._lists_all_rivals = lists_all_rivals
+        self._records_contentions = records_contentions
         self._stages_meet = stages_meet
         self._footprints: dict[tuple[frozenset[Resource], bool, int | None], Footprint] = {}
         self._footprints_on: dict[Resource, list[Footprint]] = defaultdict(list)
@@ -185,12 +183,17 @@ class Sharing:
             for other in footprint.works:
                 if _are_rivals(work, other):
                     if not own.is_background:
-                        work.meet(other)
+                        self._introduce(work, other)
                     if not footprint.is_background:
-                        other.meet(work)
-                    elif work.tolerated_ps < 0 and not self._lists_all_rivals:
+                        self._introduce(other, work)
+                    elif work.tolerated_ps < 0 and not self._records_contentions:
                         break
         own.works[work] = None
+
+    def _introduce(self, work: SharedWork, rival: SharedWork) -> None:
+        work.meet(rival)
+        if self._records_contentions:
+            work.met.append((self._env.now - work.start_ps - rival.done_ps(), rival.task()))
 
     def play(self, work: SharedWork, contentions: list[Contention]) -> Process:
         """The second half of `run`."""
@@ -199,7 +202,7 @@ class Sharing:
         for rival in work.rivals:
             rival.rivals.remove(work)
         if work.met and work.tolerated_ps < 0:
-            contentions.append(Contention(work.task, work.alone_ps, self._env.now - work.start_ps, work.met))
+            contentions.append(Contention(work.task(), work.alone_ps, self._env.now - work.start_ps, work.met))
 
 
 def _are_rivals(first: SharedWork, second: SharedWork) -> bool:

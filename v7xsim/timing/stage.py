@@ -16,6 +16,7 @@ from v7xsim.runtime.program import Program
 from v7xsim.timing.sharing import Contention, PlannedLoad, Transfer
 from v7xsim.timing.step_cost import RunContext, StepRunner
 from v7xsim.timing.transfers import KvCopies, activations, within_chips
+from v7xsim.timing.turns import Turns
 
 
 class Send(NamedTuple):
@@ -49,7 +50,7 @@ class Stage:
         self.runner = runner
         self.condition = condition
         self.draw_routing = draw_routing
-        self._chips, self._sender = simpy.Resource(self._env), simpy.Resource(self._env)
+        self._chips, self._sender = Turns(self._env), Turns(self._env)
         self._sends_compete = sends_compete
         self.waiting_entry = self._entries.unit(("time", "pipeline_wait", "queueing"))
         self.sending_entry = self._entries.unit(("time", "send", "collectives"))
@@ -67,9 +68,10 @@ class Stage:
 
     def run(self, shape: BatchShape, cost: Cost, contentions: list[Contention], copies: KvCopies | None) -> Process:
         """Takes one step through this stage, and adds what it spends to `cost`. Returns the operators' time."""
-        with self._chips.request() as turn:
+        if turn := self._chips.take():
             yield from self.queue_for(turn, cost)
-            operators_ps = yield from self.use_chips(shape, cost, contentions, copies)
+        operators_ps = yield from self.use_chips(shape, cost, contentions, copies)
+        self._chips.give_back()
         if self._next_program:
             yield from self._send_activations(shape.tokens, operators_ps, cost, contentions)
         return operators_ps
@@ -92,21 +94,21 @@ class Stage:
         return self._wait_for_copies(self._start_copies(copies), cost)
 
     def queue_for(self, turn: simpy.Event, cost: Cost) -> Process:
-        """Waits for a turn at a resource, and records the wait in `cost` as queueing."""
-        if not turn.triggered:
-            start_ps = self._env.now
-            yield turn
-            cost.spend(self.waiting_entry, self._env.now - start_ps)
+        """Waits for a turn, and records the wait in `cost` as queueing."""
+        start_ps = self._env.now
+        yield turn
+        cost.spend(self.waiting_entry, self._env.now - start_ps)
 
     def _send_activations(self, tokens: int, step_ps: float, cost: Cost, contentions: list[Contention]) -> Process:
-        with self._sender.request() as turn:
+        if turn := self._sender.take():
             yield from self.queue_for(turn, cost)
-            start_ps, send = self._env.now, self.sends[tokens]
-            if send.load:
-                yield from self._sharing.run(Transfer(self._env, send.load, step_ps), contentions)
-            yield self._env.timeout(send.latency_ps if send.load else send.alone_ps)
-            cost.add(send.terms, 0.0)
-            cost.spend(self.sending_entry, self._env.now - start_ps)
+        start_ps, (alone_ps, terms, latency_ps, load) = self._env.now, self.sends[tokens]
+        if load:
+            yield from self._sharing.run(Transfer(self._env, load, 1.0, step_ps), contentions)
+        yield simpy.Timeout(self._env, latency_ps if load else alone_ps)
+        cost.add(terms, 0.0)
+        cost.spend(self.sending_entry, self._env.now - start_ps)
+        self._sender.give_back()
 
     def _plan_send(self, tokens: int) -> Send:
         assert self._next_program

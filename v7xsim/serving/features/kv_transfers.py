@@ -56,7 +56,7 @@ class KvTransfers:
             similar_bytes = _rounded(size_bytes)
             sources, scale = ((source, similar_bytes),), size_bytes / similar_bytes
         plan = self._plans(kind, sources, target, condition)
-        yield from self._sharing.run(Transfer(env, plan.load.scaled(scale)), contentions)
+        yield from self._sharing.run(Transfer(env, plan.load, scale), contentions)
         exposed_bytes = sum(plan.bank_bytes.values()) * scale * monitor.state.error_scale
         hbm = target.instance.programs[0].hardware.hbm
         yield env.timeout(round(plan.latency_ps + ecc.meet_errors(hbm, exposed_bytes, self._errors, metrics.counters)))

@@ -121,7 +121,7 @@ class TierLinks:
             yield self._env.all_of(pending)
         start_ps, scale = self._env.now, size_bytes / _PLANNED_BYTES
         plan = self._plans(source, target, self._monitor.condition)
-        yield from self._sharing.run(Transfer(self._env, plan.load.scaled(scale)), [])
+        yield from self._sharing.run(Transfer(self._env, plan.load, scale), [])
         yield self._env.timeout(round(plan.latency_ps))
         plan.count(self._metrics, start_ps, self._env.now, scale)
 

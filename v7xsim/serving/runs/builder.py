@@ -127,7 +127,7 @@ class _Builder:
         shared = lightly_shared_links(deployment) if takes_means else None
         self.link_waits = MeanWaits(env, metrics.entries, shared).of_stage if shared else {}
         fluid = Fluid(env, bank_policy(deployment.hardware_of_node(0).hbm.controller), metrics.counters)
-        self.sharing = Sharing(env, fluid, lists_all_rivals=hooks.on_step is not None, stages_meet=shared is None)
+        self.sharing = Sharing(env, fluid, records_contentions=hooks.on_step is not None, stages_meet=shared is None)
         self.shares_resources = (
             meets_transfers
             or (stages_meet and shared is None)

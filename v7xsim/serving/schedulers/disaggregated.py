@@ -16,5 +16,5 @@ class DecodeSide(SteadyPolicy):
         while queues.waiting.length and queues.admit(queues.waiting.first()):
             pass
         batch.add_decodes()
-        for request in list(queues.prefilling)[:1]:
-            batch.add(request, budget)
+        if queues.prefilling:
+            batch.add(next(iter(queues.prefilling)), budget)

@@ -2,14 +2,16 @@ cimport cython
 from v7xsim.metrics.cost cimport Cost
 from v7xsim.serving.batch cimport Batch
 from v7xsim.serving.executor cimport Executor, Step
-from v7xsim.serving.speedups.single_timeout cimport round
+from v7xsim.timing.contention.runner cimport CompetingRunner
 from v7xsim.timing.fast.cost cimport FastStepCost
 from v7xsim.timing.fast.rare_delays cimport RareDelays
 from v7xsim.timing.power_limit cimport Governor
+from v7xsim.units cimport round
 
 cdef class _Timetable:
     cdef readonly object stage
-    cdef object runner, sends, chips_free_ps, sender_free_ps
+    cdef CompetingRunner runner
+    cdef object sends, chips_free_ps, sender_free_ps
     cdef RareDelays rare_delays
     cdef Governor governor
 

@@ -10,7 +10,8 @@ from v7xsim.serving.scheduler cimport Scheduler
 from v7xsim.serving.speedups.lockstep cimport Lockstep
 from v7xsim.timing.fast.cost cimport FastStepCost
 from v7xsim.timing.mean_wait cimport MeanWait
-from v7xsim.serving.speedups.single_timeout cimport SingleTimeout, round
+from v7xsim.serving.speedups.single_timeout cimport SingleTimeout
+from v7xsim.units cimport round
 
 cdef class StepSeries:
     cdef readonly long long repeats

@@ -6,7 +6,8 @@ from v7xsim.serving.batch cimport Batch
 from v7xsim.serving.executor cimport Step
 from v7xsim.serving.kv.policy cimport KvPolicy
 from v7xsim.serving.speedups.fast_forward cimport FastForward, RepeatedStep, StepSeries
-from v7xsim.serving.speedups.single_timeout cimport SingleTimeout, SleepingStep, round
+from v7xsim.serving.speedups.single_timeout cimport SingleTimeout, SleepingStep
+from v7xsim.units cimport round
 
 cdef class StepAfterSeries(Step):
     cdef readonly RepeatedStep earlier

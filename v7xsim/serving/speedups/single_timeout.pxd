@@ -1,14 +1,12 @@
 cimport cython
-from cpython.long cimport PyLong_FromDouble
-from libc.math cimport rint
 from v7xsim.metrics.cost cimport Cost
 from v7xsim.serving.batch cimport Batch
 from v7xsim.serving.executor cimport Executor, Step
 from v7xsim.timing.fast.cost cimport FastStepCost
 from v7xsim.timing.fast.rare_delays cimport RareDelays
-
-cdef inline round(double value):
-    return PyLong_FromDouble(rint(value))
+from v7xsim.timing.contention.runner cimport CompetingRunner
+from v7xsim.timing.sharing cimport Footprint
+from v7xsim.units cimport round
 
 cdef class SleepingStep:
     cdef readonly Step step
@@ -17,11 +15,13 @@ cdef class SleepingStep:
     cdef readonly bint after_idle
 
 cdef class SingleTimeout(Executor):
-    cdef object _runner, _watched
+    cdef CompetingRunner _runner
+    cdef Footprint _watched
     cdef RareDelays _rare_delays
     cdef SleepingStep _sleeping
 
     cpdef run(self, Batch batch)
+    @cython.locals(footprint=Footprint)
     cdef bint _is_undisturbed(self, Batch batch)
     @cython.locals(step_cost=FastStepCost, sleeping=SleepingStep)
     cdef _run_one(self, Batch batch)

@@ -1,8 +1,10 @@
 """Runs a stage's steps at the fast resolution. It adds random delays, and waits for shared links and banks."""
 
-from functools import cached_property, partial
+from functools import partial
+from typing import Any
 
-from v7xsim.hardware.flow import FlowLoad
+import simpy
+
 from v7xsim.hardware.simulation import Condition, Process
 from v7xsim.metrics.cost import Cost
 from v7xsim.runtime.batch_shape import BatchShape
@@ -15,12 +17,12 @@ from v7xsim.timing.sharing import Contention, StageTask
 class CompetingRunner(FastRunnerBase):
     """A fast runner whose steps make themselves known to `Sharing`, if other work may use their links or banks."""
 
-    @cached_property
-    def _traffic(self) -> StepTraffic:
-        return StepTraffic(self._planner, self._sharing.fluid, self._entries, self._program, self._costs)
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self._traffic = StepTraffic(self._planner, self._sharing.fluid, self._entries, self._program, self._costs)
 
     def set_condition(self, condition: Condition) -> None:
-        super().set_condition(condition)
+        FastRunnerBase.set_condition(self, condition)
         resources, footprint = (
             self.shared_resources,
             partial(self._sharing.footprint, stage=self._program.stage.chips[0]),
@@ -36,7 +38,7 @@ class CompetingRunner(FastRunnerBase):
             step = self.begin_shared(shape, own, start_ps, alone_ps, has_copies)
             yield from self.finish_shared(step, contentions)
         elif time_ps := round(own.time_ps):
-            yield self._env.timeout(time_ps)
+            yield simpy.Timeout(self._env, time_ps)
         cost.include(own)
         return alone_ps
 
@@ -58,8 +60,7 @@ class CompetingRunner(FastRunnerBase):
         env = self._env
         yield from self._sharing.play(step, contentions)
         if (waited_ps := env.now - step.start_ps - round(step.alone_ps)) > 2:
-            met_kv = any(isinstance(rival, FlowLoad) and rival.request for _, rival in step.met)
-            wait = ("kv_transfer_wait", "kv_copies") if met_kv else ("link_wait", "collectives")
+            wait = ("kv_transfer_wait", "kv_copies") if step.has_met_kv else ("link_wait", "collectives")
             step.cost.spend(self._entries.unit(("time", *wait)), waited_ps)
         if (left_ps := step.start_ps + round(step.cost.time_ps) - env.now) > 0:
-            yield env.timeout(left_ps)
+            yield simpy.Timeout(env, left_ps)

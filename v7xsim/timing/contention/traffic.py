@@ -37,18 +37,18 @@ class Stretch(NamedTuple):
 class Outline(NamedTuple):
     """The traffic of a typical step, which stands for all steps of a similar shape."""
 
-    opening: list[tuple[Demand, Profile]]  # the demands of its first layer, which is not averaged
+    opening: list[Demand]  # the demands of its first layer, which is not averaged
     opening_share: float  # of the step's time
     step_ps: float
     stretches: list[Stretch]
 
-    def opening_after(self, step_ps: float, done_ps: float) -> Iterator[tuple[Demand, Profile]]:
+    def opening_after(self, step_ps: float, done_ps: float) -> Iterator[Demand]:
         """Yields what remains of the opening after `done_ps`, stretched to fit a step that takes `step_ps`."""
         scale = step_ps / self.step_ps
-        for (start_ps, needed_ps, load), profile in self.opening:
-            start_ps, end_ps = max(start_ps * scale, done_ps), (start_ps + load.alone_ps) * scale
+        for start_ps, needed_ps, load, profile, size in self.opening:
+            start_ps, end_ps = max(start_ps * scale, done_ps), (start_ps + load.alone_ps * size) * scale
             if end_ps - start_ps >= 1:
-                yield Demand(start_ps, needed_ps * scale, FlowLoad(load.uses, end_ps - start_ps, load.request)), profile
+                yield Demand(start_ps, needed_ps * scale, load, profile, (end_ps - start_ps) / load.alone_ps)
 
 
 class StepTraffic:
@@ -88,11 +88,13 @@ class StepTraffic:
         opening_ps = step_ps * layers[0][0].length_ps / sum(pattern.length_ps * count for pattern, count in layers)
         # Many transfers start together with a step, and so always meet the same demands, and not the mean of all.
         first = takewhile(lambda demand: demand.start_ps < opening_ps - 1, demands_after(layers, step_ps, 0.0))
-        opening = [(demand, self._fluid.profile_of(demand.load)) for demand in first]
-        return Outline(opening, opening_ps / step_ps, step_ps, _stretches(layers, step_ps))
+        return Outline(list(first), opening_ps / step_ps, step_ps, _stretches(layers, step_ps))
 
     def _probe_layer_demands(self, task: StageTask) -> Layers:
-        return Prober(task.program, self._planner, task.condition).patterns(task.shape, task.shares_banks)
+        layers = Prober(task.program, self._planner, task.condition).patterns(task.shape, task.shares_banks)
+        for pattern, _ in layers:
+            pattern.demands[:] = [each._replace(profile=self._fluid.profile_of(each.load)) for each in pattern.demands]
+        return layers
 
 
 def _merged(layers: Layers) -> Layers:
@@ -105,7 +107,8 @@ def _merged(layers: Layers) -> Layers:
         fewer = max(round(count * _MERGED_LAYERS / total), 1)
         factor = count / fewer
         demands = [
-            Demand(start * factor, needed * factor, load.scaled(factor)) for start, needed, load in pattern.demands
+            Demand(start_ps * factor, needed_ps * factor, load, profile, factor)
+            for start_ps, needed_ps, load, profile, _ in pattern.demands
         ]
         merged.append((Pattern(demands, pattern.length_ps * factor), fewer))
     return merged

@@ -1,10 +1,9 @@
 """The traffic that a step puts on links and banks, and when. All times are those of the step running alone."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import NamedTuple
 
-from v7xsim.hardware.flow import FlowLoad
+from v7xsim.hardware.flow import FlowLoad, Profile
 
 
 class Demand(NamedTuple):
@@ -13,6 +12,8 @@ class Demand(NamedTuple):
     start_ps: float
     needed_ps: float  # the step cannot pass this point until the transfer has ended
     load: FlowLoad
+    profile: Profile | None = None  # of the load
+    scale: float = 1.0  # the transfer is this many times as large as the load
 
 
 class Pattern(NamedTuple):
@@ -32,16 +33,10 @@ def demands_after(layers: Layers, step_ps: float, done_ps: float) -> Iterator[De
     size, origin_ps = min(spacing, 1.0), 0.0
     for pattern, count in layers:
         period_ps = pattern.length_ps * spacing
-        # All layers of this kind share the scaled loads.
-        whole = cache(lambda place, demands=pattern.demands: demands[place].load.scaled(size))
         for index in range(max(int((done_ps - origin_ps) // period_ps) - 1, 0), count):
-            for place, demand in enumerate(pattern.demands):
-                start_ps, busy_ps = (
-                    origin_ps + index * period_ps + demand.start_ps * spacing,
-                    demand.load.alone_ps * size,
-                )
+            for offset_ps, needed_ps, load, profile, scale in pattern.demands:
+                start_ps, busy_ps = origin_ps + index * period_ps + offset_ps * spacing, load.alone_ps * scale * size
                 if (left_ps := min(start_ps + busy_ps - done_ps, busy_ps)) >= 1:
-                    load = whole(place) if start_ps >= done_ps else demand.load.scaled(left_ps / demand.load.alone_ps)
-                    needed_ps = min(start_ps + (demand.needed_ps - demand.start_ps) * size, step_ps)
-                    yield Demand(max(start_ps, done_ps), needed_ps, load)
+                    until_ps = min(start_ps + (needed_ps - offset_ps) * size, step_ps)
+                    yield Demand(max(start_ps, done_ps), until_ps, load, profile, left_ps / load.alone_ps)
         origin_ps += period_ps * count

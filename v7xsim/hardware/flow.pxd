@@ -1,0 +1,16 @@
+cimport cython
+
+cdef class FlowGroup:
+    cdef public object load, profile, rank, mask, since_ps, timer
+    cdef public list flows
+    cdef public double progress_ps, speed, lost_to_banks, queued_ps
+
+    @cython.locals(passed_ps=double)
+    cpdef catch_up(self, now_ps)
+
+cdef class Flow:
+    cdef public object load, start_ps, needed_ps, done
+    cdef public FlowGroup group
+    cdef public double end_ps, queued_before_ps
+
+    cpdef double left_ps(self, now_ps)

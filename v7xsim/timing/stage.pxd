@@ -1,0 +1,9 @@
+from v7xsim.timing.sharing cimport Sharing, Transfer
+from v7xsim.timing.turns cimport Turns
+
+cdef class Stage:
+    cdef object _env, _planner, _entries, _program, _next_program
+    cdef Sharing _sharing
+    cdef Turns _chips, _sender
+    cdef bint _sends_compete
+    cdef readonly object runner, condition, draw_routing, waiting_entry, sending_entry, sends
