@@ -1,6 +1,7 @@
 """Compiles the request loop during an install. `python hatch_build.py` does so in a checkout, after an edit."""
 
 import os
+import re
 import runpy
 import shutil
 import sys
@@ -32,7 +33,7 @@ def compile_loop(scratch: str) -> None:
     extensions = [
         Extension(name, [str(path.with_suffix(".py"))], extra_compile_args=FLAGS)
         for name, path in declared.items()
-        if b"cdef class" in path.read_bytes()
+        if re.search(rb"^(cdef class|cpdef) ", path.read_bytes(), re.MULTILINE)
     ]
     folder, checksum = Path(COMPILED["FOLDER"]), COMPILED["checksum"](declared)
     shutil.rmtree(folder, ignore_errors=True)

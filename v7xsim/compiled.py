@@ -1,7 +1,7 @@
 """Imports the request loop's modules as machine code, where the install could compile them.
 
-A module is compiled if a `.pxd` file beside it gives its classes C types. The source is what counts: after an edit to
-any of them, or with `V7XSIM_PLAIN=1`, all are interpreted.
+A module is compiled if a `.pxd` file beside it gives C types to its classes or functions. The source is what counts:
+after an edit to any of them, or with `V7XSIM_PLAIN=1`, all are interpreted.
 """
 
 import os

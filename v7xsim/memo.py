@@ -10,8 +10,6 @@ Value = TypeVar("Value")
 class Memo(dict[Key, Value]):
     """Starts afresh whenever it holds `limit` values."""
 
-    __slots__ = ("_compute", "_limit")
-
     def __init__(self, compute: Callable[[Key], Value], limit: float = 4096) -> None:
         self._compute = compute
         self._limit = limit

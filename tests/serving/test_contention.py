@@ -5,9 +5,8 @@ from pytest import approx
 from support import KV_BYTES, between, bridge, closed, hw, play, ready, run, run_events, tiny, watch
 
 from v7xsim import load_scenario, simulate
-from v7xsim.hardware.flow import FlowGroup
+from v7xsim.hardware.fluid import Fluid
 from v7xsim.serving.results.summary import summarise
-from v7xsim.timing.contention.step import CompetingStep
 
 DISAGGREGATED = {"scheduler.policy": "disaggregated"}
 TARGET, NO_REFRESH = hw(preset="v7x-target"), hw(hbm__refresh="off")
@@ -70,8 +69,14 @@ def test_merging_the_layers_of_competing_steps_keeps_their_mean_delay(monkeypatc
 
 
 def test_the_work_of_a_run_whose_hand_overs_back_up_grows_in_proportion_to_its_requests(monkeypatch):
-    changes_of_speed, catch_up = [], FlowGroup.catch_up
-    monkeypatch.setattr(FlowGroup, "catch_up", lambda group, now_ps: changes_of_speed.append(catch_up(group, now_ps)))
+    changes_of_speed = []
+
+    class CountingFluid(Fluid):
+        def _speeds(self, groups):
+            changes_of_speed.extend(groups)
+            return super()._speeds(groups)
+
+    monkeypatch.setattr("v7xsim.serving.runs.builder.Fluid", CountingFluid)
 
     def work(requests):
         changes_of_speed.clear()
@@ -79,14 +84,15 @@ def test_the_work_of_a_run_whose_hand_overs_back_up_grows_in_proportion_to_its_r
         ready(tiny(slow, closed(requests, 256, 2), model="averaged")).play()
         return len(changes_of_speed)
 
-    assert work(80) < 4.4 * work(20)
+    assert 0 < work(80) < 4.4 * work(20)
 
 
 def test_verify_notices_a_fast_step_that_ignores_its_rivals(monkeypatch):
-    def ignore_rivals(step, fluid):
-        yield step._reach(step.alone_ps)
+    class FluidWithoutSharing(Fluid):
+        def _speeds(self, groups):
+            return [1.0] * len(groups), [1.0] * len(groups)
 
-    monkeypatch.setattr(CompetingStep, "play", ignore_rivals)
+    monkeypatch.setattr("v7xsim.serving.runs.builder.Fluid", FluidWithoutSharing)
     assert not run(MIXED, bridge(1), model="deep", verify=6).verification.agrees
 
 

@@ -1,5 +1,7 @@
 """The rules in which serving engines differ: admission, preemption, chunking, graphs, memory and the prefix cache."""
 
+from unittest.mock import Mock
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -100,9 +102,9 @@ def test_a_falling_share_counts_only_the_first_tokens_of_a_long_output():
 
 def test_after_a_preemption_the_share_is_what_the_survivors_have_generated():
     played, shares = ready(tiny(ROOM_FOR_200, FALLING, {"scheduler.reserve_most_tokens": 1}, closed(2, 20, 150))), []
-    reserve = played.engines[0].queues.output_reserve
-    estimate = reserve.after_preemption
-    reserve.after_preemption = lambda: (estimate(), shares.append(reserve.share))
+    queues = played.engines[0].queues
+    reserve, queues.output_reserve = queues.output_reserve, Mock(wraps=queues.output_reserve)
+    queues.output_reserve.after_preemption = lambda: (reserve.after_preemption(), shares.append(reserve.share))
     played.play()
     # Memory is full when each has 100 tokens of KV, and so 81 of output.
     assert shares[0] == approx((81 + 20) / 150)

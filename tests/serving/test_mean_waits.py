@@ -6,6 +6,7 @@ from pytest import approx
 from support import between, bridge, closed, hw, play, poisson, ready, tiny
 
 from v7xsim.metrics.statistics import PHASES
+from v7xsim.serving.results.summary import summarise
 from v7xsim.serving.runs import interference
 from v7xsim.serving.speedups import Speedups
 from v7xsim.timing.mean_wait import mean_slowdown
@@ -42,13 +43,15 @@ def link_wait_ps(scenario):
     return sum(counters(played.metrics.entries, phase)["time", "link_wait", "collectives"] for phase in PHASES)
 
 
-def test_the_mean_wait_is_that_of_the_collectives_as_flows(monkeypatch):
-    scenario = tiny(bridge(100), closed(200, *LENGTHS, concurrency=6), model="deep")
-    mean_ps = link_wait_ps(scenario)
+def test_mean_waits_give_the_latency_that_flows_give_on_a_crowded_host(monkeypatch):
+    """Waiting for the host takes a third of a request's time here."""
+    crowded = hw(topology__chips=64, hbm__placement="striped") | {"parallel.tensor": 8, "parallel.data": 8}
+    scenario = tiny(crowded, closed(200, between(256, 512), between(1, 2), concurrency=16), model="deep")
+    with_means = summarise(play(scenario), None).e2e_ms.mean
     monkeypatch.setattr(interference, "_FEWEST_REQUESTS_FOR_MEANS", 10**9)
-    flows_ps = link_wait_ps(scenario)
-    assert mean_ps != flows_ps
-    assert mean_ps == approx(flows_ps, rel=0.2)
+    with_flows = summarise(play(scenario), None).e2e_ms.mean
+    assert with_means != with_flows
+    assert with_means == approx(with_flows, rel=0.05)
 
 
 @pytest.mark.parametrize(

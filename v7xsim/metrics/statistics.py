@@ -1,7 +1,7 @@
 """Everything that a run accumulates, in memory that does not grow with its length."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 
 import numpy as np
@@ -79,6 +79,7 @@ class RunMetrics:
         self.statistics = Statistics()
         self.timeline = Timeline(instruments.sample_ms * MS, instruments.max_samples, len(TIMELINE_COLUMNS))
         self.counters = new_counters()  # of what happens outside steps
+        self.put_off: list[Callable[[], None]] = []  # each adds a number of finished transfers to the counters
         self.counters_when_warm = new_counters()
         self.activity = np.zeros(len(_ACTIVITY))  # since the power model last looked
         self.outages_ps: list[tuple[float, float]] = []  # from when to when; an open one has no end yet
@@ -90,11 +91,20 @@ class RunMetrics:
         self.statistics = Statistics(now_ps, self.steps)
         self.counters_when_warm = self.counters.copy()
 
-    def count_transfer(self, start_ps: float, end_ps: float, bank_bytes: Mapping[int, float]) -> None:
-        """The bytes that a KV transfer moved through the banks."""
+    def count_transfers(self, counters: Counters, bank_bytes: Mapping[int, float], times: float) -> None:
+        """Adds that many times the counters of a KV transfer, and the bytes that it moves through the banks."""
+        add_into(self.counters, counters, times)
         for bank, size_bytes in bank_bytes.items():
-            self.counters["bank", bank, "kv_copies"] += size_bytes
-            self.counters["bytes", "kv_transfer"] += size_bytes
-            column = len(SAMPLED) + bank % SAMPLED_BANKS
-            self.activity[column] += size_bytes
-            self.timeline.add(column, start_ps, end_ps, size_bytes)
+            self.counters["bank", bank, "kv_copies"] += size_bytes * times
+            self.counters["bytes", "kv_transfer"] += size_bytes * times
+            self.activity[bank_column(bank)] += size_bytes * times
+
+    def catch_up(self) -> None:
+        """Does the counting that was put off."""
+        while self.put_off:
+            self.put_off.pop()()
+
+
+def bank_column(bank: int) -> int:
+    """The column of a bank's bytes, in the timeline and in the activity."""
+    return len(SAMPLED) + bank % SAMPLED_BANKS

@@ -5,4 +5,4 @@ cdef class Timeline:
     cdef object _sums
     cdef bytearray _spans
 
-    cpdef add(self, long long column, start_ps, end_ps, amount)
+    cpdef add(self, long long column, double start_ps, double end_ps, double amount)

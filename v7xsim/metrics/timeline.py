@@ -19,7 +19,7 @@ class Timeline:
 
     def add(self, column: int, start_ps: float, end_ps: float, amount: float) -> None:
         """One amount for `spread`. They are gathered, as NumPy is quick only with many."""
-        self._spans.extend(packing.four_numbers(column, float(start_ps), float(end_ps), float(amount)))
+        self._spans.extend(packing.four_numbers(column, start_ps, end_ps, amount))
         if len(self._spans) > _BYTES_HELD:
             self._spread_gathered()
 

@@ -38,6 +38,7 @@ class ZoneMetrics(RunMetrics):
         """Without `activity`, the view counts its own. With it, the view adds to that array."""
         self.whole, self.side = whole, side
         self.entries, self.timeline, self.counters = whole.entries, whole.timeline, whole.counters
+        self.put_off = whole.put_off
         self.activity = np.zeros_like(whole.activity) if activity is None else activity
         self.outages_ps = [] if outages_ps is None else outages_ps
 

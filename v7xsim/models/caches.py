@@ -20,8 +20,12 @@ class Window(NamedTuple):
     restarts: bool = False
 
     def attended(self, context: int) -> int:
-        """The number of tokens that the last token of a context attends to, itself included."""
-        return (context - 1) % self.tokens + 1 if self.restarts else min(context, self.tokens)
+        return attended_tokens(context, self.tokens, self.restarts)
+
+
+def attended_tokens(context: int, window_tokens: int, restarts: bool) -> int:
+    """The number of tokens that the last token of a context attends to, itself included."""
+    return (context - 1) % window_tokens + 1 if restarts else min(context, window_tokens)
 
 
 def causal_pairs(new: float, past: float, window: int | None) -> float:

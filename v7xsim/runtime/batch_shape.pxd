@@ -1,3 +1,6 @@
+cimport cython
+from v7xsim.units cimport round
+
 # In the order of the dataclass's fields.
 cdef class BatchShape:
     cdef public long long decodes
@@ -5,3 +8,6 @@ cdef class BatchShape:
     cdef public long long logit_rows
     cdef public double routing
     cdef public long long drafts, group_tokens
+
+@cython.locals(unit="long long")
+cdef _cut(double size, int bits)

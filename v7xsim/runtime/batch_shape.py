@@ -8,6 +8,8 @@ KvTokens = Sequence[Sequence[float]]
 # For each prompt chunk, its new tokens and the tokens before them.
 Chunks = tuple[tuple[int, int], ...]
 
+_ALL_BITS = 53
+
 
 @dataclass(unsafe_hash=True)
 class BatchShape:
@@ -25,7 +27,10 @@ class BatchShape:
 
     @property
     def tokens(self) -> int:
-        return self.decodes + self.drafts + sum(new for new, _ in self.chunks)
+        tokens = self.decodes + self.drafts
+        for new, _ in self.chunks:
+            tokens += new
+        return tokens
 
     @property
     def yielding(self) -> int:
@@ -69,17 +74,32 @@ class BatchShape:
 
         With `also_tokens`, the numbers of new tokens are rounded too.
         """
+        kv_tokens = tuple([tuple([_cut(tokens, bits) for tokens in in_pools]) for in_pools in self.kv_tokens])
+        token_bits = bits if also_tokens else _ALL_BITS
+        chunks = tuple([(_cut(new, token_bits), _cut(past, bits)) for new, past in self.chunks])
+        decodes, rows, drafts = [_cut(count, token_bits) for count in (self.decodes, self.logit_rows, self.drafts)]
+        return BatchShape(decodes, kv_tokens, chunks, rows, 0.0, drafts, _cut(self.group_tokens, bits))
 
-        def cut(size: float) -> int:
-            unit = 1 << max(int(size).bit_length() - bits, 0)
-            return round(size / unit) * unit
+    def typical(self, bits: int) -> "BatchShape":
+        """Returns one of a few shapes that stand for all others, where only the shares of a step's time matter.
 
-        kv_tokens = tuple(tuple(map(cut, in_pools)) for in_pools in self.kv_tokens)
-        group_tokens = cut(self.group_tokens)
-        if also_tokens:
-            chunks = tuple((cut(new), cut(past)) for new, past in self.chunks)
-            return BatchShape(
-                cut(self.decodes), kv_tokens, chunks, cut(self.logit_rows), 0.0, cut(self.drafts), group_tokens
-            )
-        chunks = tuple((new, cut(past)) for new, past in self.chunks)
-        return replace(self, kv_tokens=kv_tokens, chunks=chunks, routing=0.0, group_tokens=group_tokens)
+        Its prompt chunks are merged, its generated tokens lie evenly in their pools, and all its sizes are rounded.
+        """
+        tokens, pairs = 0, 0.0
+        for new, past in self.chunks:
+            tokens += new
+            pairs += new * (past + new / 2)
+        # The merged chunk attends to as many tokens as the chunks do together.
+        chunks = ((tokens, round(max(pairs / tokens - tokens / 2, 0) / tokens) * tokens),) if tokens else ()
+        kv_tokens = [[first, *[sum(others) / len(others) for _ in others]] for first, *others in self.kv_tokens]
+        shape = BatchShape(self.decodes, kv_tokens, chunks, 0, 0.0, self.drafts, self.group_tokens).rounded(bits, True)
+        shape.logit_rows = max(shape.decodes + shape.drafts, 1)
+        return shape
+
+
+def _cut(size: float, bits: int) -> int:
+    """Rounds a size to that many significant bits."""
+    unit = 1
+    while size >= unit << bits:
+        unit *= 2
+    return round(size / unit) * unit

@@ -41,7 +41,9 @@ class WholeOutputReserve:
     def admit(self, request: Request) -> bool:
         """Admits a request to the KV memory if that leaves room for all reserves, and returns whether it did."""
         if self._spare_bytes is None:
-            reserved_bytes = sum(self._missing_bytes(each, self.share) for each in self._running)
+            reserved_bytes = 0.0
+            for each in self._running:
+                reserved_bytes += self._missing_bytes(each, self.share)
             self._spare_bytes = sum(self._kv.memory.free_bytes) - reserved_bytes
         needed_bytes = self._missing_bytes(request, 1.0) - self._kv.shared_hit_bytes(request)
         if (self._running and needed_bytes > self._spare_bytes) or not self._kv.admit(request):
@@ -96,7 +98,7 @@ class FallingShareReserve(WholeOutputReserve):
         self._watched: tuple[Request, int] | None = None
 
     def begin_step(self) -> None:
-        super().begin_step()
+        WholeOutputReserve.begin_step(self)
         if not self._running:
             self._restart(self._first_share)
 

@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from v7xsim.metrics.step_recorder import StepRecorder
-from v7xsim.models.caches import Window
+from v7xsim.models.caches import Window, attended_tokens
 from v7xsim.runtime.batch_shape import KvTokens
 from v7xsim.serving.request import Request
 
@@ -70,10 +70,11 @@ class Decoding:
         totals = []
         for window in self._windows:
             in_pools, in_first_pool = [0.0] * self._pools, 0
+            window_tokens, restarts = window or (0, False)
             for request in requests:
                 tokens, generated = request.computed_tokens, request.computed_tokens - request.prompt_tokens
-                if window:
-                    tokens = window.attended(tokens)
+                if window_tokens:
+                    tokens = attended_tokens(tokens, window_tokens, restarts)
                     generated = min(generated, tokens)
                 if request.kv.pool:
                     in_pools[request.kv.pool] += generated

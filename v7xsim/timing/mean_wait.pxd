@@ -15,6 +15,7 @@ cdef class MeanWait:
     cdef public double slowdown
     cdef long long _entry
     cdef double _busy_ps
+    cdef readonly double waited_ps
 
     cpdef double wait_ps(self, Cost cost)
     cpdef add_to(self, Cost cost, long long steps)

@@ -42,7 +42,7 @@ class MeanWaits:
         self._busy_ps_of_entries: list[float] = []
         self._interval_ps = round(_STEPS_PER_UPDATE * shared.longest_step_ps)
         self._updated_ps: float = 0
-        self.next_update_ps: float = self._interval_ps
+        self.next_update_ps: float = round(shared.longest_step_ps)  # early, because no step waits until then
 
     def busy_ps(self, cost: Cost) -> float:
         """Returns the time for which a step keeps its links busy."""
@@ -64,7 +64,9 @@ class MeanWaits:
                 busy_share = sum([shares[rival] for rival in rivals]) / len(rivals)
                 slowdown += mean_slowdown(len(rivals), busy_share, fill) - 1.0
             self.of_stage[stage].slowdown = slowdown
-        self._updated_ps, self.next_update_ps = now_ps, now_ps + self._interval_ps
+        # Waits lengthen the steps. The interval grows with them, so that it still holds as many steps.
+        waited_ps = max([wait.waited_ps for wait in self.of_stage.values()])
+        self._updated_ps, self.next_update_ps = now_ps, now_ps + self._interval_ps + round(waited_ps)
 
 
 class MeanWait:
@@ -75,6 +77,7 @@ class MeanWait:
         self.slowdown = 1.0  # of its collectives
         self._entry = entries.unit(("time", "link_wait", "collectives"))
         self._busy_ps = 0.0  # since the last update
+        self.waited_ps = 0.0  # between the last two updates
 
     def wait_ps(self, cost: Cost) -> float:
         """Returns the wait of a step that starts now."""
@@ -94,7 +97,8 @@ class MeanWait:
         most_ps = elapsed_ps / (1.0 / _MOST_MEASURED_SHARE + self.slowdown - 1.0)
         busy_ps = min(self._busy_ps, most_ps)
         self._busy_ps -= busy_ps
-        return busy_ps / (elapsed_ps - busy_ps * (self.slowdown - 1.0))
+        self.waited_ps = busy_ps * (self.slowdown - 1.0)
+        return busy_ps / (elapsed_ps - self.waited_ps)
 
 
 def mean_slowdown(rivals: int, busy_share: float, fill: float) -> float:

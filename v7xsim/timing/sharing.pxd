@@ -11,6 +11,8 @@ cdef class Footprint:
 
     @cython.locals(other=Footprint)
     cpdef bint is_free(self)
+    @cython.locals(other=Footprint)
+    cpdef bint has_transfers(self)
 
 cdef class SharedWork:
     cdef readonly object _env, start_ps

@@ -63,6 +63,13 @@ class Footprint:
                 return False
         return True
 
+    def has_transfers(self) -> bool:
+        """Whether a transfer uses any of these resources at the moment."""
+        for other in self.overlapping:  # noqa: SIM110
+            if other.stage is None and other.works:
+                return True
+        return False
+
 
 class PlannedLoad(NamedTuple):
     """A transfer's load, with what `Sharing` has worked out about it. It can be used for any number of transfers."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import simpy
 
@@ -17,6 +17,8 @@ from v7xsim.timing.sharing import Contention, PlannedLoad, Transfer
 from v7xsim.timing.step_cost import RunContext, StepRunner
 from v7xsim.timing.transfers import KvCopies, activations, within_chips
 from v7xsim.timing.turns import Turns
+
+SendsMeet = Literal["nothing", "transfers", "everything"]
 
 
 class Send(NamedTuple):
@@ -39,11 +41,12 @@ class Stage:
         runner: StepRunner,
         condition: Condition,
         draw_routing: Callable[[BatchShape], BatchShape],
-        sends_compete: bool,
+        sends_meet: SendsMeet,
     ) -> None:
         """`draw_routing` returns a step's shape with a random expert routing filled in.
 
-        Without `sends_compete`, a send to the next stage takes the time that it would take on idle links.
+        `sends_meet` says what other traffic can noticeably delay a send to the next stage, or be delayed by it. While
+        there is none, a send takes the time that it would take on idle links.
         """
         self._env, self._planner, self._sharing, self._entries = context
         self._program, self._next_program = program, next_program
@@ -51,7 +54,7 @@ class Stage:
         self.condition = condition
         self.draw_routing = draw_routing
         self._chips, self._sender = Turns(self._env), Turns(self._env)
-        self._sends_compete = sends_compete
+        self._sends_meet = sends_meet
         self.waiting_entry = self._entries.unit(("time", "pipeline_wait", "queueing"))
         self.sending_entry = self._entries.unit(("time", "send", "collectives"))
         self.sends = Memo(self._plan_send, limit=math.inf)  # by the number of tokens
@@ -103,9 +106,11 @@ class Stage:
         if turn := self._sender.take():
             yield from self.queue_for(turn, cost)
         start_ps, (alone_ps, terms, latency_ps, load) = self._env.now, self.sends[tokens]
-        if load:
+        if load and (self._sends_meet == "everything" or load.footprint.has_transfers()):
             yield from self._sharing.run(Transfer(self._env, load, 1.0, step_ps), contentions)
-        yield simpy.Timeout(self._env, latency_ps if load else alone_ps)
+            yield simpy.Timeout(self._env, latency_ps)
+        else:
+            yield simpy.Timeout(self._env, alone_ps)
         cost.add(terms, 0.0)
         cost.spend(self.sending_entry, self._env.now - start_ps)
         self._sender.give_back()
@@ -113,7 +118,7 @@ class Stage:
     def _plan_send(self, tokens: int) -> Send:
         assert self._next_program
         schedule, counters = activations(self._planner, self.condition, self._program, self._next_program, tokens)
-        load = self._sharing.plan(on_links(schedule), is_background=False) if self._sends_compete else None
+        load = self._sharing.plan(on_links(schedule), is_background=False) if self._sends_meet != "nothing" else None
         latency_ps = round(schedule.latency_ps)
         return Send(round(schedule.busy_ps) + latency_ps, term(self._entries.add(counters), 1), latency_ps, load)
 

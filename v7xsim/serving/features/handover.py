@@ -5,10 +5,10 @@ pointer in every decode step.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import simpy
 
@@ -42,7 +42,8 @@ class _Move:
     last_sent: simpy.Event | None = None
 
 
-class _RemoteKv(NamedTuple):
+@dataclass
+class _RemoteKv:
     """The KV of a prompt, which stays in the engine that computed it."""
 
     source: Engine
@@ -141,8 +142,8 @@ class Handover:
         if move := self._begun.pop(request, None):
             self._on_the_way[move.target] -= 1
         if request in self._remote:
-            source, kv_holder, _ = self._remote.pop(request)
-            _free(source, kv_holder)
+            remote = self._remote.pop(request)
+            _free(remote.source, remote.holder)
         if self._reservations:
             self._reservations.release(request)
 
@@ -170,7 +171,7 @@ class Handover:
 
         def in_turn(earlier: simpy.Event | None, size_bytes: float) -> Process:
             if delay_ps:
-                yield self._env.timeout(round(delay_ps))
+                yield simpy.Timeout(self._env, round(delay_ps))
             if earlier:
                 yield earlier
             yield from self._transfers.hand_over(source, move.target, size_bytes)
@@ -216,14 +217,18 @@ class Handover:
 
     def _read_remote(self, target: Engine, batch: Batch, cost: Cost, contentions: list[Contention]) -> Process:
         """Reads the KV of prompts that stayed in a prefill group. It crosses the links again in every decode step."""
-        bytes_from: dict[Engine, float] = defaultdict(float)
-        for request in batch.decodes:
-            if remote := self._remote.get(request):
-                bytes_from[remote.source] += remote.size_bytes
-        if bytes_from:
+        if bytes_from := self._remote_bytes(batch.decodes):
             yield from self._transfers.read_remote(bytes_from, target, contentions)
             time_ps = self._env.now - batch.start_ps
             cost.spend(self._metrics.entries.unit(("time", "kv_remote_read", "kv_copies")), time_ps)
+
+    def _remote_bytes(self, requests: Iterable[Request]) -> dict[Engine, float]:
+        bytes_from: dict[Engine, float] = {}
+        for request in requests:
+            remote = self._remote.get(request)
+            if remote is not None:
+                bytes_from[remote.source] = bytes_from.get(remote.source, 0.0) + remote.size_bytes
+        return bytes_from
 
 
 def _free(source: Engine, kv_holder: Request) -> None:

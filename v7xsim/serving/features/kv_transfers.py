@@ -20,7 +20,7 @@ from v7xsim.timing.sharing import Contention, Sharing, Transfer
 from v7xsim.timing.transfer_plan import TransferPlan
 from v7xsim.timing.transfers import between_groups
 
-_SIZE_BITS = 6  # Transfers whose sizes agree in this many leading bits share a plan, which is scaled to each.
+_SIZE_BITS = 3  # Transfers whose sizes agree in this many leading bits share a plan, which is scaled to each.
 _Sources = tuple[tuple[Engine, float], ...]  # each engine that sends, and the bytes that it brings to each target chip
 
 
@@ -57,10 +57,11 @@ class KvTransfers:
             sources, scale = ((source, similar_bytes),), size_bytes / similar_bytes
         plan = self._plans(kind, sources, target, condition)
         yield from self._sharing.run(Transfer(env, plan.load, scale), contentions)
-        exposed_bytes = sum(plan.bank_bytes.values()) * scale * monitor.state.error_scale
+        exposed_bytes = plan.moved_bytes * scale * monitor.state.error_scale
         hbm = target.instance.programs[0].hardware.hbm
-        yield env.timeout(round(plan.latency_ps + ecc.meet_errors(hbm, exposed_bytes, self._errors, metrics.counters)))
-        plan.count(metrics, start_ps, env.now, scale)
+        errors_ps = ecc.meet_errors(hbm, exposed_bytes, self._errors, metrics.counters)
+        yield simpy.Timeout(env, round(plan.latency_ps + errors_ps))
+        plan.count(start_ps, env.now, scale)
 
     def _plan(self, kind: TransferKind, sources: _Sources, target: Engine, condition: Condition) -> TransferPlan:
         messages = [message for source, size_bytes in sources for message in _messages(source, target, size_bytes)]
@@ -76,7 +77,9 @@ class KvTransfers:
             counters["transfers", *link] += use.busy_ps
         counters["kv_transfer_bytes"] += sum(size_bytes for _, _, size_bytes in messages)
         planned = self._sharing.plan(load, is_background=kind == "hand_over")
-        return TransferPlan(planned, schedule.latency_ps, bank_bytes, counters)
+        return TransferPlan(
+            planned, schedule.latency_ps, bank_bytes, counters, self._zones.of_chip[target.chips[0]].metrics
+        )
 
 
 def _rounded(size_bytes: float) -> float:

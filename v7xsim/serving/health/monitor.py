@@ -82,6 +82,7 @@ class Monitor:
     def tick(self) -> None:
         """Turns the work since the last tick into heat. Engines call it between steps, so idle time costs nothing."""
         metrics, state, start_ps, now_ps = self._metrics, self.state, self._ticked_ps, self._env.now
+        metrics.catch_up()
         if now_ps > start_ps:
             for recorder in self._recorders:
                 recorder.flush_counters()

@@ -123,7 +123,7 @@ class TierLinks:
         plan = self._plans(source, target, self._monitor.condition)
         yield from self._sharing.run(Transfer(self._env, plan.load, scale), [])
         yield self._env.timeout(round(plan.latency_ps))
-        plan.count(self._metrics, start_ps, self._env.now, scale)
+        plan.count(start_ps, self._env.now, scale)
 
     def _plan(self, source: Level, target: Level, condition: Condition) -> TransferPlan:
         size_bytes, load, latency_ps, bank_bytes = _PLANNED_BYTES, FlowLoad({}, 0.0), 0.0, dict[int, float]()
@@ -139,7 +139,8 @@ class TierLinks:
         for resource, use in load.uses.items():
             if not isinstance(resource, BankName):
                 counters["transfers", *resource] += use.busy_ps
-        return TransferPlan(self._sharing.plan(load, is_background=True), latency_ps, bank_bytes, counters)
+        planned = self._sharing.plan(load, is_background=True)
+        return TransferPlan(planned, latency_ps, bank_bytes, counters, self._metrics)
 
     def _over_pcie(self, size_bytes: float, condition: Condition, is_fetch: bool) -> tuple[FlowLoad, dict[int, float]]:
         """Returns the load of a transfer between HBM and the host, and the bytes that each bank reads or writes."""

@@ -49,10 +49,7 @@ from v7xsim.serving.results.step_table import StepTables
 from v7xsim.serving.routers import ROUTERS_THAT_READ_ONLY_LOAD, AvoidsFailures, make_router
 from v7xsim.serving.runs.interference import (
     contended_car_share,
-    has_transfers,
-    sends_delay_steps,
-    stages_share_links,
-    suits_mean_waits,
+    interference_of,
 )
 from v7xsim.serving.runs.run import Hooks, Run
 from v7xsim.serving.scheduler import Scheduler
@@ -67,7 +64,6 @@ from v7xsim.serving.speedups.lockstep import Lockstep
 from v7xsim.serving.speedups.single_timeout import SingleTimeout
 from v7xsim.serving.warmup import Warmup
 from v7xsim.timing.contention.runner import CompetingRunner
-from v7xsim.timing.contention.shared_links import lightly_shared_links
 from v7xsim.timing.event.runner import EventStepRunner
 from v7xsim.timing.fast.cost import FastStepCosts
 from v7xsim.timing.fast.probe_cache import Probes
@@ -113,26 +109,17 @@ class _Builder:
         self.stages: list[Stage] = []
         self.governors: dict[Stage, Governor] = {}
 
-        meets_transfers, stages_meet = has_transfers(deployment), stages_share_links(deployment)
-        replicas_are_independent = len(deployment.instances) > 1 and not (stages_meet or scenario.faults)
-        shares_probes = (
-            speedups.shared_probes and replicas_are_independent and not meets_transfers and scenario.fidelity == "fast"
-        )
+        has_replicas = len(deployment.instances) > 1
+        shares_probes = speedups.shared_probes and has_replicas and scenario.fidelity == "fast" and not scenario.faults
         identical = list(find_identical_replicas(deployment)) if shares_probes else []
         representatives = {program: first for program, first, _ in identical}
         self.costs = FastStepCosts(deployment.planner, metrics.entries, probes, representatives)
         self.at_event_level = scenario.fidelity == "event" or self._car_is_contended()
-
-        takes_means = stages_meet and not self.at_event_level and suits_mean_waits(deployment, load)
-        shared = lightly_shared_links(deployment) if takes_means else None
+        self.interference = interference_of(deployment, load, self.costs, metrics.entries, self.at_event_level)
+        shared = self.interference.lightly_shared_links
         self.link_waits = MeanWaits(env, metrics.entries, shared).of_stage if shared else {}
         fluid = Fluid(env, bank_policy(deployment.hardware_of_node(0).hbm.controller), metrics.counters)
         self.sharing = Sharing(env, fluid, records_contentions=hooks.on_step is not None, stages_meet=shared is None)
-        self.shares_resources = (
-            meets_transfers
-            or (stages_meet and shared is None)
-            or sends_delay_steps(deployment, self.costs, metrics.entries)
-        )
 
         nodes = scenario.hardware.cluster.nodes if self.at_event_level else 0
         self.arbiters = [
@@ -314,11 +301,16 @@ class _Builder:
                 runner = GovernedRunner(context, runner, governor, state.condition(), program.shard.ranks)
         else:
             runner = CompetingRunner(
-                context, program, state.condition(), self.costs, rare_delays, self.shares_resources
+                context, program, state.condition(), self.costs, rare_delays, self.interference.steps_compete
             )
-        sends_compete = self.at_event_level or self.shares_resources
         stage = Stage(
-            context, program, next_program, runner, state.condition(), rare_delays.draw_routing, sends_compete
+            context,
+            program,
+            next_program,
+            runner,
+            state.condition(),
+            rare_delays.draw_routing,
+            self.interference.sends_meet,
         )
         monitor.subscribe_to_condition(stage.set_condition)
         if governor:
@@ -341,7 +333,7 @@ class _Builder:
             return SingleTimeout(env, stages[0], overheads, kv_traffic)
         # A fault changes the hardware at a time that no series foresees, and some routers read an engine's KV.
         is_unwatched = replica.role == "decode" or scenario.parallel.routing in ROUTERS_THAT_READ_ONLY_LOAD
-        has_other_events = len(self.deployment.instances) > 1 or self.shares_resources
+        has_other_events = len(self.deployment.instances) > 1 or self.interference.steps_compete
         state_can_lag = speedups.interruptible and has_other_events and is_unwatched and not scenario.faults
         make = InterruptibleFastForward if state_can_lag else FastForward
         return make(env, stages[0], overheads, kv_traffic, scheduler, decoding, monitor, self.warmup)
@@ -349,7 +341,7 @@ class _Builder:
     def _steps_can_be_booked(self, overheads: Overheads) -> bool:
         """Whether the start of a pipeline's step decides its end, apart from the cases that `BookedPipeline` plays."""
         waits_for_copies = self.scenario.hardware.kv.policy == "two-buffer" and not overheads.copies_in_background
-        return not (self.at_event_level or self.shares_resources or self.scenario.faults or waits_for_copies)
+        return not (self.at_event_level or self.interference.steps_compete or self.scenario.faults or waits_for_copies)
 
     def _fault_processes(self) -> list[FaultProcess]:
         if not self.faults:

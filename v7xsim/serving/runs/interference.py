@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import pairwise
+from typing import NamedTuple
 
 from v7xsim.config.workload import MAX_REQUESTS
 from v7xsim.metrics.entries import LINKS_BUSY_COLUMN, Entries
@@ -9,9 +10,12 @@ from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.partitions import Partition
 from v7xsim.runtime.program import Program
+from v7xsim.timing.contention.shared_links import lightly_shared_links
 from v7xsim.timing.fast.cost import FastStepCost, FastStepCosts
 from v7xsim.timing.fast.runner import resources_of
+from v7xsim.timing.mean_wait import SharedLinks
 from v7xsim.timing.sharing import NEGLIGIBLE
+from v7xsim.timing.stage import SendsMeet
 from v7xsim.timing.transfers import activations
 from v7xsim.units import NS
 from v7xsim.workload.arrivals import Load
@@ -25,7 +29,27 @@ _NEGLIGIBLE_FOR_SENDS = NEGLIGIBLE / 2
 _FEWEST_REQUESTS_FOR_MEANS = 200
 
 
-def has_transfers(deployment: Deployment) -> bool:
+class Interference(NamedTuple):
+    steps_compete: bool  # whether a step may have to share bandwidth as flows
+    sends_meet: SendsMeet
+    lightly_shared_links: SharedLinks | None  # for which steps get a mean wait, instead of competing with each other
+
+
+def interference_of(
+    deployment: Deployment, load: Load, costs: FastStepCosts, entries: Entries, at_event_level: bool
+) -> Interference:
+    if at_event_level:
+        return Interference(True, "everything", None)
+    stages_meet, meets_transfers = stages_share_links(deployment), _has_transfers(deployment)
+    shared = lightly_shared_links(deployment) if stages_meet and _suits_mean_waits(deployment, load) else None
+    if (stages_meet and shared is None) or _sends_delay_steps(deployment, costs, entries):
+        return Interference(True, "everything", shared)
+    if meets_transfers:  # After a fault, the links may be too slow for the test of the sends to hold.
+        return Interference(True, "everything" if deployment.scenario.faults else "transfers", shared)
+    return Interference(False, "nothing", shared)
+
+
+def _has_transfers(deployment: Deployment) -> bool:
     """Whether steps may meet KV on its way to other chips or to a tier, or the traffic that a fault sends elsewhere."""
     programs = _programs(deployment)
     rerouted = len(programs) > 1 and any(fault.kind == "link-cut" for fault in deployment.scenario.faults)
@@ -40,7 +64,7 @@ def stages_share_links(deployment: Deployment) -> bool:
     return sum(map(len, used)) > len(set().union(*used))
 
 
-def suits_mean_waits(deployment: Deployment, load: Load) -> bool:
+def _suits_mean_waits(deployment: Deployment, load: Load) -> bool:
     """Mean waits need a long run in which the stages' steps start at unrelated times, and links that do not change."""
     links_change = any(fault.kind.startswith("link-") for fault in deployment.scenario.faults)
     return not (links_change or load.is_in_step or load.expected_count < _FEWEST_REQUESTS_FOR_MEANS)
@@ -50,7 +74,7 @@ def _programs(deployment: Deployment) -> list[Program]:
     return [program for instance in deployment.instances for program in instance.programs]
 
 
-def sends_delay_steps(deployment: Deployment, costs: FastStepCosts, entries: Entries) -> bool:
+def _sends_delay_steps(deployment: Deployment, costs: FastStepCosts, entries: Entries) -> bool:
     """Whether the activations that pipeline stages send could delay steps noticeably, or be delayed by them.
 
     A send and a step delay each other only while both use a link. So the delay, as a share of a step, is the product of

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from v7xsim.config.plugins import REGISTERED
+from v7xsim.hardware.fabric.graph.network import Network
 from v7xsim.hardware.fabric.graph.usable_subgraph import UsableSubgraph
+from v7xsim.metrics.counters import Key
 from v7xsim.metrics.statistics import Renamed
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.program import Program
@@ -12,7 +14,7 @@ from v7xsim.runtime.program import Program
 def find_identical_replicas(deployment: Deployment) -> Iterator[tuple[Program, Program, Renamed]]:
     """Yields each program that is identical to an earlier one, that earlier program, and the pairs of matching links.
 
-    Call it only if the replicas share no link and the run has no faults.
+    Call it only if the run has no faults.
     """
     planner, hardware = deployment.planner, deployment.scenario.hardware
     node_chips = hardware.topology.chips
@@ -25,13 +27,20 @@ def find_identical_replicas(deployment: Deployment) -> Iterator[tuple[Program, P
         if len(instance.programs) > 1 or len(chips) == 1 or min(chips) // node_chips != max(chips) // node_chips:
             continue
         subgraph = planner.communicator(network, tuple(chips)).usable_subgraph
-        if subgraph.limits:
-            continue
         wiring = (
             each.tobytes() for each in (subgraph.tails, subgraph.heads, subgraph.ps_per_byte, subgraph.latency_ps)
         )
         pairs = tuple(chip // 2 - chips[0] // 2 for chip in chips)
-        first, first_subgraph = firsts.setdefault((instance.replica.role, pairs, *wiring), (program, subgraph))
+        key = instance.replica.role, pairs, *wiring, *subgraph.limits.items()
+        first, first_subgraph = firsts.setdefault(key, (program, subgraph))
         if first is not program:
-            names = [[("link", *network.resources[link]) for link in each.links] for each in (first_subgraph, subgraph)]
+            names = (_counter_keys(network, each) for each in (first_subgraph, subgraph))
             yield program, first, tuple(zip(*names, strict=True))
+
+
+def _counter_keys(network: Network, subgraph: UsableSubgraph) -> list[Key]:
+    """Returns the keys under which the bytes of a subgraph's links, and of its switches with a limit, are counted."""
+    links = [network.resources[link] for link in subgraph.links]
+    tail_names = {int(tail): link[0] for tail, link in zip(subgraph.tails, links, strict=True)}
+    switches = [(tail_names[switch], tail_names[switch]) for switch in subgraph.limits if switch in tail_names]
+    return [("link", *resource) for resource in links + switches]

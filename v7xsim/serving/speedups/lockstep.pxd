@@ -33,6 +33,7 @@ cdef class Lockstep(Decoding):
     cpdef add(self, Request request)
     @cython.locals(member=_Member)
     cpdef remove(self, Request request)
+    cpdef long long emitted_tokens(self, Request request)
     @cython.locals(member=_Member)
     cpdef list short_of_room(self)
     @cython.locals(member=_Member)

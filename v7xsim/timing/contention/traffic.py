@@ -9,6 +9,7 @@ from v7xsim.hardware.fabric.collectives.plan import Use
 from v7xsim.hardware.fabric.collectives.planner import Planner
 from v7xsim.hardware.flow import FlowLoad, Phase, Profile, Resource
 from v7xsim.hardware.fluid import Fluid
+from v7xsim.hardware.simulation import Condition
 from v7xsim.metrics.cost import Cost
 from v7xsim.metrics.entries import LINKS_BUSY_COLUMN, Entries
 from v7xsim.runtime.batch_shape import BatchShape
@@ -73,18 +74,19 @@ class StepTraffic:
     def demands_after(self, task: StageTask, alone_ps: float, done_ps: float) -> Iterator[Demand]:
         """Yields the demands of a step that remain after the given progress."""
         if self._merges_layers:
-            typical = task._replace(shape=_typical(task.shape, _MERGED_SIZE_BITS))
+            typical = task._replace(shape=task.shape.typical(_MERGED_SIZE_BITS))
             return demands_after(self._merged_demands(typical), alone_ps, done_ps)
         # With data-parallel attention the same token count seldom recurs, so that is rounded too.
         similar = task.shape.rounded(_SIZE_BITS, also_tokens=self._program.shard.ranks > 1)
         return demands_after(self._layer_demands(task._replace(shape=similar)), alone_ps, done_ps)
 
     def outline(self, task: StageTask) -> Outline:
-        return self._outlines(task._replace(shape=_typical(task.shape, _AVERAGED_SIZE_BITS)))
+        program, condition, shape, shares_banks = task
+        return self._outlines(program, condition, shape.typical(_AVERAGED_SIZE_BITS), shares_banks)
 
-    def _probe_outline(self, task: StageTask) -> Outline:
-        layers = self._layer_demands(task)
-        step_ps = self._costs.of(task.program, task.condition).cost(task.shape).time_ps
+    def _probe_outline(self, program: Program, condition: Condition, shape: BatchShape, shares_banks: bool) -> Outline:
+        layers = self._layer_demands(StageTask(program, condition, shape, shares_banks))
+        step_ps = self._costs.of(program, condition).cost(shape).time_ps
         opening_ps = step_ps * layers[0][0].length_ps / sum(pattern.length_ps * count for pattern, count in layers)
         # Many transfers start together with a step, and so always meet the same demands, and not the mean of all.
         first = takewhile(lambda demand: demand.start_ps < opening_ps - 1, demands_after(layers, step_ps, 0.0))
@@ -131,19 +133,3 @@ def _stretches(layers: Layers, step_ps: float) -> list[Stretch]:
         layer = FlowLoad(uses, period_ps, request)
         found.append(Stretch(end_ps / layers_ps, layer, Profile(layer, phases)))
     return found
-
-
-def _typical(shape: BatchShape, size_bits: int) -> BatchShape:
-    """Returns one of a few shapes that stand for all others.
-
-    Its prompt chunks are merged, its generated tokens lie evenly in their pools, and its sizes are rounded coarsely.
-    """
-    tokens = sum([new for new, _ in shape.chunks])
-    # The merged chunk attends to as many tokens as the chunks do together.
-    past = max(sum([new * (past + new / 2) for new, past in shape.chunks]) / (tokens or 1) - tokens / 2, 0)
-    chunks = ((tokens, round(past / tokens) * tokens),) if tokens else ()
-    kv_tokens = [[first, *[sum(others) / len(others) for _ in others]] for first, *others in shape.kv_tokens]
-    merged = BatchShape(shape.decodes, kv_tokens, chunks, 0, 0.0, shape.drafts, shape.group_tokens)
-    typical = merged.rounded(size_bits, also_tokens=True)
-    typical.logit_rows = max(typical.decodes + typical.drafts, 1)
-    return typical

@@ -2,8 +2,10 @@ cimport cython
 from v7xsim.metrics cimport packing
 from v7xsim.metrics.cost cimport Cost
 from v7xsim.runtime.batch_shape cimport BatchShape
+from v7xsim.runtime.graphs cimport Graphs
 from v7xsim.timing.fast.stage_tables cimport StageTables
 from v7xsim.timing.fast.kv_read_table cimport KvReadTable
+from v7xsim.timing.fast.layer_tables cimport LayerTables
 from v7xsim.timing.power_limit cimport PowerLimit
 
 cdef class FastStepCost:
@@ -13,11 +15,15 @@ cdef class FastStepCost:
     cdef StageTables _only_tables
     cdef PowerLimit _limit
     cdef dict _drafting
-    cdef double _most_graph_tokens
+    cdef Graphs _graphs
     cdef bint _has_ranks, _parts_add_up
 
     cpdef Cost cost(self, BatchShape shape)
     @cython.locals(tables=StageTables, reads=KvReadTable, terms=bytes, more=bytes, time_ps=double, more_ps=double)
     cpdef Cost _parts(self, BatchShape shape)
+    @cython.locals(layer=LayerTables)
+    cdef _add_experts(self, Cost cost, BatchShape shape, StageTables tables)
     @cython.locals(tables=StageTables, reads=KvReadTable, cost=Cost, time_ps=double)
     cpdef double decode_ps(self, long long decodes, kv_tokens)
+
+cdef _add_part(Cost cost, tuple part, bint is_prefill)

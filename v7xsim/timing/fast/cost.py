@@ -6,7 +6,7 @@ from functools import cache, partial
 from v7xsim.hardware.fabric.collectives.planner import Planner
 from v7xsim.hardware.simulation import Condition
 from v7xsim.metrics import packing
-from v7xsim.metrics.cost import Cost, negated
+from v7xsim.metrics.cost import Cost, Part, negated
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.entries import Entries
 from v7xsim.runtime.batch_shape import BatchShape, KvTokens
@@ -70,7 +70,7 @@ class FastStepCost:
         )
         may_be_eager = is_whole_step and program.graphs.hold_only_some
         self._eager_lag = HostLag(self.prober.without_graph(), self.prober) if may_be_eager else None
-        self._most_graph_tokens = program.graphs.most_tokens
+        self._graphs = program.graphs
         self._has_ranks = program.shard.ranks > 1
         # Prefetch and overlap hide one part of a step behind another.
         hides_work = self._without_prefetch or program.hardware.collectives.overlap or program.split.two_batch_overlap
@@ -81,7 +81,7 @@ class FastStepCost:
 
     def cost(self, shape: BatchShape) -> Cost:
         cost = self._parts_of_both_halves(shape) if self._whole_step else self._parts(shape)
-        is_eager = bool(self._eager_lag and not self._program.graphs.hold(shape))
+        is_eager = bool(self._eager_lag and not self._graphs.hold(shape))
         if (is_eager or not self._parts_add_up) and shape.tokens:
             self._add_interactions(cost, shape, is_eager)
         return cost
@@ -93,7 +93,7 @@ class FastStepCost:
         """
         tables = self._tables_for(shape.tokens)
         if self._whole_step:
-            (cost.add_prefill if shape.chunks else cost.add)(*self._whole_step.correction(shape, cost.time_ps))
+            _add_part(cost, self._whole_step.correction(shape, cost.time_ps), bool(shape.chunks))
         else:
             if self._without_prefetch:
                 self._limit_prefetch(cost, shape, self._without_prefetch)
@@ -103,7 +103,7 @@ class FastStepCost:
             self._add_drafting(cost, shape, tables)
         host_lag = self._eager_lag if is_eager else self._host_lag
         if host_lag and (lag_ps := host_lag.lag_ps(shape, cost.time_ps - tables.launch_latency()[1])) > 0:
-            (cost.add if shape.decodes else cost.add_prefill)(packing.term(self._waiting_for_host, lag_ps), lag_ps)
+            _add_part(cost, (packing.term(self._waiting_for_host, lag_ps), lag_ps), not shape.decodes)
 
     def _parts_of_both_halves(self, shape: BatchShape) -> Cost:
         """Adds up the parts of a step that two-batch overlap may split into two halves."""
@@ -139,12 +139,12 @@ class FastStepCost:
         decodes, chunks = shape.decodes, shape.chunks
         if self._has_ranks:
             if not shape.tokens:
-                cost.add(*tables.idle())
-            (cost.add if decodes or not chunks else cost.add_prefill)(*tables.experts[self._program.routed_rows(shape)])
+                _add_part(cost, tables.idle(), False)
+            _add_part(cost, tables.experts[self._program.routed_rows(shape)], bool(chunks) and not decodes)
         if shape.routing:
             tokens = self._program.routed_rows(shape)
             for layer in tables.layers:
-                (cost.add_prefill if chunks else cost.add)(*layer.routing(tokens, shape.routing))
+                _add_part(cost, layer.routing(tokens, shape.routing), bool(chunks))
 
     def decode_ps(self, decodes: int, kv_tokens: KvTokens) -> float:
         """A quicker way to get `cost(...).time_ps`, for a step with only decodes and the typical expert routing.
@@ -156,7 +156,7 @@ class FastStepCost:
             cost = self.cost(BatchShape(decodes, kv_tokens, (), decodes))
             return max(cost.time_ps, self._limit.energy_j(cost) * self._limit.usual_ps_per_j)
         tables = self._only_tables or self._tables_for(decodes)
-        if not self._parts_add_up or decodes > self._most_graph_tokens:
+        if not self._parts_add_up or decodes > self._graphs.most_tokens:
             return self.cost(BatchShape(decodes, kv_tokens, (), decodes)).time_ps
         time_ps = tables.decodes[decodes][1]
         for reads in tables.kv_reads:
@@ -194,7 +194,7 @@ class FastStepCost:
         most_ps = sum(layer.prefetch_gain.at(padded)[1] for layer in self._tables_for(shape.tokens).layers)
         if gained_ps > most_ps:
             reads = packing.term(self._entries.unit(("time", "attention_out", "weight_reads")), gained_ps - most_ps)
-            (cost.add_prefill if shape.chunks else cost.add)(reads, gained_ps - most_ps)
+            _add_part(cost, (reads, gained_ps - most_ps), bool(shape.chunks))
 
     def _hide_collectives(self, cost: Cost, shape: BatchShape, tables: StageTables) -> None:
         tokens, (head, head_ps) = shape.tokens, tables.head[shape.logit_rows]
@@ -225,6 +225,14 @@ class FastStepCost:
         step_ps, dispatch_ps = self.least_ps(1), self.prober.dispatch_ps(self._smallest_step())
         layers = sum(count for _, count in self._program.stage.layers)
         return dispatch_ps > step_ps / 2 or dispatch_ps / layers > TOLERANCE * step_ps
+
+
+def _add_part(cost: Cost, part: Part, is_prefill: bool) -> None:
+    terms, time_ps = part
+    if is_prefill:
+        cost.add_prefill(terms, time_ps)
+    else:
+        cost.add(terms, time_ps)
 
 
 class FastStepCosts:

@@ -25,11 +25,11 @@ class HostLag:
         It is the longest time by which any descriptor arrives after the chips would have been ready for it.
         """
         shard = self._prober.program.shard
-        # A step with both decodes and chunks seldom recurs, and divides its time nearly as a prompt of as many tokens
-        # does. So probe that prompt instead, unless the chips hold different tokens.
-        if shape.chunks and shape.decodes and shard.chips == shard.tensor:
-            one_token = tuple((1.0,) * len(in_pools) for in_pools in shape.kv_tokens)
-            shape = BatchShape(1, one_token, ((shape.tokens - 1, 0),), shape.logit_rows)
+        # A step with a chunk and other requests seldom recurs, and divides its time nearly as a prompt of as many
+        # tokens does. So probe that prompt instead, unless the chips hold different tokens.
+        if shape.chunks and shape.decodes + len(shape.chunks) > 1 and shard.chips == shard.tensor:
+            one_token, decodes = [[1.0] * len(in_pools) for in_pools in shape.kv_tokens], min(shape.decodes, 1)
+            shape = BatchShape(decodes, one_token, ((shape.tokens - decodes, 0),), shape.logit_rows)
         shares = self._start_shares(shape.rounded(_SIZE_BITS, also_tokens=True))
         return float((self._arrivals_ps(len(shares)) - shares * chips_ps).max())
 

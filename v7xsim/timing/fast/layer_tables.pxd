@@ -12,3 +12,4 @@ cdef class LayerTables:
 
     @cython.locals(terms=bytes, more=bytes, more_ps=double)
     cpdef tuple chunk(self, new, past, bint after_attention)
+    cpdef tuple routing(self, tokens, double deviations)

@@ -6,7 +6,6 @@ delay it.
 """
 
 import math
-from dataclasses import replace
 from functools import cache
 
 from v7xsim.hardware.dispatch.car import hazard_ps
@@ -69,7 +68,9 @@ class RareDelays:
             self._slowed_share = slowed_share(shape.tokens, shape.group_tokens, self._ranks)
         if not (self._router and self._router.varies(self._program.routed_rows(shape))):
             return shape
-        return replace(shape, routing=min(max(float(self._random.standard_normal()), -MAX_DEVIATIONS), MAX_DEVIATIONS))
+        routing = min(max(self._random.standard_normal(), -MAX_DEVIATIONS), MAX_DEVIATIONS)
+        decodes, drafts = shape.decodes, shape.drafts
+        return BatchShape(decodes, shape.kv_tokens, shape.chunks, shape.logit_rows, routing, drafts, shape.group_tokens)
 
     def add_to(self, cost: Cost, steps: int = 1) -> None:
         """Adds the delays of one step to its cost. Several `steps` are allowed only within `undisturbed_ps`."""

@@ -1,0 +1,3 @@
+cdef class Memo(dict):
+    cdef object _compute
+    cdef double _limit
