@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from v7xsim.config.collectives import CollectivesConfig
 from v7xsim.config.compute import KernelConfig, Mxu, Srf, TensorCore
@@ -84,6 +84,9 @@ class Source(Section):
 
 class Hardware(Section):
     """The chips of a node, what joins them, and the number of nodes."""
+
+    # Prices validate hardware on its own. If its schema is built first, that of a scenario reuses it.
+    model_config = ConfigDict(defer_build=False)
 
     preset: str = Field(
         "v7x",

@@ -100,7 +100,8 @@ class Engine:
                 self._work_arrived = self._work_arrived or env.event()
                 yield self._work_arrived
                 continue
-            step = yield self.executor.run(batch)
+            outcome = self.executor.run(batch)
+            step = outcome if isinstance(outcome, Step) else (yield outcome)
             now_ps = env.now
             self._complete(batch, step, now_ps)
 

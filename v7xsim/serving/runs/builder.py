@@ -62,6 +62,7 @@ from v7xsim.serving.speedups.identical_replicas import find_identical_replicas
 from v7xsim.serving.speedups.interruptible import InterruptibleFastForward
 from v7xsim.serving.speedups.lockstep import Lockstep
 from v7xsim.serving.speedups.single_timeout import SingleTimeout
+from v7xsim.serving.speedups.skipping_clock import SkippingClock
 from v7xsim.serving.warmup import Warmup
 from v7xsim.timing.contention.runner import CompetingRunner
 from v7xsim.timing.event.runner import EventStepRunner
@@ -95,7 +96,9 @@ class _Builder:
         """Makes the parts that all engines share."""
         self.deployment, self.load, self.hooks, self.speedups = deployment, load, hooks, speedups
         self.scenario = scenario = deployment.scenario
-        self.env = env = simpy.Environment()
+        # Data-parallel ranks wait for the same events, so none of them may move the clock.
+        has_ranks = any(instance.replica.ranks > 1 for instance in deployment.instances)
+        self.env = env = SkippingClock() if speedups.skipping_clock and not has_ranks else simpy.Environment()
         self.metrics = metrics = RunMetrics(scenario.instruments)
         self.faults = located_faults(deployment)
         self.zones = Zones(env, deployment, metrics, {fault.node for fault in self.faults if changes_node_state(fault)})

@@ -17,6 +17,7 @@ cdef class SleepingStep:
 cdef class SingleTimeout(Executor):
     cdef CompetingRunner _runner
     cdef Footprint _watched
+    cdef object _skip_to
     cdef RareDelays _rare_delays
     cdef SleepingStep _sleeping
 

@@ -7,6 +7,7 @@ from v7xsim.metrics.cost import Cost
 from v7xsim.serving.batch import Batch
 from v7xsim.serving.executor import Executor, KvTraffic, Step
 from v7xsim.serving.overheads import Overheads
+from v7xsim.serving.speedups.skipping_clock import SkippingClock
 from v7xsim.timing.contention.runner import CompetingRunner
 from v7xsim.timing.contention.step import CompetingStep
 from v7xsim.timing.sharing import Contention, Footprint
@@ -28,10 +29,11 @@ class SingleTimeout(Executor):
         super().__init__(env, [stage], overheads, kv_traffic)
         assert isinstance(stage.runner, CompetingRunner)
         self._runner, self._rare_delays = stage.runner, stage.runner.rare_delays
+        self._skip_to = env.skip_to if isinstance(env, SkippingClock) else None
         self._sleeping: SleepingStep | None = None
         self._watched: Footprint | None = None
 
-    def run(self, batch: Batch) -> simpy.Event:
+    def run(self, batch: Batch) -> Step | simpy.Event:
         return self._run_one(batch) if self._is_undisturbed(batch) else Executor.run(self, batch)
 
     def _is_undisturbed(self, batch: Batch) -> bool:
@@ -46,7 +48,7 @@ class SingleTimeout(Executor):
         footprint = runner.footprint
         return not footprint or footprint.is_free()
 
-    def _run_one(self, batch: Batch) -> simpy.Event:
+    def _run_one(self, batch: Batch) -> Step | simpy.Event:
         runner, shape = self._runner, self._rare_delays.draw_routing(batch.shape)
         if self._on_start:
             self._announce(batch, shape)
@@ -64,13 +66,15 @@ class SingleTimeout(Executor):
         simpy.Timeout(self._env, time_ps, sleeping).callbacks.append(self._on_step_end)
         return sleeping.end
 
-    def _timeout(self, batch: Batch, step: Step, repeats: int) -> simpy.Event:
-        """Adds the random delays and the overheads, and returns the event of the step's end."""
+    def _timeout(self, batch: Batch, step: Step, repeats: int) -> Step | simpy.Event:
+        """Adds the random delays and the overheads, and returns the finished step or the event of its end."""
         cost = step.cost
         self._rare_delays.add_to(cost, repeats)
         self._overheads.add_to(cost, batch, batch.start_ps > self._ended_ps)
         time_ps = round(cost.time_ps * repeats + cost.setup_ps)
         self._ended_ps = batch.start_ps + time_ps
+        if self._skip_to and self._skip_to(self._ended_ps):
+            return step
         return simpy.Timeout(self._env, time_ps, step)
 
     def _watch(self) -> None:
