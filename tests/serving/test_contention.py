@@ -68,7 +68,8 @@ def test_merging_the_layers_of_competing_steps_keeps_their_mean_delay(monkeypatc
     assert merged.e2e_ms.mean == approx(layer_by_layer.e2e_ms.mean, rel=0.03)
 
 
-def test_the_work_of_a_run_whose_hand_overs_back_up_grows_in_proportion_to_its_requests(monkeypatch):
+@pytest.mark.parametrize("controller", ["fair", "fifo"])
+def test_the_work_of_a_run_whose_hand_overs_back_up_grows_in_proportion_to_its_requests(monkeypatch, controller):
     changes_of_speed = []
 
     class CountingFluid(Fluid):
@@ -81,10 +82,10 @@ def test_the_work_of_a_run_whose_hand_overs_back_up_grows_in_proportion_to_its_r
     def work(requests):
         changes_of_speed.clear()
         slow = DISAGGREGATED | hw(preset="h100", topology__link_scale=0.0005) | {"scheduler.max_batch_tokens": 256}
-        ready(tiny(slow, closed(requests, 256, 2), model="averaged")).play()
+        ready(tiny(slow, hw(hbm__controller=controller), closed(requests, 256, 2), model="averaged")).play()
         return len(changes_of_speed)
 
-    assert 0 < work(80) < 4.4 * work(20)
+    assert 0 < work(160) < 2.3 * work(80)
 
 
 def test_verify_notices_a_fast_step_that_ignores_its_rivals(monkeypatch):

@@ -12,6 +12,8 @@ cdef class Fluid:
 
     @cython.locals(group=FlowGroup, flow=Flow)
     cpdef Flow start(self, load, profile=*, double scale=*)
+    @cython.locals(alike=list, group=FlowGroup, nearest=FlowGroup)
+    cdef FlowGroup _group_to_join(self, profile, rank)
     cpdef stop(self, Flow flow)
     @cython.locals(group=FlowGroup)
     cpdef _on_timer(self, timer)
@@ -23,6 +25,6 @@ cdef class Fluid:
     cdef _give_mask(self, FlowGroup group)
     @cython.locals(group=FlowGroup, first=Flow, found=list, on_links=list, speed=double, link_speed=double, index=Py_ssize_t)
     cdef _update_speeds(self, list groups)
-    @cython.locals(group=FlowGroup, first=FlowGroup)
+    @cython.locals(group=FlowGroup, each=FlowGroup, first=FlowGroup)
     cpdef tuple _speeds(self, list groups)
     cdef _give_profile(self, FlowGroup group)

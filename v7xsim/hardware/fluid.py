@@ -13,6 +13,9 @@ from v7xsim.metrics.counters import Counters
 from v7xsim.metrics.recorder import Recorder
 from v7xsim.units import NS
 
+# A backlog of like transfers keeps at most this many ranks at the banks, and a further transfer takes the nearest one.
+# Otherwise every start and end of a flow would cost time in proportion to the backlog.
+MOST_RANKS = 16
 _MOST_CACHED = 2048
 _SAME_SHARE = 1e-6  # Two loads have one profile if they use the same share of each resource, to this precision.
 _ALONE: Speeds = [1.0], [1.0]
@@ -32,7 +35,7 @@ class Fluid:
         self.ranks_all_alike = bank_policy is BANK_CONTROLLERS["fair"]
         self._counters = counters
         self._recorder = recorder
-        self._groups: dict[tuple[Profile, float], FlowGroup] = {}  # those that more flows may join
+        self._groups: dict[Profile, list[FlowGroup]] = {}  # those that more flows may join
         self._active: list[FlowGroup] = []
         # A set of resources is kept as a mask, with a bit for each resource, so that overlaps are quick to find.
         self._bits: dict[Resource, int] = {}
@@ -57,13 +60,13 @@ class Fluid:
         Give the load's `profile` if many like it may be in progress, which then cost no more than one.
         """
         now_ps, rank = self._env.now, 0 if self.ranks_all_alike else self._rank(load, scale)
-        group = self._groups.get((profile, rank)) if profile else None
+        group = self._group_to_join(profile, rank) if profile else None
         if group is not None:
             group.catch_up(now_ps)
         else:
             group = FlowGroup(load, profile, rank, now_ps)
             if profile:
-                self._groups[profile, rank] = group
+                self._groups.setdefault(profile, []).append(group)
             self._active.append(group)
         flow = Flow(load, load.alone_ps * scale, group, simpy.Event(self._env))
         heappush(group.flows, flow)
@@ -76,6 +79,13 @@ class Fluid:
     def stop(self, flow: Flow) -> None:
         """Ends a flow now, even if some of it is left. It must be the only flow of its group."""
         self._end_first_flow(flow.group)
+
+    def _group_to_join(self, profile: Profile, rank: float) -> FlowGroup | None:
+        alike, nearest = self._groups.get(profile, []), None
+        for group in alike:
+            if nearest is None or abs(group.rank - rank) < abs(nearest.rank - rank):
+                nearest = group
+        return nearest if nearest is not None and (nearest.rank == rank or len(alike) >= MOST_RANKS) else None
 
     def _rank(self, load: FlowLoad, scale: float) -> float:
         if not load.request:
@@ -98,8 +108,10 @@ class Fluid:
         if not group.flows:
             del linked[0]
             group.speed = 0.0
-            if group.profile and self._groups.get((group.profile, group.rank)) is group:
-                del self._groups[group.profile, group.rank]
+            if group.profile and group in (alike := self._groups.get(group.profile, [])):
+                alike.remove(group)
+                if not alike:
+                    del self._groups[group.profile]
             self._active.remove(group)
         if linked:
             self._update_speeds(linked)
@@ -162,11 +174,15 @@ class Fluid:
         first = groups[0]
         if len(groups) == 1 and len(first.flows) == 1:
             return _ALONE
-        key = tuple([(group.profile or self._give_profile(group), group.rank, len(group.flows)) for group in groups])
+        # Only the order of the ranks matters, and that recurs even if the ranks themselves never do.
+        ranks = [0] if self.ranks_all_alike else sorted({group.rank for group in groups})
+        key = tuple(
+            [(each.profile or self._give_profile(each), ranks.index(each.rank), len(each.flows)) for each in groups]
+        )
         if not (found := self._cached_speeds.get(key)):
             if len(self._cached_speeds) >= _MOST_CACHED:
                 self._cached_speeds.clear()
-            found = self._cached_speeds[key] = speeds([Competitor(*each) for each in key])
+            found = self._cached_speeds[key] = speeds([Competitor(*fields) for fields in key])
         return found
 
     def _give_profile(self, group: FlowGroup) -> Profile:
