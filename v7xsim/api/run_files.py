@@ -9,7 +9,6 @@ from pathlib import Path
 from v7xsim.api.reporting import write_report
 from v7xsim.config.loading import scenario_toml
 from v7xsim.explain.history.journal import journal_in
-from v7xsim.explain.pages.run import run_page
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.record import RunRecord
 from v7xsim.output_files import Outputs, csv_cell
@@ -30,7 +29,9 @@ def save_run(outputs: Outputs, folder: Path, run: Callable[[Hooks], RunRecord], 
     outputs.expect_folder(folder, _RUN_FILES, _OWNER)
     with outputs.saving(folder, _OWNER) as draft, _writing_rows(draft, hooks) as hooks, journal_in(draft) as journal:
         record = run(journal.watching(hooks))
-        gc.collect()  # The parts of the run refer to each other. Free them before the plots need memory.
+        gc.collect()  # The parts of the run refer to each other. Free them before Matplotlib needs memory.
+        from v7xsim.explain.pages.run import run_page
+
         _write_record(draft, record, run_page(record, journal))
     return record
 
