@@ -5,19 +5,21 @@ each replicate's *edge*: the highest rate at which that seed meets the targets. 
 lower rate if some replicate misses the targets at that edge.
 
 The *sustained rate* is a different figure: the rate that a design serves with a full queue and no targets.
+
+A search can start from a *precedent*: the edges of another design on the same workload. That saves most of its runs.
 """
 
 import math
 from collections.abc import Iterable, Sequence
 from operator import methodcaller
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import InputError
 from v7xsim.experiments.goals import Attempt, read_goals
 from v7xsim.experiments.metrics import direction
-from v7xsim.experiments.rate_search import RateSearch, rounded
+from v7xsim.experiments.rate_search import RUNS_FOR_AN_EDGE, Edge, Forecast, RateSearch, Slopes, rounded
 from v7xsim.experiments.runner import Runner
 from v7xsim.experiments.steady import own_requests, with_requests
 from v7xsim.experiments.variants import replicates
@@ -28,7 +30,8 @@ from v7xsim.serving.runs.saturation import sustainable_rate_per_s
 ABOVE_CAPACITY_FACTOR = 1.1  # the answer also says what goes wrong at this multiple of the capacity
 MOST_LOAD = 0.97  # the highest share of the sustained rate to accept; at 100%, a queue can grow without limit
 MOST_REQUESTS = 64_000  # a run is lengthened to at most this many requests
-RUNS_FOR_A_SEED, OTHER_RUNS = 5, 9  # rough numbers of runs for one capacity: for each seed, and in addition
+ROUGH_RUNS = 1 + RUNS_FOR_AN_EDGE  # the usual number for a rough capacity, with the run for the sustained rate
+RUNS_FOR_A_SEED, OTHER_RUNS = RUNS_FOR_AN_EDGE, ROUGH_RUNS + 1  # the usual numbers for one capacity
 
 _SHORT_REQUESTS, _MOST_SHORT_REQUESTS = 500, 8_000
 _SHORT_LIFETIMES = 8  # a short run that may still be filling must last for this many times a request's running time
@@ -38,7 +41,13 @@ _LIFETIMES = 15  # in a long run, requests arrive for this many times the mean d
 _LOWEST_SHARE = 1 / 4096  # the lowest rate tried, as a share of the sustained rate; requests then rarely overlap
 _MOST_CACHE_GAIN = 64  # the largest factor by which a trace's or a session's cache hits may raise the sustained rate
 _NEAR_SATURATION = 0.88  # above this load, the sustained rate is measured again on the long workload
-_TOLERANCE = 0.007
+
+# These are differences between the logarithms of two rates, or of two times.
+_ROUGH_TOLERANCE, _TOLERANCE = 0.03, 0.01
+_ROUGH_NOISE = 0.04  # between the rough capacities of two designs that are really the same
+_ALIKE = 0.25  # two designs that differ by more than this do not share their long workload or their slopes
+# How far off a forecast may be, if it comes from the sustained rate, from short runs, or from another long search.
+_SUSTAINED_ERROR, _SHORT_ERROR, _LONG_ERROR = 0.4, 0.08, 0.02
 
 
 class DesignCapacity(NamedTuple):
@@ -54,21 +63,41 @@ class RoughCapacity(NamedTuple):
     """What short runs on the scenario's own seed say."""
 
     scenario: Scenario
-    short: RateSearch
-    rate_per_s: float | None  # None if even the lowest rate misses a target
+    edge: Edge
     sustainable_per_s: float
+
+    @property
+    def rate_per_s(self) -> float | None:
+        return self.edge.rate_per_s
 
     @property
     def lowest_per_s(self) -> float:
         return rounded(self.sustainable_per_s * _LOWEST_SHARE)
 
+    @property
+    def run(self) -> RunRecord:
+        """The run at the rough capacity, or else at the lowest rate."""
+        return self.edge.search.run(self.rate_per_s or self.lowest_per_s)
 
-class Edge(NamedTuple):
-    """The highest rate at which one replicate's long run meets the targets."""
+    def ratio_to(self, other: "RoughCapacity") -> float:
+        """Estimates this design's capacity as a multiple of the other's.
 
-    search: RateSearch
-    rate_per_s: float | None
-    sustainable_per_s: float
+        The sustained rate has little noise, but knows no targets. So its ratio is used as far as short runs allow.
+        """
+        ratio = (self.rate_per_s or self.lowest_per_s) / (other.rate_per_s or other.lowest_per_s)
+        return _nearest_within(self.sustainable_per_s / other.sustainable_per_s, ratio, _ROUGH_NOISE)
+
+
+class Edges(NamedTuple):
+    """What long runs say about one design."""
+
+    rough: RoughCapacity
+    by_seed: list[Edge]
+    sustainable_per_s: list[float]  # of each seed. Near saturation, it is measured on the long workload
+    borrowed_slopes: Slopes  # of a precedent that is much the same design, if there was one
+
+    def slopes(self) -> Slopes:
+        return self.borrowed_slopes or self.by_seed[0].slopes()
 
 
 def read_targets(texts: str | Iterable[str]) -> list[Goal]:
@@ -90,18 +119,18 @@ def open_loop(scenario: Scenario) -> Scenario:
 
 def capacity_of(runner: Runner, scenario: Scenario, goals: Sequence[Goal], seeds: int) -> DesignCapacity:
     rough = rough_capacity(runner, scenario, goals)
-    edges = find_edges(runner, rough, goals, seeds)
+    _, edges, sustained_per_s, _ = find_edges(runner, rough, goals, seeds)
     searches, rates = [edge.search for edge in edges], [edge.rate_per_s for edge in edges]
-    strictest, sustained = min(edges, key=lambda edge: edge.rate_per_s or 0.0), edges[0].sustainable_per_s
+    strictest, sustained = min(edges, key=lambda edge: edge.rate_per_s or 0.0), sustained_per_s[0]
     rate = strictest.rate_per_s and _met_by_all(runner, searches, strictest.rate_per_s, rough.lowest_per_s)
     if not rate:
         failing = next(each for each in (strictest.search, *searches) if not each.meets(rough.lowest_per_s))
-        tried = failing.attempts() if rough.rate_per_s else rough.short.attempts() + failing.attempts()[:1]
+        tried = failing.attempts() if rough.rate_per_s else rough.edge.search.attempts() + failing.attempts()[:1]
         attempts = list({each.value: each for each in tried}.values())
         return DesignCapacity(None, [failing.run(rough.lowest_per_s)], rates, sustained, attempts[0].reason, attempts)
     runs = [each.run(rate) for each in searches]
     if not (limit := strictest.search.attempt(rounded(rate * ABOVE_CAPACITY_FACTOR)).reason):
-        is_too_much = rate * ABOVE_CAPACITY_FACTOR > MOST_LOAD * strictest.sustainable_per_s
+        is_too_much = rate * ABOVE_CAPACITY_FACTOR > MOST_LOAD * sustained_per_s[edges.index(strictest)]
         limit = "the node cannot keep up for long" if is_too_much else "the targets are met only by chance"
     return DesignCapacity(rate, runs, rates, sustained, limit, strictest.search.attempts())
 
@@ -125,50 +154,122 @@ def short_search(runner: Runner, scenario: Scenario, goals: Sequence[Goal], rate
 
 
 def rough_capacity(
-    runner: Runner, scenario: Scenario, goals: Sequence[Goal], load_guess: float | None = None
+    runner: Runner, scenario: Scenario, goals: Sequence[Goal], precedent: RoughCapacity | None = None
 ) -> RoughCapacity:
-    """`load_guess` is the share of the sustained rate at which a similar design had its capacity."""
     scenario = open_loop(scenario)
     sustained = rounded(runner.measure(sustainable_rate_per_s, scenario))
-    start = rounded(min(load_guess or MOST_LOAD, MOST_LOAD) * sustained)
+    forecast = Forecast(MOST_LOAD * sustained, _SUSTAINED_ERROR)
+    if precedent and precedent.rate_per_s:
+        ratio = sustained / precedent.sustainable_per_s
+        is_alike = _is_near(ratio, _ALIKE) and without_links(scenario) == without_links(precedent.scenario)
+        start = precedent.rate_per_s * _unless_negligible(ratio, _TOLERANCE)
+        forecast = Forecast(start, _SHORT_ERROR, precedent.edge.slopes(), is_alike, precedent.edge)
+    start = rounded(min(forecast.rate_per_s, MOST_LOAD * sustained))
     short = short_search(runner, scenario, goals, start)
     highest = MOST_LOAD * sustained * (_MOST_CACHE_GAIN if _has_unforeseen_hits(short.run(start)) else 1)
     lowest = sustained * _LOWEST_SHARE
-    rate = short.edge(start, 1.1 if load_guess else 1.5, 0.03, lambda rate: min(max(rate, lowest), highest))
-    return RoughCapacity(scenario, short, rate, sustained)
+    edge = short.edge(forecast, _ROUGH_TOLERANCE, lambda rate: min(max(rate, lowest), highest))
+    return RoughCapacity(scenario, edge, sustained)
 
 
 def find_edges(
-    runner: Runner, rough: RoughCapacity, goals: Sequence[Goal], seeds: int, shares: Sequence[float] = ()
-) -> list[Edge]:
-    """Returns each replicate's edge. `shares` are a similar design's edges, divided by its rough capacity."""
-    rate = rough.rate_per_s or rough.lowest_per_s
-    long = _lengthened(
-        rough.scenario, rough.short.run(rate), rate, rate * next(iter(shares), 1) / rough.sustainable_per_s
+    runner: Runner, rough: RoughCapacity, goals: Sequence[Goal], seeds: int, precedent: Edges | None = None
+) -> Edges:
+    """Finds the edges of that many replicates."""
+    return with_more_seeds(runner, _first_edge(runner, rough, goals, precedent), goals, seeds, precedent)
+
+
+def with_more_seeds(
+    runner: Runner, found: Edges, goals: Sequence[Goal], seeds: int, precedent: Edges | None = None
+) -> Edges:
+    """Adds the edges of the later replicates to that of the first."""
+    if seeds == 1:
+        return found
+    first, slopes = found.by_seed[0], found.slopes()
+    scenarios, rate = replicates(first.search.scenario, seeds), first.rate_per_s or found.rough.lowest_per_s
+
+    def later_edge(number: int) -> tuple[Edge, float]:
+        forecast = Forecast(rate, _LONG_ERROR, slopes, trusts_slopes=True)
+        earlier = precedent.by_seed if precedent else []
+        if precedent and number < len(earlier) and (its_first := earlier[0].rate_per_s):
+            ratio = _nearest_within(found.rough.ratio_to(precedent.rough), rate / its_first, first.tolerance)
+            start = (earlier[number].rate_per_s or its_first) * _unless_negligible(ratio, first.tolerance)
+            forecast = forecast._replace(rate_per_s=start, earlier=earlier[number])
+        return _long_edge(runner, scenarios[number], goals, found.rough, forecast)
+
+    later = runner.side_by_side(later_edge, range(1, seeds))
+    return found._replace(
+        by_seed=[first, *(edge for edge, _ in later)],
+        sustainable_per_s=[found.sustainable_per_s[0], *(sustained for _, sustained in later)],
     )
-    scenarios = replicates(long, seeds)
 
-    def edge_of(scenario: Scenario, start: float, step: float) -> Edge:
-        sustained, is_measured = rough.sustainable_per_s, False
 
-        def clamp(rate: float) -> float:
-            nonlocal sustained, is_measured
-            if rate > _NEAR_SATURATION * sustained and not is_measured:
-                sustained, is_measured = _served_under_overload(RateSearch(runner, scenario, goals), sustained), True
-            return max(min(rate, MOST_LOAD * sustained), rough.lowest_per_s)
+def without_links(scenario: Scenario) -> dict[str, Any]:
+    """The scenario as a table, without the keys that describe its network or cut its links."""
+    links = {"topology", "collectives", "origins", "description", "validation", "stragglers"}
+    design = scenario.model_dump(exclude={"name": True, "provenance": True, "hardware": links})
+    stragglers = [each for each in scenario.hardware.stragglers if each.kind != "link-cut"]
+    return design | {"chips": scenario.hardware.chips, "stragglers": stragglers}
 
-        search = RateSearch(runner, scenario, goals)
-        return Edge(search, search.edge(start, step, _TOLERANCE, clamp), rounded(sustained))
 
-    first = edge_of(scenarios[0], rate * shares[0], 1.015) if shares else edge_of(scenarios[0], rate, 1.08)
-    start = first.rate_per_s or rough.lowest_per_s
+def _first_edge(runner: Runner, rough: RoughCapacity, goals: Sequence[Goal], precedent: Edges | None) -> Edges:
+    rate, long = rough.rate_per_s or rough.lowest_per_s, None
+    if precedent and rough.rate_per_s and (earlier := precedent.by_seed[0]).rate_per_s:
+        start = earlier.rate_per_s * _unless_negligible(rough.ratio_to(precedent.rough), earlier.tolerance)
+        forecast = Forecast(start, _SHORT_ERROR, precedent.slopes())
+        if _needs_the_same_workload(rough, precedent.rough):
+            long = rough.scenario.model_copy(update={"workload": earlier.search.scenario.workload})
+            is_alike = without_links(rough.scenario) == without_links(precedent.rough.scenario)
+            forecast = forecast._replace(error=_LONG_ERROR, trusts_slopes=is_alike, earlier=earlier)
+    else:
+        forecast = Forecast(rate, _SHORT_ERROR, rough.edge.slopes())
+    long = long or _lengthened(rough, forecast.rate_per_s / rough.sustainable_per_s)
+    edge, sustained = _long_edge(runner, long, goals, rough, forecast)
+    return Edges(rough, [edge], [sustained], forecast.slopes if forecast.trusts_slopes else {})
 
-    def later_edge(number: int) -> Edge:
-        if number < len(shares):
-            return edge_of(scenarios[number], start * shares[number] / shares[0], 1 + _TOLERANCE)
-        return edge_of(scenarios[number], start, 1.03)
 
-    return [first, *runner.side_by_side(later_edge, range(1, seeds))]
+def _long_edge(
+    runner: Runner, long: Scenario, goals: Sequence[Goal], rough: RoughCapacity, forecast: Forecast
+) -> tuple[Edge, float]:
+    """Returns the edge of one replicate, and its sustained rate."""
+    sustained, is_measured = rough.sustainable_per_s, False
+
+    def clamp(rate: float) -> float:
+        nonlocal sustained, is_measured
+        if rate > _NEAR_SATURATION * sustained and not is_measured:
+            runner.expected_runs += 1
+            sustained, is_measured = _served_under_overload(RateSearch(runner, long, goals), sustained), True
+        return max(min(rate, MOST_LOAD * sustained), rough.lowest_per_s)
+
+    return RateSearch(runner, long, goals).edge(forecast, _TOLERANCE, clamp), rounded(sustained)
+
+
+def _needs_the_same_workload(one: RoughCapacity, other: RoughCapacity) -> bool:
+    """Whether two designs are so alike in rate, load and lifetimes that one long workload suits both."""
+    ratio = one.ratio_to(other)
+    return (
+        (one.scenario.workload, one.scenario.faults) == (other.scenario.workload, other.scenario.faults)
+        and _is_near(ratio, _ALIKE)
+        and _is_near(ratio * other.sustainable_per_s / one.sustainable_per_s, _ROUGH_NOISE)
+        and math.isclose(_lifetime_s(one.run), _lifetime_s(other.run), rel_tol=_ALIKE)
+    )
+
+
+def _is_near(ratio: float, distance: float) -> bool:
+    return abs(math.log(ratio)) <= distance
+
+
+def _unless_negligible(ratio: float, tolerance: float) -> float:
+    """A ratio within the tolerance becomes 1. Designs that hardly differ then run at the very same rates."""
+    return 1.0 if _is_near(ratio, tolerance) else ratio
+
+
+def _nearest_within(wanted: float, measured: float, distance: float) -> float:
+    return min(max(wanted, measured * math.exp(-distance)), measured * math.exp(distance))
+
+
+def _lifetime_s(run: RunRecord) -> float:
+    return (run.session_ms.mean or run.e2e_ms.mean or 0) / 1e3
 
 
 def _shortened(scenario: Scenario, requests: int = _SHORT_REQUESTS) -> Scenario:
@@ -188,12 +289,12 @@ def _has_unforeseen_hits(run: RunRecord) -> bool:
     return bool(run.memory.prefix_hit_rate) and bool(run.sessions or run.scenario.workload.kind == "trace")
 
 
-def _lengthened(scenario: Scenario, short: RunRecord, rate_per_s: float, load: float) -> Scenario:
+def _lengthened(rough: RoughCapacity, load: float) -> Scenario:
     """Returns the scenario with enough requests for a P99, and for the queue to settle.
 
     The ramp-up at the start is then a small part of the run, and a warm-up leaves it out of the statistics.
     """
-    lifetime_s = (short.session_ms.mean or short.e2e_ms.mean or 0) / 1e3
+    scenario, rate_per_s, lifetime_s = rough.scenario, rough.rate_per_s or rough.lowest_per_s, _lifetime_s(rough.run)
     own, (fewest, most) = own_requests(scenario), _USUAL_REQUESTS
     requests = max(
         own,

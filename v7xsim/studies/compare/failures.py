@@ -1,14 +1,13 @@
 """Runs a design with links cut, and finds its worst case and how often it stops."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import DoesNotFitError, InputError
-from v7xsim.experiments.at_capacity import Guess, at_capacity
-from v7xsim.experiments.capacity import rough_capacity
-from v7xsim.experiments.estimates import estimates
+from v7xsim.experiments.at_capacity import runs_at_edges
+from v7xsim.experiments.capacity import ROUGH_RUNS, RUNS_FOR_A_SEED, Edges, RoughCapacity, find_edges, rough_capacity
+from v7xsim.experiments.estimates import Estimate, estimates
 from v7xsim.experiments.metrics import direction, figure
 from v7xsim.experiments.runner import Runner
 from v7xsim.experiments.validity import allowed_for, lost_requests, why_invalid
@@ -19,33 +18,50 @@ from v7xsim.studies.compare.cuts import Cut, cut_cases
 from v7xsim.studies.compare.record import Failures, LinkDamage, LinkEnds, WorstFailure
 
 MOST_LINKS_CUT = 16
+_USUAL_CASES = 2  # of one design, for the progress bar until they are counted
 
 
 class HealthyDesign(NamedTuple):
     """A design with all its links up."""
 
     scenario: Scenario
-    run: RunRecord  # on its own seed
-    goals: Sequence[Goal] | None = None  # if it ran at capacity
-    guess: Guess = Guess()
+    runs: Sequence[RunRecord]  # one for each replicate
+    goals: Sequence[Goal] = ()  # if it ran at capacity
+    edges: Edges | None = None  # likewise
+
+
+class _Trial(NamedTuple):
+    """One case in which the design still serves."""
+
+    harm: float  # the share by which the capacity gets worse, or at a fixed rate the first metric
+    run: RunRecord | None = None  # at capacity, only the worst case gets its long run
+    rough: RoughCapacity | None = None
+    is_invalid: bool = False  # its run does not count, which is worse than any harm
+
+
+def usual_runs_with_cuts(is_at_capacity: bool, cases: int = _USUAL_CASES) -> int:
+    """The runs that a caller of `try_failures` adds to `Runner.expected_runs` beforehand."""
+    return cases * ROUGH_RUNS + RUNS_FOR_A_SEED if is_at_capacity else cases
 
 
 def try_failures(runner: Runner, healthy: HealthyDesign, count: int, metrics: list[str]) -> Failures:
-    """Each case runs on the first seed. At capacity, short runs find the worst case, and long ones measure it."""
+    """Runs each case on the first seed. At capacity, short runs find the worst case, and long ones measure it."""
     ways, cases, is_sample = cut_cases(healthy.scenario, count)
-    runner.expected_runs += len(cases) * (4 if healthy.goals else 1)
+    is_at_capacity = bool(healthy.edges)
+    runner.expected_runs += usual_runs_with_cuts(is_at_capacity, len(cases)) - usual_runs_with_cuts(is_at_capacity)
     damaged = [_with_cut(healthy.scenario, case[0]) for case in cases]
-    harms = runner.side_by_side(lambda scenario: _harm(runner, healthy, scenario, metrics[0]), damaged)
+    trials = runner.side_by_side(lambda scenario: _try_case(runner, healthy, scenario, metrics[0]), damaged)
+    harms = [max(trial.harm, 0.0) if trial else None for trial in trials]
+    serving = [(place, trial) for place, trial in enumerate(trials) if trial]
     worst = None
-    for place in sorted((at for at, harm in enumerate(harms) if harm), key=lambda at: harms[at] or (), reverse=True):
-        if run := _full_run(runner, healthy, damaged[place]):
-            before, after = figure(healthy.run, metrics[0]), figure(run, metrics[0])
-            change = after / before - 1 if before and after is not None else None
-            flaw = why_invalid([run], allowed_for(metrics[:1]))
-            worst = WorstFailure(links=cases[place][0], metrics=estimates([run], metrics), change=change, flaw=flaw)
+    for place, trial in sorted(serving, key=lambda each: (each[1].is_invalid, each[1].harm), reverse=True):
+        measured = _on_long_runs(runner, healthy, trial.rough) if trial.rough else trial
+        if measured:
+            worst = _worst_failure(healthy, cases[place][0], measured, metrics)
+            harms = _rescaled(harms, place, measured.harm) if is_at_capacity else harms
             break
         harms[place] = None
-    stopping = [case for case, harm in zip(cases, harms, strict=True) if not harm]
+    stopping = [case for case, harm in zip(cases, harms, strict=True) if harm is None]
     return Failures(
         ways=ways,
         cases=len(cases),
@@ -63,41 +79,66 @@ def _with_cut(scenario: Scenario, cut: Cut) -> Variant:
     return variant(scenario, {"hardware.stragglers": stragglers})
 
 
-def _harm(runner: Runner, healthy: HealthyDesign, damaged: Variant, metric: str) -> tuple[bool, float] | None:
-    """Whether the case's run fails to count, and the share by which it is worse. None if the design cannot serve."""
-    if healthy.goals:
+def _try_case(runner: Runner, healthy: HealthyDesign, damaged: Variant, metric: str) -> _Trial | None:
+    """Returns None if the design cannot serve."""
+    if healthy.edges:
         try:
             if isinstance(damaged, InputError):
                 raise damaged
-            rough = rough_capacity(runner, damaged, healthy.goals, healthy.guess.load)
+            rough = rough_capacity(runner, damaged, healthy.goals, healthy.edges.rough)
         except DoesNotFitError:
+            runner.expected_runs -= ROUGH_RUNS - 1
             return None
-        before = (healthy.run.capacity_per_s or 0) / next(iter(healthy.guess.shares), 1)
-        # Short runs are noisy, and can hide a small loss of capacity. The sustained rate still shows such a loss.
-        sustained = rough.sustainable_per_s * (healthy.guess.load or math.inf)
-        return (False, 1 - min(rough.rate_per_s, sustained) / before) if rough.rate_per_s else None
-    if not (run := _full_run(runner, healthy, damaged)):
-        return None
-    old, new = figure(healthy.run, metric), figure(run, metric)
-    share = -(direction(metric) or -1) * (new / old - 1) if old and new is not None else 0.0
-    return bool(why_invalid([run], allowed_for([metric]))), share
-
-
-def _full_run(runner: Runner, healthy: HealthyDesign, damaged: Variant) -> RunRecord | None:
-    if healthy.goals:
-        (outcome,) = at_capacity(runner, damaged, healthy.goals, 1, healthy.guess).outcomes
-    else:
-        (outcome,) = runner.run([damaged])
+        return _Trial(1 - rough.ratio_to(healthy.edges.rough), rough=rough) if rough.rate_per_s else None
+    (outcome,) = runner.run([damaged])
     run = outcome.required() if outcome.is_bad_input else outcome.result
-    return run if run and not lost_requests(run) else None
+    if not run or lost_requests(run):
+        return None
+    old, new = figure(healthy.runs[0], metric), figure(run, metric)
+    harm = -(direction(metric) or -1) * (new / old - 1) if old and new is not None else 0.0
+    return _Trial(harm, run, is_invalid=bool(why_invalid([run], allowed_for([metric]))))
 
 
-def _damage_by_link(cases: list[list[Cut]], harms: list[tuple[bool, float] | None]) -> list[LinkDamage]:
-    seen: dict[LinkEnds, list[tuple[bool, float] | None]] = {}
+def _on_long_runs(runner: Runner, healthy: HealthyDesign, rough: RoughCapacity) -> _Trial | None:
+    """Measures a case's capacity. A loss that is within the tolerance of the searches is no harm, and nor is a gain."""
+    assert healthy.edges
+    try:
+        edges = find_edges(runner, rough, healthy.goals, 1, healthy.edges)
+        (run,) = runs_at_edges(edges)
+    except DoesNotFitError:
+        return None
+    harm = 1 - (run.capacity_per_s or 0) / (healthy.runs[0].capacity_per_s or 1)
+    tolerance = max(edges.by_seed[0].tolerance, healthy.edges.by_seed[0].tolerance)
+    return None if lost_requests(run) else _Trial(harm if harm > tolerance else 0.0, run)
+
+
+def _worst_failure(healthy: HealthyDesign, links: Cut, trial: _Trial, metrics: list[str]) -> WorstFailure:
+    """Each figure is the healthy design's mean, times the ratio that the first seed shows. So it fits the table."""
+    assert trial.run
+    unharmed = [] if trial.harm > 0 else metrics if healthy.edges else metrics[:1]
+    figures, changes = {}, {}
+    for metric, healthy_figure in estimates(healthy.runs, metrics).items():
+        before, after = figure(healthy.runs[0], metric), figure(trial.run, metric)
+        if before and after is not None and healthy_figure.mean is not None:
+            ratio = 1.0 if metric in unharmed else after / before
+            after, changes[metric] = healthy_figure.mean * ratio, ratio - 1
+        figures[metric] = Estimate(mean=after, samples=[after])
+    flaw = why_invalid([trial.run], allowed_for(metrics[:1]))
+    return WorstFailure(links=list(links), metrics=figures, change=changes.get(metrics[0]), flaw=flaw)
+
+
+def _rescaled(harms: list[float | None], worst: int, measured: float) -> list[float | None]:
+    """Scales the harms from short runs, so that the worst case has the harm that long runs measured."""
+    factor = measured / rough if (rough := harms[worst]) else 0.0
+    return [measured if at == worst else harm and harm * factor for at, harm in enumerate(harms)]
+
+
+def _damage_by_link(cases: list[list[Cut]], harms: list[float | None]) -> list[LinkDamage]:
+    seen: dict[LinkEnds, list[float | None]] = {}
     for case, harm in zip(cases, harms, strict=True):
         for link in (link for cut in case for link in cut):
             seen.setdefault(link, []).append(harm)
     return [
-        LinkDamage(link=link, stops=None in found, harm=max([0.0, *(each[1] for each in found if each)]))
+        LinkDamage(link=link, stops=None in found, harm=max(harm or 0.0 for harm in found))
         for link, found in seen.items()
     ]

@@ -12,7 +12,7 @@ from v7xsim.experiments.at_capacity import DesignRuns, NoCapacityError, capacity
 from v7xsim.experiments.estimates import change_between, estimates
 from v7xsim.experiments.goals import Attempt
 from v7xsim.experiments.metrics import CAPACITY, MFU, P99, PER_CHIP, checked_metrics, direction, figure
-from v7xsim.experiments.rate_search import rounded
+from v7xsim.experiments.rate_search import LIGHTER_LOAD, rounded
 from v7xsim.experiments.runner import Runner, warnings_of
 from v7xsim.experiments.splits import filling_splits
 from v7xsim.experiments.validity import allowed_for, lost_requests, why_invalid
@@ -20,7 +20,7 @@ from v7xsim.experiments.variants import at_a_fixed_rate, check_seeds, replicate,
 from v7xsim.metrics.goals import Goal
 from v7xsim.metrics.record import RunRecord
 from v7xsim.studies.compare.designs import NamedScenario, differences
-from v7xsim.studies.compare.failures import MOST_LINKS_CUT, HealthyDesign, try_failures
+from v7xsim.studies.compare.failures import MOST_LINKS_CUT, HealthyDesign, try_failures, usual_runs_with_cuts
 from v7xsim.studies.compare.fairness import unfair_links, with_equal_links
 from v7xsim.studies.compare.names import design_names
 from v7xsim.studies.compare.ranking import ranked
@@ -28,7 +28,7 @@ from v7xsim.studies.compare.record import ComparedDesign, ComparisonRecord
 
 DEFAULT_METRICS = (P99, "itl_ms.p50", "ttft_ms.p99", "e2e_ms.mean", PER_CHIP, MFU, "hbm_utilization")
 DEFAULT_SPLIT_METRIC = "e2e_ms.mean"  # both slow steps and a queue make it worse
-_CURVE_LOADS = (0.5, 0.8)  # shares of the capacity that are also run, for the plot of latency against load
+_CURVE_LOADS = (0.5, LIGHTER_LOAD)  # shares of the capacity that are also run, for the plot of latency against load
 
 
 class CompareOptions(NamedTuple):
@@ -49,7 +49,9 @@ def run_comparison(runner: Runner, designs: Sequence[NamedScenario], options: Co
     metrics = checked_metrics(options.metrics or (capacity_metrics(goals) if goals else DEFAULT_METRICS), bool(goals))
     names = design_names(designs)
     scenarios = _on_equal_terms([design.scenario for design in designs], options)
+    runner.expected_runs = len(designs) * usual_runs_with_cuts(bool(goals)) if options.failures else 0
     if goals:
+        runner.expected_runs += len(designs) * len(_CURVE_LOADS)
         tried = run_at_capacity(runner, scenarios, goals, options.seeds, best_split=bool(split_metric))
     else:
         tried = _run_at_own_rate(runner, scenarios, options.seeds, split_metric)
@@ -63,7 +65,7 @@ def run_comparison(runner: Runner, designs: Sequence[NamedScenario], options: Co
             error = next(outcome.error for outcome in tried[place].outcomes if outcome.error)
             return ComparedDesign(name=names[place], error=str(error))
         design = _judged(names[place], runs[place], runs[0] if place else [], metrics)
-        healthy = HealthyDesign(scenarios[place], runs[place][0], goals, tried[place].guess)
+        healthy = HealthyDesign(scenarios[place], runs[place], goals or (), tried[place].edges)
         failures = try_failures(runner, healthy, options.failures, metrics) if options.failures else None
         return design.model_copy(update={"load_curve": _load_curve(tried[place]), "failures": failures})
 
@@ -113,7 +115,7 @@ def _on_equal_terms(scenarios: list[Scenario], options: CompareOptions) -> list[
 def _run_at_own_rate(
     runner: Runner, scenarios: list[Scenario], seeds: int, split_metric: str | None
 ) -> list[DesignRuns]:
-    runner.expected_runs = len(scenarios) * seeds
+    runner.expected_runs += len(scenarios) * seeds
     if split_metric:
         scenarios = _best_splits(runner, scenarios, split_metric, seeds)
     return runner.side_by_side(lambda each: DesignRuns(each, runner.run(replicates(each, seeds))), scenarios)
@@ -146,11 +148,12 @@ def _judged(name: str, runs: list[RunRecord], first_runs: list[RunRecord], metri
 
 
 def _load_curve(design: DesignRuns) -> list[Attempt]:
-    if not design.search:
+    if not design.edges:
         return []
+    edge = design.edges.by_seed[0]
     for load in _CURVE_LOADS:
-        design.search.run(rounded(load * (design.outcomes[0].required().capacity_per_s or 0)))
-    return design.search.attempts()
+        edge.search.run(rounded(load * (edge.rate_per_s or 0)))
+    return edge.search.attempts()
 
 
 def _best_splits(runner: Runner, scenarios: list[Scenario], metric: str, seeds: int) -> list[Scenario]:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import InputError
-from v7xsim.experiments.at_capacity import Guess, at_capacity
-from v7xsim.experiments.capacity import OTHER_RUNS, rough_capacity
+from v7xsim.experiments.at_capacity import at_capacity
+from v7xsim.experiments.capacity import ROUGH_RUNS, RUNS_FOR_A_SEED, rough_capacity
 from v7xsim.experiments.runner import Outcome, Runner, RunOutcome
 from v7xsim.experiments.steady import in_steady_state
 from v7xsim.studies.search.evaluator import Evaluator, RunSpec
@@ -26,7 +26,7 @@ class CapacityEvaluator(Evaluator):
             raise InputError(f"--at-capacity chooses each design's rate, so {varied[0]} cannot be varied too.")
         super().__init__(runner, scenario, space, objective, budget)
         self._searches = 0
-        runner.expected_runs = budget * OTHER_RUNS
+        runner.expected_runs = budget * (ROUGH_RUNS + RUNS_FOR_A_SEED)
 
     @property
     def has_short_runs(self) -> bool:
@@ -52,9 +52,7 @@ class CapacityEvaluator(Evaluator):
         if request.is_short and self.has_short_runs:
             return self._run_at_rough_capacity(scenario)
         # This also asks for the earlier replicates, but the runner has those already.
-        return at_capacity(self._runner, scenario, self.objective.rate_goals, request.replicate + 1, Guess()).outcomes[
-            -1
-        ]
+        return at_capacity(self._runner, scenario, self.objective.rate_goals, request.replicate + 1).outcomes[-1]
 
     def _run_at_rough_capacity(self, scenario: Scenario) -> RunOutcome:
         try:
@@ -62,7 +60,7 @@ class CapacityEvaluator(Evaluator):
         except InputError as error:
             return Outcome(error=error)
         if rough.rate_per_s is None:
-            lowest = rough.short.attempt(rough.lowest_per_s)
+            lowest = rough.edge.search.attempt(rough.lowest_per_s)
             return Outcome(error=InputError(f"even at {lowest.value:g} requests/s, {lowest.reason}"))
-        run = in_steady_state(rough.short.run(rough.rate_per_s))
+        run = in_steady_state(rough.run)
         return Outcome(run.model_copy(update={"capacity_per_s": rough.rate_per_s}))
