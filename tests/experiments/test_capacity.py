@@ -6,7 +6,7 @@ import pytest
 from support import closed, hw, model_file, tiny, trace
 
 import v7xsim
-from v7xsim.experiments import capacity
+from v7xsim.experiments import best_split, capacity
 from v7xsim.experiments.runner import Runner
 
 BANDWIDTH = "hardware.hbm.bank_bandwidth_gb_s"
@@ -101,6 +101,26 @@ def test_a_split_that_lost_because_of_its_links_is_tried_again_on_better_links()
     quick_link = hw(topology__pair_bandwidth_gb_s=256)
     found = v7xsim.compare(slow_link, quick_link, slo=f"ttft_ms.mean<{1.02 * service_ms()}", **options)
     assert [design.result.groups[0].tensor for design in found.designs] == [1, 2]
+
+
+def test_a_long_run_overturns_a_split_that_short_runs_left_in_the_lead(monkeypatch):
+    # The tensor group is tried first. On a slow link it serves less than two replicas, which here may not pass it early.
+    monkeypatch.setattr(best_split._Shortlist, "_is_ahead", lambda *_: False)
+    slow_link = queue(hw(topology__chips=2, topology__pair_bandwidth_gb_s=1))
+    options = {"at_capacity": True, "best_split": True, "seeds": 1, "jobs": 1}
+    found = v7xsim.compare(slow_link, {"seed": 0}, slo=f"ttft_ms.mean<{4 * service_ms()}", **options)
+    assert [len(design.result.groups) for design in found.designs] == [2, 2]
+
+
+def test_equal_designs_tie_exactly_and_one_that_is_5_percent_quicker_wins():
+    bandwidth_gb_s = queue().hardware.hbm.bank_bandwidth_gb_s
+    designs = {
+        "usual": {"seed": 0},
+        "same": {"scheduler.queue_timeout_s": 1000},
+        "quicker": {BANDWIDTH: 1.05 * bandwidth_gb_s},
+    }
+    found = v7xsim.compare(designs, scenario=queue(), at_capacity=True, slo=f"ttft_ms.p99<{6 * service_ms()}", jobs=1)
+    assert [design.changes["capacity_per_s"].verdict for design in found.designs[1:]] == ["same", "better"]
 
 
 def test_a_sweep_at_capacity_from_the_command_line(command):

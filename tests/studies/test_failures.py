@@ -37,9 +37,24 @@ def test_at_capacity_the_worst_cut_is_a_link_that_the_design_uses(command):
     settings = ["parallel.tensor=2", "parallel.data=1", "hardware.topology.chips=4", "workload.requests=40"]
     settings += ["workload.prompt_tokens=256", "workload.output_tokens=1", "hardware.topology.pair_bandwidth_gb_s=8"]
     options = [word for each in (*settings, "hardware.host.bandwidth_gb_s=2") for word in ("--set", each)]
-    options += ["--model", model_file(), "--jobs", 1, "--seeds", 1, "--at-capacity", "--slo", "ttft_ms.mean<20"]
+    options += ["--model", model_file(), "--jobs", 1, "--seeds", 2, "--at-capacity", "--slo", "ttft_ms.mean<20"]
     status, output, _ = command("compare", "ring-tree", "switch", *options, "--failures", 1, "--json")
     ring_tree = json.loads(output)["designs"][0]
     worst = ring_tree["failures"]["worst"]
     assert status == 0 and worst["links"] == [[0, 1]]
-    assert worst["metrics"]["capacity_per_s"]["mean"] < 0.8 * ring_tree["metrics"]["capacity_per_s"]["mean"]
+    healthy, cut = (each["metrics"]["capacity_per_s"]["mean"] for each in (ring_tree, worst))
+    assert cut < 0.8 * healthy and worst["change"] == pytest.approx(cut / healthy - 1)
+    harms = {tuple(each["link"]): each["harm"] for each in ring_tree["failures"]["links"]}
+    assert harms[0, 1] == pytest.approx(-worst["change"]) and harms[2, 3] == 0
+
+
+def test_a_cut_that_costs_less_than_the_search_can_resolve_is_no_change():
+    quick_links = hw(topology__chips=4, topology__chip_bandwidth_gb_s=1000, collectives__all_reduce="auto")
+    workload = {"kind": "poisson", "requests": 40, "prompt_tokens": 256, "output_tokens": 1}
+    scenario = tiny(quick_links, {"parallel.tensor": 4, "workload": workload, "scheduler.max_batch_size": 1})
+    limit_ms = 2 * v7xsim.simulate(v7xsim.load_scenario(scenario, closed(1, 256, 1))).e2e_ms.mean
+    options = {"at_capacity": True, "slo": f"ttft_ms.mean<{limit_ms}", "failures": 1, "seeds": 2, "jobs": 1}
+    for design in v7xsim.compare("ring", "mesh", scenario=scenario, **options).designs:
+        worst = design.failures.worst
+        assert worst.change == 0 and not any(link.harm for link in design.failures.links)
+        assert all(worst.metrics[name].mean == figure.mean for name, figure in design.metrics.items())

@@ -26,7 +26,7 @@ LIGHTER_LOAD = 0.8  # the share of an edge at which a run is added, if no other 
 _METRIC_NOISE = 0.01  # a percentile moves by about this share between runs at nearly the same rate
 _WIDEST_TOLERANCE = 0.02  # for a metric that rises so slowly that its noise hides a smaller distance
 _SLOPE_SPAN = 0.03  # a slope is measured between rates that are at least this far apart
-_TRUSTED_GAP = 4  # an interpolation is trusted between rates that are within this many tolerances
+_TRUSTED_GAP = 0.04  # an interpolation is trusted between rates that are within this, or within two tolerances
 _LONGEST_STEP = 4  # an aimed step is at most this many times as long as a blind one
 _SAME = 1e-3  # two runs are the same if their latencies differ by less than this share
 
@@ -186,7 +186,7 @@ class RateSearch:
         low, high = self.excesses(meeting), self.excesses(missing)
         crossings = [low[goal] / (low[goal] - high[goal]) for goal in low if low[goal] < 0 < high.get(goal, 0)]
         room = gap * min(crossings, default=1)
-        if gap <= tolerance or (room < tolerance and gap < _TRUSTED_GAP * tolerance):
+        if gap <= tolerance or (room < tolerance and gap < max(_TRUSTED_GAP, 2 * tolerance)):
             return meeting
         is_creeping = len(tried) > 3 and len({self.meets(rate) for rate in tried[-3:]}) == 1
         if not crossings or is_creeping:

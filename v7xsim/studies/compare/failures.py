@@ -35,8 +35,12 @@ class _Trial(NamedTuple):
 
     harm: float  # the share by which the capacity gets worse, or at a fixed rate the first metric
     run: RunRecord | None = None  # at capacity, only the worst case gets its long run
-    rough: RoughCapacity | None = None
-    is_invalid: bool = False  # its run does not count, which is worse than any harm
+    rough: RoughCapacity | None = None  # until then. A cut of links that carry nothing needs no long run
+    is_invalid: bool = False  # its run does not count
+
+    @property
+    def severity(self) -> tuple[bool, bool, float]:
+        return self.is_invalid, bool(self.rough), self.harm
 
 
 def usual_runs_with_cuts(is_at_capacity: bool, cases: int = _USUAL_CASES) -> int:
@@ -54,7 +58,7 @@ def try_failures(runner: Runner, healthy: HealthyDesign, count: int, metrics: li
     harms = [max(trial.harm, 0.0) if trial else None for trial in trials]
     serving = [(place, trial) for place, trial in enumerate(trials) if trial]
     worst = None
-    for place, trial in sorted(serving, key=lambda each: (each[1].is_invalid, each[1].harm), reverse=True):
+    for place, trial in sorted(serving, key=lambda each: each[1].severity, reverse=True):
         measured = _on_long_runs(runner, healthy, trial.rough) if trial.rough else trial
         if measured:
             worst = _worst_failure(healthy, cases[place][0], measured, metrics)
@@ -89,7 +93,7 @@ def _try_case(runner: Runner, healthy: HealthyDesign, damaged: Variant, metric: 
         except DoesNotFitError:
             runner.expected_runs -= ROUGH_RUNS - 1
             return None
-        return _Trial(1 - rough.ratio_to(healthy.edges.rough), rough=rough) if rough.rate_per_s else None
+        return _on_short_runs(healthy.edges.rough, rough, healthy.runs[0])
     (outcome,) = runner.run([damaged])
     run = outcome.required() if outcome.is_bad_input else outcome.result
     if not run or lost_requests(run):
@@ -97,6 +101,13 @@ def _try_case(runner: Runner, healthy: HealthyDesign, damaged: Variant, metric: 
     old, new = figure(healthy.runs[0], metric), figure(run, metric)
     harm = -(direction(metric) or -1) * (new / old - 1) if old and new is not None else 0.0
     return _Trial(harm, run, is_invalid=bool(why_invalid([run], allowed_for([metric]))))
+
+
+def _on_short_runs(healthy: RoughCapacity, damaged: RoughCapacity, healthy_run: RunRecord) -> _Trial | None:
+    if not damaged.rate_per_s:
+        return None
+    is_unused = (damaged.rate_per_s, damaged.run.e2e_ms) == (healthy.rate_per_s, healthy.run.e2e_ms)
+    return _Trial(0.0, healthy_run) if is_unused else _Trial(1 - damaged.ratio_to(healthy), rough=damaged)
 
 
 def _on_long_runs(runner: Runner, healthy: HealthyDesign, rough: RoughCapacity) -> _Trial | None:

@@ -10,9 +10,7 @@ from v7xsim.counts import check_count, listed
 from v7xsim.errors import DoesNotFitError, InputError
 from v7xsim.experiments.at_capacity import DesignRuns, NoCapacityError, capacity_metrics, run_at_capacity
 from v7xsim.experiments.estimates import change_between, estimates
-from v7xsim.experiments.goals import Attempt
 from v7xsim.experiments.metrics import CAPACITY, MFU, P99, PER_CHIP, checked_metrics, direction, figure
-from v7xsim.experiments.rate_search import LIGHTER_LOAD, rounded
 from v7xsim.experiments.runner import Runner, warnings_of
 from v7xsim.experiments.splits import filling_splits
 from v7xsim.experiments.validity import allowed_for, lost_requests, why_invalid
@@ -22,13 +20,13 @@ from v7xsim.metrics.record import RunRecord
 from v7xsim.studies.compare.designs import NamedScenario, differences
 from v7xsim.studies.compare.failures import MOST_LINKS_CUT, HealthyDesign, try_failures, usual_runs_with_cuts
 from v7xsim.studies.compare.fairness import unfair_links, with_equal_links
+from v7xsim.studies.compare.load_curves import CURVE_LOADS, load_curves
 from v7xsim.studies.compare.names import design_names
 from v7xsim.studies.compare.ranking import ranked
 from v7xsim.studies.compare.record import ComparedDesign, ComparisonRecord
 
 DEFAULT_METRICS = (P99, "itl_ms.p50", "ttft_ms.p99", "e2e_ms.mean", PER_CHIP, MFU, "hbm_utilization")
 DEFAULT_SPLIT_METRIC = "e2e_ms.mean"  # both slow steps and a queue make it worse
-_CURVE_LOADS = (0.5, LIGHTER_LOAD)  # shares of the capacity that are also run, for the plot of latency against load
 
 
 class CompareOptions(NamedTuple):
@@ -51,12 +49,13 @@ def run_comparison(runner: Runner, designs: Sequence[NamedScenario], options: Co
     scenarios = _on_equal_terms([design.scenario for design in designs], options)
     runner.expected_runs = len(designs) * usual_runs_with_cuts(bool(goals)) if options.failures else 0
     if goals:
-        runner.expected_runs += len(designs) * len(_CURVE_LOADS)
+        runner.expected_runs += len(designs) * len(CURVE_LOADS)
         tried = run_at_capacity(runner, scenarios, goals, options.seeds, best_split=bool(split_metric))
     else:
         tried = _run_at_own_rate(runner, scenarios, options.seeds, split_metric)
     scenarios = [cast(Scenario, each.scenario) for each in tried]
     runs = _runs_of_each(tried)
+    curves = load_curves(runner, [each.edges for each in tried]) if goals else [[] for _ in tried]
     if not options.metrics and any(run.sessions for each in runs for run in each):
         metrics = list(dict.fromkeys([*metrics, "session_wait_ms.mean"]))
 
@@ -67,7 +66,7 @@ def run_comparison(runner: Runner, designs: Sequence[NamedScenario], options: Co
         design = _judged(names[place], runs[place], runs[0] if place else [], metrics)
         healthy = HealthyDesign(scenarios[place], runs[place], goals or (), tried[place].edges)
         failures = try_failures(runner, healthy, options.failures, metrics) if options.failures else None
-        return design.model_copy(update={"load_curve": _load_curve(tried[place]), "failures": failures})
+        return design.model_copy(update={"load_curve": curves[place], "failures": failures})
 
     ranking = ranked(runner.side_by_side(describe, range(len(designs))), metrics[0])
     unequal_links = unfair_links(names, scenarios)
@@ -145,15 +144,6 @@ def _judged(name: str, runs: list[RunRecord], first_runs: list[RunRecord], metri
     return ComparedDesign(
         name=name, result=runs[0], flaw=why_invalid(runs), counts_for=counts_for, metrics=own, changes=changes
     )
-
-
-def _load_curve(design: DesignRuns) -> list[Attempt]:
-    if not design.edges:
-        return []
-    edge = design.edges.by_seed[0]
-    for load in _CURVE_LOADS:
-        edge.search.run(rounded(load * (edge.rate_per_s or 0)))
-    return edge.search.attempts()
 
 
 def _best_splits(runner: Runner, scenarios: list[Scenario], metric: str, seeds: int) -> list[Scenario]:
