@@ -104,7 +104,7 @@ def test_a_split_that_lost_because_of_its_links_is_tried_again_on_better_links()
 
 
 def test_a_long_run_overturns_a_split_that_short_runs_left_in_the_lead(monkeypatch):
-    # The tensor group is tried first. On a slow link it serves less than two replicas, which here may not pass it early.
+    # The tensor group is tried first. On a slow link it serves less than two replicas, as long runs must show.
     monkeypatch.setattr(best_split._Shortlist, "_is_ahead", lambda *_: False)
     slow_link = queue(hw(topology__chips=2, topology__pair_bandwidth_gb_s=1))
     options = {"at_capacity": True, "best_split": True, "seeds": 1, "jobs": 1}

@@ -49,7 +49,7 @@ def test_at_capacity_the_worst_cut_is_a_link_that_the_design_uses(command):
 
 
 def test_a_cut_that_costs_less_than_the_search_can_resolve_is_no_change():
-    quick_links = hw(topology__chips=4, topology__chip_bandwidth_gb_s=1000, collectives__all_reduce="auto")
+    quick_links = hw(topology__chips=4, topology__chip_bandwidth_gb_s=5000, collectives__all_reduce="auto")
     workload = {"kind": "poisson", "requests": 40, "prompt_tokens": 256, "output_tokens": 1}
     scenario = tiny(quick_links, {"parallel.tensor": 4, "workload": workload, "scheduler.max_batch_size": 1})
     limit_ms = 2 * v7xsim.simulate(v7xsim.load_scenario(scenario, closed(1, 256, 1))).e2e_ms.mean

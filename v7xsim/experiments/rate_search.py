@@ -28,6 +28,9 @@ _WIDEST_TOLERANCE = 0.02  # for a metric that rises so slowly that its noise hid
 _SLOPE_SPAN = 0.03  # a slope is measured between rates that are at least this far apart
 _TRUSTED_GAP = 0.04  # an interpolation is trusted between rates that are within this, or within two tolerances
 _LONGEST_STEP = 4  # an aimed step is at most this many times as long as a blind one
+_MOST_AIMED_RUNS = 6  # a metric that jumps misleads the aim, so after this many runs the search bisects
+_NOISY_ROOM = 0.05  # the most by which noise alone makes a run at the edge seem to lie below it
+_STEADY_LATENCIES = ("ttft_ms.p50", "e2e_ms.mean", "itl_ms.p99")  # which vary little by chance between paired runs
 _SAME = 1e-3  # two runs are the same if their latencies differ by less than this share
 
 Slopes = Mapping[Goal, float]
@@ -84,9 +87,9 @@ class RateSearch:
         return [self.attempt(rate_per_s) for rate_per_s in sorted(self._runs)]
 
     def agrees_with(self, other: "RateSearch", rate_per_s: float, share: float, *metrics: str) -> bool:
-        """Whether the two runs at this rate differ by at most `share`, in their usual latencies and these metrics."""
+        """Whether the two runs at this rate differ by at most `share`, in the steady latencies and these metrics."""
         runs = self.run(rate_per_s), other.run(rate_per_s)
-        pairs = ([figure(run, metric) or 0 for run in runs] for metric in ("ttft_ms.p50", "e2e_ms.mean", *metrics))
+        pairs = ([figure(run, metric) or 0 for run in runs] for metric in (*_STEADY_LATENCIES, *metrics))
         return all(math.isclose(own, others, rel_tol=share) for own, others in pairs)
 
     def excesses(self, rate_per_s: float) -> dict[Goal, float]:
@@ -114,7 +117,7 @@ class RateSearch:
         """
         tried: list[float] = []
         rate = rounded(clamp(forecast.rate_per_s))
-        if twin := self._repeated_edge(forecast.earlier, rate):
+        if twin := self._repeated_edge(forecast, rate):
             self._runner.expected_runs += len(twin.tried_per_s) - RUNS_FOR_AN_EDGE
             return twin
         meeting = missing = closing_miss = None
@@ -136,10 +139,18 @@ class RateSearch:
         self._runner.expected_runs -= max(RUNS_FOR_AN_EDGE - len(tried), 0)
         return Edge(self, meeting, close, tuple(tried), closing_miss)
 
-    def _repeated_edge(self, earlier: Edge | None, rate_per_s: float) -> Edge | None:
-        """The earlier design's edge, if this design's runs are the same there. Equal designs thus tie exactly."""
+    def _repeated_edge(self, forecast: Forecast, rate_per_s: float) -> Edge | None:
+        """The earlier design's edge, if this design behaves the same there. Equal designs thus tie exactly.
+
+        Much the same design also takes that edge if only the noise of a percentile would set the two apart.
+        """
+        earlier = forecast.earlier
         if not earlier or earlier.rate_per_s != rate_per_s or not self.meets(rate_per_s):
             return None
+        room = min(self._rooms(rate_per_s, forecast.slopes).values(), default=math.inf)
+        is_near = forecast.trusts_slopes and room < _NOISY_ROOM
+        if is_near and self.agrees_with(earlier.search, rate_per_s, _METRIC_NOISE):
+            return Edge(self, rate_per_s, earlier.tolerance, (rate_per_s,))
         if not self.agrees_with(earlier.search, rate_per_s, _SAME, *(goal.metric for goal in self._goals)):
             return None
         if (miss := earlier.closing_miss_per_s) and self.meets(miss):
@@ -188,8 +199,7 @@ class RateSearch:
         room = gap * min(crossings, default=1)
         if gap <= tolerance or (room < tolerance and gap < max(_TRUSTED_GAP, 2 * tolerance)):
             return meeting
-        is_creeping = len(tried) > 3 and len({self.meets(rate) for rate in tried[-3:]}) == 1
-        if not crossings or is_creeping:
+        if not crossings or len(tried) > _MOST_AIMED_RUNS:
             return rounded(meeting * math.exp(gap / 2))
         step = min(max(room - tolerance / 2, 0.9 * tolerance, 0.1 * gap), 0.9 * gap)
         return rounded(meeting * math.exp(step))

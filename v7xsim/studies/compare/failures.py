@@ -18,6 +18,7 @@ from v7xsim.studies.compare.cuts import Cut, cut_cases
 from v7xsim.studies.compare.record import Failures, LinkDamage, LinkEnds, WorstFailure
 
 MOST_LINKS_CUT = 16
+_HARMLESS_LOSS, _SAME_SPEED = 0.005, 0.02  # shares of the rough capacity, and of the latencies there
 _USUAL_CASES = 2  # of one design, for the progress bar until they are counted
 
 
@@ -35,7 +36,7 @@ class _Trial(NamedTuple):
 
     harm: float  # the share by which the capacity gets worse, or at a fixed rate the first metric
     run: RunRecord | None = None  # at capacity, only the worst case gets its long run
-    rough: RoughCapacity | None = None  # until then. A cut of links that carry nothing needs no long run
+    rough: RoughCapacity | None = None  # until then. A harmless cut needs no long run
     is_invalid: bool = False  # its run does not count
 
     @property
@@ -104,10 +105,14 @@ def _try_case(runner: Runner, healthy: HealthyDesign, damaged: Variant, metric: 
 
 
 def _on_short_runs(healthy: RoughCapacity, damaged: RoughCapacity, healthy_run: RunRecord) -> _Trial | None:
+    """A cut is harmless if it changes neither the rough capacity nor the latencies there."""
     if not damaged.rate_per_s:
         return None
-    is_unused = (damaged.rate_per_s, damaged.run.e2e_ms) == (healthy.rate_per_s, healthy.run.e2e_ms)
-    return _Trial(0.0, healthy_run) if is_unused else _Trial(1 - damaged.ratio_to(healthy), rough=damaged)
+    harm, rate_per_s = 1 - damaged.ratio_to(healthy), healthy.rate_per_s
+    may_be_harmless = harm < _HARMLESS_LOSS and rate_per_s in damaged.edge.tried_per_s
+    if may_be_harmless and rate_per_s and damaged.edge.search.agrees_with(healthy.edge.search, rate_per_s, _SAME_SPEED):
+        return _Trial(0.0, healthy_run)
+    return _Trial(harm, rough=damaged)
 
 
 def _on_long_runs(runner: Runner, healthy: HealthyDesign, rough: RoughCapacity) -> _Trial | None:

@@ -10,7 +10,7 @@ from v7xsim.experiments.runner import Runner
 
 CURVE_LOADS = (0.5, LIGHTER_LOAD)  # as shares of the capacity
 _MOST_REQUESTS_FOR_A_REPEAT = 10_000  # longer runs are not spent on a curve that would lie on top of another
-_SAME_CURVE = 0.02  # the share by which two designs' usual latencies may differ, if one curve is to stand for both
+_SAME_CURVE = 0.02  # the share by which two designs' latencies may differ, if one curve is to stand for both
 
 
 def load_curves(runner: Runner, designs: Sequence[Edges | None]) -> list[list[Attempt]]:
