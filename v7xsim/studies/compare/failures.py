@@ -8,7 +8,8 @@ from v7xsim.errors import DoesNotFitError, InputError
 from v7xsim.experiments.at_capacity import runs_at_edges
 from v7xsim.experiments.capacity import ROUGH_RUNS, RUNS_FOR_A_SEED, Edges, RoughCapacity, find_edges, rough_capacity
 from v7xsim.experiments.estimates import Estimate, estimates
-from v7xsim.experiments.metrics import direction, figure
+from v7xsim.experiments.metrics import CAPACITY, direction, figure
+from v7xsim.experiments.rate_search import RateSearch
 from v7xsim.experiments.runner import Runner
 from v7xsim.experiments.validity import allowed_for, lost_requests, why_invalid
 from v7xsim.experiments.variants import Variant, variant
@@ -18,7 +19,8 @@ from v7xsim.studies.compare.cuts import Cut, cut_cases
 from v7xsim.studies.compare.record import Failures, LinkDamage, LinkEnds, WorstFailure
 
 MOST_LINKS_CUT = 16
-_HARMLESS_LOSS, _SAME_SPEED = 0.005, 0.02  # shares of the rough capacity, and of the latencies there
+_SAME_LATENCY = 0.015  # the share by which a harmless cut may move a latency, by chance
+_MOST_REQUESTS_FOR_ALL_SEEDS = 10_000  # longer runs cost more, and their percentiles need fewer seeds
 _USUAL_CASES = 2  # of one design, for the progress bar until they are counted
 
 
@@ -35,7 +37,7 @@ class _Trial(NamedTuple):
     """One case in which the design still serves."""
 
     harm: float  # the share by which the capacity gets worse, or at a fixed rate the first metric
-    run: RunRecord | None = None  # at capacity, only the worst case gets its long run
+    runs: Sequence[RunRecord] = ()  # on the first seeds. At capacity, only the worst case gets long runs
     rough: RoughCapacity | None = None  # until then. A harmless cut needs no long run
     is_invalid: bool = False  # its run does not count
 
@@ -46,7 +48,7 @@ class _Trial(NamedTuple):
 
 def usual_runs_with_cuts(is_at_capacity: bool, cases: int = _USUAL_CASES) -> int:
     """The runs that a caller of `try_failures` adds to `Runner.expected_runs` beforehand."""
-    return cases * ROUGH_RUNS + RUNS_FOR_A_SEED if is_at_capacity else cases
+    return cases + RUNS_FOR_A_SEED if is_at_capacity else cases
 
 
 def try_failures(runner: Runner, healthy: HealthyDesign, count: int, metrics: list[str]) -> Failures:
@@ -59,6 +61,7 @@ def try_failures(runner: Runner, healthy: HealthyDesign, count: int, metrics: li
     harms = [max(trial.harm, 0.0) if trial else None for trial in trials]
     serving = [(place, trial) for place, trial in enumerate(trials) if trial]
     worst = None
+    runner.expected_runs -= RUNS_FOR_A_SEED if is_at_capacity else 0  # `_on_long_runs` counts those that it needs
     for place, trial in sorted(serving, key=lambda each: each[1].severity, reverse=True):
         measured = _on_long_runs(runner, healthy, trial.rough) if trial.rough else trial
         if measured:
@@ -90,56 +93,62 @@ def _try_case(runner: Runner, healthy: HealthyDesign, damaged: Variant, metric: 
         try:
             if isinstance(damaged, InputError):
                 raise damaged
+            if _is_harmless(runner, healthy.edges.rough, damaged, healthy.goals):
+                return _Trial(0.0, healthy.runs)
+            runner.expected_runs += ROUGH_RUNS
             rough = rough_capacity(runner, damaged, healthy.goals, healthy.edges.rough)
         except DoesNotFitError:
-            runner.expected_runs -= ROUGH_RUNS - 1
             return None
-        return _on_short_runs(healthy.edges.rough, rough, healthy.runs[0])
+        return _Trial(1 - rough.ratio_to(healthy.edges.rough), rough=rough) if rough.rate_per_s else None
     (outcome,) = runner.run([damaged])
     run = outcome.required() if outcome.is_bad_input else outcome.result
     if not run or lost_requests(run):
         return None
     old, new = figure(healthy.runs[0], metric), figure(run, metric)
     harm = -(direction(metric) or -1) * (new / old - 1) if old and new is not None else 0.0
-    return _Trial(harm, run, is_invalid=bool(why_invalid([run], allowed_for([metric]))))
+    return _Trial(harm, [run], is_invalid=bool(why_invalid([run], allowed_for([metric]))))
 
 
-def _on_short_runs(healthy: RoughCapacity, damaged: RoughCapacity, healthy_run: RunRecord) -> _Trial | None:
-    """A cut is harmless if it changes neither the rough capacity nor the latencies there."""
-    if not damaged.rate_per_s:
-        return None
-    harm, rate_per_s = 1 - damaged.ratio_to(healthy), healthy.rate_per_s
-    may_be_harmless = harm < _HARMLESS_LOSS and rate_per_s in damaged.edge.tried_per_s
-    if may_be_harmless and rate_per_s and damaged.edge.search.agrees_with(healthy.edge.search, rate_per_s, _SAME_SPEED):
-        return _Trial(0.0, healthy_run)
-    return _Trial(harm, rough=damaged)
+def _is_harmless(runner: Runner, healthy: RoughCapacity, damaged: Scenario, goals: Sequence[Goal]) -> bool:
+    """Whether a short run at the healthy design's rough capacity has the same latencies with the cut.
+
+    Queueing magnifies any loss of speed at that rate.
+    """
+    short, rate_per_s = healthy.edge.search, healthy.rate_per_s or healthy.lowest_per_s
+    search = RateSearch(runner, damaged.model_copy(update={"workload": short.scenario.workload}), goals)
+    return not search.attempt(rate_per_s).obstacle and search.agrees_with(short, rate_per_s, _SAME_LATENCY)
 
 
 def _on_long_runs(runner: Runner, healthy: HealthyDesign, rough: RoughCapacity) -> _Trial | None:
     """Measures a case's capacity. A loss that is within the tolerance of the searches is no harm, and nor is a gain."""
     assert healthy.edges
+    seeds = len(healthy.runs) if healthy.runs[0].requests.total <= _MOST_REQUESTS_FOR_ALL_SEEDS else 1
+    runner.expected_runs += seeds * RUNS_FOR_A_SEED
     try:
-        edges = find_edges(runner, rough, healthy.goals, 1, healthy.edges)
-        (run,) = runs_at_edges(edges)
+        edges = find_edges(runner, rough, healthy.goals, seeds, healthy.edges)
+        runs = runs_at_edges(edges)
     except DoesNotFitError:
         return None
-    harm = 1 - (run.capacity_per_s or 0) / (healthy.runs[0].capacity_per_s or 1)
+    harm = 1 - (_mean(runs, CAPACITY) or 0) / (_mean(healthy.runs[:seeds], CAPACITY) or 1)
     tolerance = max(edges.by_seed[0].tolerance, healthy.edges.by_seed[0].tolerance)
-    return None if lost_requests(run) else _Trial(harm if harm > tolerance else 0.0, run)
+    return None if any(map(lost_requests, runs)) else _Trial(harm if harm > tolerance else 0.0, runs)
+
+
+def _mean(runs: Sequence[RunRecord], metric: str) -> float | None:
+    return estimates(runs, [metric])[metric].mean
 
 
 def _worst_failure(healthy: HealthyDesign, links: Cut, trial: _Trial, metrics: list[str]) -> WorstFailure:
-    """Each figure is the healthy design's mean, times the ratio that the first seed shows. So it fits the table."""
-    assert trial.run
+    """Each figure is the healthy design's mean, times the ratio on the seeds that ran. So it fits the table."""
     unharmed = [] if trial.harm > 0 else metrics if healthy.edges else metrics[:1]
     figures, changes = {}, {}
     for metric, healthy_figure in estimates(healthy.runs, metrics).items():
-        before, after = figure(healthy.runs[0], metric), figure(trial.run, metric)
+        before, after = _mean(healthy.runs[: len(trial.runs)], metric), _mean(trial.runs, metric)
         if before and after is not None and healthy_figure.mean is not None:
             ratio = 1.0 if metric in unharmed else after / before
             after, changes[metric] = healthy_figure.mean * ratio, ratio - 1
         figures[metric] = Estimate(mean=after, samples=[after])
-    flaw = why_invalid([trial.run], allowed_for(metrics[:1]))
+    flaw = why_invalid(trial.runs, allowed_for(metrics[:1]))
     return WorstFailure(links=list(links), metrics=figures, change=changes.get(metrics[0]), flaw=flaw)
 
 
