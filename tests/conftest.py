@@ -1,5 +1,6 @@
 """Fixtures that several test folders share."""
 
+import gc
 import os
 import shutil
 
@@ -7,8 +8,17 @@ import pytest
 
 from v7xsim.compiled import compiled_modules
 
+# As in the command line: idle BLAS threads and frequent garbage collection would take a large share of the time.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+gc.set_threshold(200_000, 10, 100)
+
 if not compiled_modules():
     os.environ["V7XSIM_PLAIN"] = "1"  # otherwise each command would warn that its modules are not compiled
+
+
+def pytest_collection_finish():
+    """Spares every later garbage collection the modules and the collected tests."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
