@@ -11,7 +11,7 @@ compile: .venv/installed-dev
 	$(BIN)/python hatch_build.py
 
 test: compile
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -11,14 +11,16 @@ PLAIN = Speedups._make([False] * len(Speedups._fields))
 LATENCIES = ("ttft_ms", "tpot_ms", "itl_ms", "e2e_ms", "queue_ms")
 
 
-def observe(scenario, speedups):
+def observe(scenario, speedups, probes=None):
     rows, steps = [], []
-    result = summarise(play(scenario, Hooks(rows.append, steps.append), speedups), None)
+    result = summarise(play(scenario, Hooks(rows.append, steps.append), speedups, probes), None)
     return result, sorted(rows), sorted(steps, key=lambda step: (step.group, step.start_ps))
 
 
 def check_same(scenario, speedups):
-    (ours, our_rows, our_steps), (plain, rows, steps) = observe(scenario, speedups), observe(scenario, PLAIN)
+    probes = {}  # A probe gives the same whoever asks for it, which test_probe_cache.py checks.
+    ours, our_rows, our_steps = observe(scenario, speedups, probes)
+    plain, rows, steps = observe(scenario, PLAIN, probes)
     assert [(step.shape, step.kv_bytes) for step in our_steps] == [(step.shape, step.kv_bytes) for step in steps]
     assert [step.time_ps for step in our_steps] == approx([step.time_ps for step in steps], rel=1e-5)
     assert [(row.reason, row.preemptions, row.cached_tokens) for row in our_rows] == [

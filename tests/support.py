@@ -187,13 +187,14 @@ def seeded(examples):
     return settings(max_examples=examples, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 
 
-def ready(scenario, hooks=None, speedups=None):
+def ready(scenario, hooks=None, speedups=None, probes=None):
     """Builds a run without playing it."""
-    return build(Deployment(scenario), open_load(scenario.workload, scenario.seed, None), hooks or Hooks(), speedups)
+    load = open_load(scenario.workload, scenario.seed, None)
+    return build(Deployment(scenario), load, hooks or Hooks(), speedups, probes)
 
 
-def play(scenario, hooks=None, speedups=None):
+def play(scenario, hooks=None, speedups=None, probes=None):
     """Plays a run and returns its parts, for tests of state that the result does not show."""
-    played = ready(scenario, hooks, speedups)
+    played = ready(scenario, hooks, speedups, probes)
     played.play()
     return played

@@ -118,8 +118,10 @@ def on_four_nodes(studies: TraceStudies, model: str, one_node: v7xsim.Comparison
 
 
 def pairs(studies: TraceStudies) -> list[str]:
-    dense = on_one_node(studies, DENSE)
-    cases = {(DENSE, 8): dense, (DENSE, 32): on_four_nodes(studies, DENSE, dense), (MOE, 8): on_one_node(studies, MOE)}
+    cases = {}
+    for model in (DENSE, MOE):
+        cases[model, 8] = on_one_node(studies, model)
+        cases[model, 32] = on_four_nodes(studies, model, cases[model, 8])
     rows = []
     for (model, chips), comparison in cases.items():
         columns, found = ranking(comparison, split=split_of)
@@ -149,8 +151,7 @@ $ v7xsim compare {" ".join(TOPOLOGIES)} --model {DENSE} --trace AzureLLMInferenc
         each with the split that was best on one node, and its links are not cut.
         The weights are striped over all banks, and every chip has
         {links_gb_s} GB/s of links. The figures are means of three replicates with their 95% intervals, and `=` marks a
-        tie. [Studies](studies.md#at-capacity) explains the columns. A cut is tried on one replicate, so a gain from it
-        is noise.""",
+        tie. [Studies](studies.md#at-capacity) explains the columns.""",
         table(list(rows[0]), [[row.get(column, "–") for column in rows[0]] for row in rows]),
         f"""**{verdict_on_pairs(costs)}** In each of the {len(cases)} cases, the ring-tree is set against the best of
         the other topologies. Its capacity is {tally(capacities)}, and differs by

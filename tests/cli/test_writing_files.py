@@ -24,6 +24,7 @@ import v7xsim
 from v7xsim.cli.app import make_app
 from v7xsim.output_files import Outputs, write_text
 from v7xsim.output_files.checksums import LEDGER
+from v7xsim.report.document import Plot
 
 FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
 unix_only = pytest.mark.skipif(os.name != "posix", reason="needs links and devices: run it on Linux or in WSL")
@@ -92,6 +93,7 @@ def call_until_it_simulates(line):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(simpy.Environment, "__init__", stop)
+        patch.setattr(Plot, "picture", stop)  # for a command that needs no simulation, or has all its runs saved
         call(line)
 
 

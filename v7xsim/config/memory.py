@@ -99,7 +99,7 @@ class Hbm(Section):
     run_bytes: int = assumed(
         256, "B", (128, 4096), "The bytes that are read consecutively, such as one head's vector or one row of a tile."
     )
-    pooled: bool = documented(False, "", "All data are interleaved over all banks, as on the mesh baseline.")
+    pooled: bool = documented(False, "", "All data, and not only the weights, are spread over all banks.")
     regions: Regions = Regions.model_construct()
     bank_modes: dict[BankNumber, BankMode] = documented(
         {}, "", "Access modes by bank number, which override those of the region table."

@@ -175,7 +175,7 @@ class Fluid:
         if len(groups) == 1 and len(first.flows) == 1:
             return _ALONE
         # Only the order of the ranks matters, and that recurs even if the ranks themselves never do.
-        ranks = [0] if self.ranks_all_alike else sorted({group.rank for group in groups})
+        ranks = [0.0] if self.ranks_all_alike else sorted({group.rank for group in groups})
         key = tuple(
             [(each.profile or self._give_profile(each), ranks.index(each.rank), len(each.flows)) for each in groups]
         )

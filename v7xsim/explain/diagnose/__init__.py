@@ -68,8 +68,8 @@ def diagnose_run(run: RunRecord) -> Diagnosis:
         warnings.append("No step was measured, so most counters are zero.")
     if run.overloaded:
         warnings.append(
-            "The node is overloaded, so requests queue even if nothing is broken. `v7xsim capacity` finds the rate "
-            "that it can serve."
+            "The node is overloaded, so requests queue even if nothing is broken. The command capacity finds the "
+            "rate that it can serve."
         )
     return Diagnosis(
         model=run.model,

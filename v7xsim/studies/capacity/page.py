@@ -23,7 +23,7 @@ def capacity_document(found: CapacityRecord) -> Document:
         blocks = [
             Text(f"{rate} requests/s meets {goals} without overload. At 10% more, {found.limit}.", "answer"),
             Text(
-                f"In steady state that gives {tokens} tokens/s, an MFU of {mfu}, and {cost} a million tokens. "
+                f"In steady state that gives {tokens} tokens/s, an MFU of {mfu}, and {cost} per million tokens. "
                 f"With a full queue and no targets, the node sustains {number(found.sustainable_per_s)} requests/s."
             ),
             *_method(found),

@@ -25,9 +25,9 @@ from v7xsim.studies.wording import (
 
 _GRAPH_KEYS = ("hardware.topology.links", "hardware.topology.tiers")
 _MOST_DIFFERENCES = 24
-_CUTS_ON_ONE_SEED = (
-    "The effect of a cut is measured on the first seed only, and then applied to the design's mean. So it has no "
-    "interval, and another --seed can give a somewhat different share."
+_CUTS_HAVE_NO_INTERVAL = (
+    "The effect of a cut compares the same seeds with and without it. It has no interval, and another --seed can give "
+    "a different share."
 )
 
 
@@ -78,7 +78,7 @@ def comparison_document(comparison: ComparisonRecord) -> Document:
             Text(_failures(design, design.failures, comparison)) for design in comparison.ranked if design.failures
         ]
         if comparison.seeds > 1:
-            blocks.append(Text(_CUTS_ON_ONE_SEED, "quiet"))
+            blocks.append(Text(_CUTS_HAVE_NO_INTERVAL, "quiet"))
     facts = [
         [name, *(read(design.result) if design.result else "–" for design in comparison.designs)]
         for name, read in _FACTS.items()

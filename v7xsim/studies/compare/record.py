@@ -16,7 +16,7 @@ class WorstFailure(Record):
     """The links whose loss hurts most, among the cases in which the design still serves."""
 
     links: list[LinkEnds]
-    metrics: dict[str, Estimate]  # on the scenario's own seed
+    metrics: dict[str, Estimate]  # the design's means, times the change that the cut made on the same seeds
     change: float | None  # of the first metric, as a share of its value with all links up
     flaw: str | None = None  # why that run does not count, such as "is overloaded (its limit is HBM)"
 

@@ -40,8 +40,9 @@ def sweep_document(sweep: SweepRecord) -> Document:
         Table(columns, rows, "l" * len(names) + "r" * len(sweep.metrics) + "l"),
         *_reasons(sweep),
         Text(
-            f"A point is on the Pareto front if its runs count, and no other such point beats it on "
-            f"{metric_name(sweep.latency)} and tokens/s a chip together. {_certainty(sweep)}",
+            f"A point is on the Pareto front if its runs lose no requests and are not overloaded, and no "
+            "other such point beats it on "
+            f"{metric_name(sweep.latency)} and tokens/s per chip together. {_certainty(sweep)}",
             "quiet",
         ),
     ]
