@@ -33,7 +33,8 @@ def comparison_plots(comparison: ComparisonRecord) -> list[Plot]:
     if not comparison.goals:
         return [changes, designs, *_link_plots(comparison)]
     caption = (
-        "Latency against load on the first seed. A large point marks the capacity, and the dashed line the target."
+        "Latency against load on the first seed. A large point marks the capacity, and the dashed line the target. "
+        "A design that has no curve of its own has the latencies of the curve on which its point lies."
     )
     load = Plot("load", caption, partial(_load, comparison))
     cost = Plot("cost", "Capacity against cost, with 95% intervals.", partial(_cost, comparison))
