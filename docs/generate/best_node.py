@@ -35,7 +35,8 @@ def change(design, metric):
 
 def described(found):
     scenario, group = found.best.result.scenario, found.best.result.groups[0]
-    graph, hbm = next(each.name for each in found.graphs if each.best == found.best), scenario.hardware.hbm
+    graph = next(each.name for each in found.graphs if each.best and each.best.values == found.best.values)
+    hbm = scenario.hardware.hbm
     banks = "all data pooled over the banks" if hbm.pooled else f"the `{hbm.placement}` placement"
     split = f"tensor {group.tensor} × pipeline {group.pipeline} × data {scenario.parallel.data}"
     return f"a {graph} with {banks}, split as {split}, with {scenario.scheduler.max_batch_tokens} tokens a step"
