@@ -35,6 +35,28 @@ def test_whole_runs_agree_within_10_percent_and_verify_samples_contended_steps(c
     assert fast.verification.agrees and fast.verification.contended_steps > 0
 
 
+def sending_s(result):
+    return result.time_s["collectives"]
+
+
+STAGES_THAT_HAND_OVER = DISAGGREGATED | {"parallel.prefill": {"tensor": 1, "pipeline": 2}, "parallel.decode.tensor": 1}
+
+
+def test_a_pipelines_long_sends_share_their_links_with_hand_overs_that_start_later():
+    design = STAGES_THAT_HAND_OVER | hw(preset="h100", topology__link_scale=0.0005), closed(8, 256, 2)
+    assert sending_s(run(*design, model="deep")) == approx(sending_s(run_events(*design, model="deep")), rel=0.02)
+
+
+def test_a_pipelines_short_sends_wait_for_a_hand_over_that_is_on_their_links(monkeypatch):
+    # Each hand-over leaves the first stage's port while the next prompt's last, short chunk passes through that stage.
+    design = STAGES_THAT_HAND_OVER | hw(preset="h100", topology__link_scale=0.5) | {"model.preset": "llama3.1-8b"}
+    scenario = load_scenario(None, design | closed(24, between(8000, 16000), 2) | {"scheduler.max_batch_tokens": 256})
+    quick = simulate(scenario)
+    monkeypatch.setattr("v7xsim.serving.runs.interference._SHORT_SEND", 0)
+    exact = simulate(scenario)
+    assert sending_s(quick) == approx(sending_s(exact), rel=0.001)
+
+
 def test_a_real_model_disaggregated_on_a_ring_agrees():
     changes = {"model.preset": "llama3.2-1b"} | TARGET | DISAGGREGATED | hw(topology__kind="ring")
     fast, event = (

@@ -43,10 +43,12 @@ def link_wait_ps(scenario):
     return sum(counters(played.metrics.entries, phase)["time", "link_wait", "collectives"] for phase in PHASES)
 
 
-def test_mean_waits_give_the_latency_that_flows_give_on_a_crowded_host(monkeypatch):
-    """Waiting for the host takes a third of a request's time here."""
+@pytest.mark.parametrize(
+    "limit", [{}, hw(hbm__bank_bandwidth_gb_s=16, host__forwarding_gb_s=150)], ids=["links", "banks"]
+)
+def test_mean_waits_give_the_latency_that_flows_give_on_a_crowded_host(monkeypatch, limit):
     crowded = hw(topology__chips=64, hbm__placement="striped") | {"parallel.tensor": 8, "parallel.data": 8}
-    scenario = tiny(crowded, closed(200, between(256, 512), between(1, 2), concurrency=16), model="deep")
+    scenario = tiny(crowded, limit, closed(200, between(256, 512), between(1, 2), concurrency=16), model="deep")
     with_means = summarise(play(scenario), None).e2e_ms.mean
     monkeypatch.setattr(interference, "_FEWEST_REQUESTS_FOR_MEANS", 10**9)
     with_flows = summarise(play(scenario), None).e2e_ms.mean
@@ -62,16 +64,25 @@ def test_mean_waits_give_the_latency_that_flows_give_on_a_crowded_host(monkeypat
         (closed(300, 256, 4, concurrency=4), False),
         (poisson(100, 2500, *LENGTHS), False),
         (BUSY | bridge(5), False),
+        (BUSY | hw(collectives__overlap=0.5), False),
         (BUSY | {"faults": [{"kind": "link-slow", "at_s": 0.01, "link": ["w", "e"]}]}, False),
     ],
-    ids=["random arrivals", "random lengths", "replicas in step", "a short run", "a busy link", "a link that changes"],
+    ids=[
+        "random arrivals",
+        "random lengths",
+        "replicas in step",
+        "a short run",
+        "a busy link",
+        "overlap",
+        "a link that changes",
+    ],
 )
 def test_mean_waits_are_used_only_where_they_are_accurate(changes, has_mean_waits):
     stages = ready(tiny(bridge(100), changes, model="deep")).stages
     assert [stage.runner.rare_delays.link_wait is not None for stage in stages] == [has_mean_waits] * 2
 
 
-SHARE_THE_HOST = hw(topology__chips=16, hbm__placement="striped") | {"parallel.tensor": 4}
+SHARE_THE_HOST = hw(topology__chips=16, host__forwarding_gb_s=250) | {"parallel.tensor": 4}
 
 
 @pytest.mark.parametrize(
@@ -79,12 +90,15 @@ SHARE_THE_HOST = hw(topology__chips=16, hbm__placement="striped") | {"parallel.t
     [
         bridge(100),
         SHARE_THE_HOST | {"parallel.data": 2, "parallel.pipeline": 2},
+        SHARE_THE_HOST
+        | {"parallel.data": 2, "parallel.pipeline": 2}
+        | hw(hbm__bank_bandwidth_gb_s=16, host__forwarding_gb_s=60),
         SHARE_THE_HOST | {"parallel.data": 2, "scheduler.policy": "disaggregated"},
     ],
-    ids=["replicas", "pipelines", "disaggregated"],
+    ids=["replicas", "pipelines", "booked pipelines", "disaggregated"],
 )
 def test_speedups_match_the_plain_loop_with_mean_waits(monkeypatch, design):
     monkeypatch.setattr(interference, "_FEWEST_REQUESTS_FOR_MEANS", 1)
     scenario = tiny(design, poisson(20, 1000, between(64, 512), between(2, 60)), model="deep")
-    assert link_wait_ps(scenario) > 0
+    assert link_wait_ps(scenario) > 0 and ready(scenario).stages[0].runner.rare_delays.link_wait
     check_same(scenario, Speedups())

@@ -160,3 +160,13 @@ def test_fast_forward_takes_many_steps_at_once():
 @given(scenarios(fidelities=["fast"], longest=60, tiers=TIERS[1:]))
 def test_speedups_match_the_plain_loop_with_kv_tiers(scenario):
     check_same(scenario, Speedups())
+
+
+def test_replicas_that_share_probes_each_count_the_bytes_of_their_own_host():
+    played = play(
+        tiny(closed(2), hw(cluster__nodes=2, host__forwarding_gb_s=100), {"parallel.tensor": 8, "parallel.data": 2})
+    )
+    played.zones.flush()
+    counters = played.metrics.statistics.counters(played.metrics.entries, "decode")
+    first, second = (counters["link", host, host] for host in ("host of node 0", "host of node 1"))
+    assert first == approx(second) and first > 0

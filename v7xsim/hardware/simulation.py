@@ -64,6 +64,8 @@ class Condition(NamedTuple):
 
     def slowest_rate(self, chips: Collection[int], bank: int) -> float:
         """The lowest share of its normal rate that this bank has on any of the chips."""
+        if not self.odd_chips:
+            return 1.0
         return min((chip.bank_rates[bank] for chip in self.odd_chips if chip.number in chips), default=1.0)
 
 

@@ -104,7 +104,7 @@ class Entries:
         """What each entry counts under each of the keys."""
         table = np.array([[counters.get(key, 0.0) for key in keys] for counters in self._counters])
         for entry, terms in self._blends.items():
-            table[entry] = sum(weight * table[part] for part, weight in terms)
+            table[entry] = np.dot([weight for _, weight in terms], table.take([part for part, _ in terms], axis=0))
         return table
 
     def sums(self, entries: NDArray[np.int64], weights: Floats, lengths: NDArray[np.int64]) -> Floats:

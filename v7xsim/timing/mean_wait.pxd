@@ -14,7 +14,7 @@ cdef class MeanWait:
     cdef readonly MeanWaits waits
     cdef public double slowdown
     cdef long long _entry
-    cdef double _busy_ps
+    cdef double _busy_ps, _stretch
     cdef readonly double waited_ps
 
     cpdef double wait_ps(self, Cost cost)

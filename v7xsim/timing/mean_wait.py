@@ -29,6 +29,7 @@ class SharedLink(NamedTuple):
 
 class SharedLinks(NamedTuple):
     of_stage: Mapping[int, Sequence[SharedLink]]  # by the stage's first chip
+    stretches: Mapping[int, float]  # a stage's collectives take this many times as long as the links alone would need
     longest_step_ps: float
 
 
@@ -38,7 +39,7 @@ class MeanWaits:
     def __init__(self, env: simpy.Environment, entries: Entries, shared: SharedLinks) -> None:
         self._env, self._entries = env, entries
         self._shared = shared.of_stage
-        self.of_stage = {stage: MeanWait(self, entries) for stage in shared.of_stage}
+        self.of_stage = {stage: MeanWait(self, entries, shared.stretches[stage]) for stage in shared.of_stage}
         self._busy_ps_of_entries: list[float] = []
         self._interval_ps = round(_STEPS_PER_UPDATE * shared.longest_step_ps)
         self._updated_ps: float = 0
@@ -72,8 +73,9 @@ class MeanWaits:
 class MeanWait:
     """The waits of one stage."""
 
-    def __init__(self, waits: MeanWaits, entries: Entries) -> None:
-        self.waits = waits
+    def __init__(self, waits: MeanWaits, entries: Entries, stretch: float) -> None:
+        """`stretch` is above 1 if the stage's banks are too slow for its collectives to use the links' full rate."""
+        self.waits, self._stretch = waits, stretch
         self.slowdown = 1.0  # of its collectives
         self._entry = entries.unit(("time", "link_wait", "collectives"))
         self._busy_ps = 0.0  # since the last update
@@ -82,12 +84,12 @@ class MeanWait:
     def wait_ps(self, cost: Cost) -> float:
         """Returns the wait of a step that starts now."""
         self.waits.update_if_due()
-        return self.waits.busy_ps(cost) * (self.slowdown - 1.0)
+        return self.waits.busy_ps(cost) * self._stretch * (self.slowdown - 1.0)
 
     def add_to(self, cost: Cost, steps: int) -> None:
         """Adds the wait to the cost of a step, and counts that many such steps towards the stage's use of links."""
         self.waits.update_if_due()
-        busy_ps = self.waits.busy_ps(cost)
+        busy_ps = self.waits.busy_ps(cost) * self._stretch
         self._busy_ps += busy_ps * steps
         cost.spend(self._entry, busy_ps * (self.slowdown - 1.0))
 

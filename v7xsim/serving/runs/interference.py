@@ -25,6 +25,7 @@ from v7xsim.workload.arrivals import Load
 _BUSY_CAR = 0.04
 # The delay by sends is estimated as a mean, so its limit leaves room for the steps that have bad luck.
 _NEGLIGIBLE_FOR_SENDS = NEGLIGIBLE / 2
+_SHORT_SEND = NEGLIGIBLE  # as a share of a step; sharing a link with one transfer at most doubles a send
 # Mean waits lag behind the load by a few steps, which would matter in a shorter run. Such a run is quick as flows.
 _FEWEST_REQUESTS_FOR_MEANS = 200
 
@@ -41,11 +42,15 @@ def interference_of(
     if at_event_level:
         return Interference(True, "everything", None)
     stages_meet, meets_transfers = stages_share_links(deployment), _has_transfers(deployment)
-    shared = lightly_shared_links(deployment) if stages_meet and _suits_mean_waits(deployment, load) else None
-    if (stages_meet and shared is None) or _sends_delay_steps(deployment, costs, entries):
+    takes_means = stages_meet and _suits_mean_waits(deployment, load)
+    shared = lightly_shared_links(deployment, costs, entries) if takes_means else None
+    sends = _send_shares(deployment, costs, entries)
+    if (stages_meet and shared is None) or sends.delay > _NEGLIGIBLE_FOR_SENDS:
         return Interference(True, "everything", shared)
-    if meets_transfers:  # After a fault, the links may be too slow for the test of the sends to hold.
-        return Interference(True, "everything" if deployment.scenario.faults else "transfers", shared)
+    if meets_transfers:
+        # A transfer that starts during a send does not meet it, unless the send is long or a fault may make it long.
+        are_short = sends.length <= _SHORT_SEND and not deployment.scenario.faults
+        return Interference(True, "transfers" if are_short else "everything", shared)
     return Interference(False, "nothing", shared)
 
 
@@ -65,7 +70,12 @@ def stages_share_links(deployment: Deployment) -> bool:
 
 
 def _suits_mean_waits(deployment: Deployment, load: Load) -> bool:
-    """Mean waits need a long run in which the stages' steps start at unrelated times, and links that do not change."""
+    """Mean waits need a long run in which the stages' steps start at unrelated times, and links that do not change.
+
+    They also need every collective to be exposed, because a wait behind computation would delay nothing.
+    """
+    if any(each.hardware.collectives.overlap or each.split.two_batch_overlap for each in _programs(deployment)):
+        return False
     links_change = any(fault.kind.startswith("link-") for fault in deployment.scenario.faults)
     return not (links_change or load.is_in_step or load.expected_count < _FEWEST_REQUESTS_FOR_MEANS)
 
@@ -74,8 +84,15 @@ def _programs(deployment: Deployment) -> list[Program]:
     return [program for instance in deployment.instances for program in instance.programs]
 
 
-def _sends_delay_steps(deployment: Deployment, costs: FastStepCosts, entries: Entries) -> bool:
-    """Whether the activations that pipeline stages send could delay steps noticeably, or be delayed by them.
+class _SendShares(NamedTuple):
+    """Times as shares of a step's time."""
+
+    length: float
+    delay: float  # that sends and steps cause each other
+
+
+def _send_shares(deployment: Deployment, costs: FastStepCosts, entries: Entries) -> _SendShares:
+    """Estimates how long the activations that pipeline stages send take, and how far they delay steps.
 
     A send and a step delay each other only while both use a link. So the delay, as a share of a step, is the product of
     the shares of time for which they do. Both are largest in the largest step. A smaller step can meet the largest
@@ -83,7 +100,7 @@ def _sends_delay_steps(deployment: Deployment, costs: FastStepCosts, entries: En
     """
     planner, condition = deployment.planner, deployment.idle_condition
     if not (pipelines := [instance for instance in deployment.instances if len(instance.programs) > 1]):
-        return False
+        return _SendShares(0.0, 0.0)
     tokens = deployment.scenario.scheduler_of(pipelines[0].replica.role).max_batch_tokens
     hops = [hop for instance in pipelines for hop in pairwise(instance.programs)]
     sends = [activations(planner, condition, sender, receiver, tokens)[0] for sender, receiver in hops]
@@ -94,7 +111,7 @@ def _sends_delay_steps(deployment: Deployment, costs: FastStepCosts, entries: En
     cost = costs.of(hops[0][0], condition).cost(BatchShape(chunks=((tokens, 0),), logit_rows=1))
     send_share = max(send.busy_ps for send in sends) / cost.time_ps
     step_share = float(entries.sum(cost.whole())[LINKS_BUSY_COLUMN]) / cost.time_ps
-    return send_share * (sends_at_a_stage * step_share + rival_sends * send_share) > _NEGLIGIBLE_FOR_SENDS
+    return _SendShares(send_share, send_share * (sends_at_a_stage * step_share + rival_sends * send_share))
 
 
 def contended_car_share(deployment: Deployment, costs: FastStepCosts) -> float | None:

@@ -84,12 +84,8 @@ class BookedPipeline(Executor):
             timetable = self._timetables[passage.next_stage]
             start_ps = self._wait_until(passage, timetable.chips_free_ps)
             link_wait = timetable.rare_delays.link_wait
-            waits_may_change = link_wait is not None and start_ps >= link_wait.waits.next_update_ps
-            if (
-                start_ps >= next_tick_ps
-                or waits_may_change
-                or (copies and timetable.runner.must_simulate(copies, shape))
-            ):
+            known_until_ps = next_tick_ps if link_wait is None else min(next_tick_ps, link_wait.waits.next_update_ps)
+            if start_ps >= known_until_ps or (copies and timetable.runner.must_simulate(copies, shape)):
                 passage.is_playing = True
                 self._env.process(self._play(passage, timetable, start_ps))
                 return

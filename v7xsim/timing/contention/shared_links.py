@@ -4,23 +4,26 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from v7xsim.hardware.flow import Resource
+from v7xsim.metrics.entries import LINKS_BUSY_COLUMN, Entries
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.program import Program
 from v7xsim.timing.fast.probe import Prober
 from v7xsim.timing.mean_wait import MOST_BUSY_SHARE, SharedLink, SharedLinks
+from v7xsim.timing.step_cost import StepCosts
 
 
 class _LinkUse(NamedTuple):
     fills: dict[Resource, float]  # the share of each link's bandwidth that the stage's heaviest collective on it takes
     busy_share: float  # of a step's time
     step_ps: float
+    stretch: float
 
 
-def lightly_shared_links(deployment: Deployment) -> SharedLinks | None:
+def lightly_shared_links(deployment: Deployment, costs: StepCosts, entries: Entries) -> SharedLinks | None:
     """Returns the links that stages share, or None if one of those stages is too busy on its links for a mean wait."""
     uses = {
-        program.stage.chips[0]: _link_use(deployment, program, instance.replica.role)
+        program.stage.chips[0]: _link_use(deployment, program, instance.replica.role, costs, entries)
         for instance in deployment.instances
         for program in instance.programs
     }
@@ -31,7 +34,9 @@ def lightly_shared_links(deployment: Deployment) -> SharedLinks | None:
     shared = {stage: links for stage, use in uses.items() if (links := _links_with_rivals(stage, use, users))}
     if any(uses[stage].busy_share > MOST_BUSY_SHARE for stage in shared):
         return None
-    return SharedLinks(shared, max(use.step_ps for use in uses.values()))
+    return SharedLinks(
+        shared, {stage: uses[stage].stretch for stage in shared}, max(use.step_ps for use in uses.values())
+    )
 
 
 def _links_with_rivals(stage: int, use: _LinkUse, users: dict[Resource, list[int]]) -> list[SharedLink]:
@@ -44,15 +49,18 @@ def _links_with_rivals(stage: int, use: _LinkUse, users: dict[Resource, list[int
     return links
 
 
-def _link_use(deployment: Deployment, program: Program, role: str) -> _LinkUse:
+def _link_use(deployment: Deployment, program: Program, role: str, costs: StepCosts, entries: Entries) -> _LinkUse:
     """Probes a stage's smallest and its largest step, whose collectives may take different routes."""
-    fills, busy_share, step_ps = dict[Resource, float](), 0.0, 0.0
+    fills, busy_share = dict[Resource, float](), 0.0
     prober = Prober(program, deployment.planner, deployment.idle_condition)
     for tokens in (1, deployment.scenario.scheduler_of(role).max_batch_tokens):
-        layers = prober.patterns(BatchShape(chunks=((tokens, 0),), logit_rows=1), shares_banks=False)
+        shape = BatchShape(chunks=((tokens, 0),), logit_rows=1)
+        layers = prober.patterns(shape, shares_banks=False)
         loads = [(demand.load, demand.load.alone_ps * count) for pattern, count in layers for demand in pattern.demands]
         step_ps = sum(pattern.length_ps * count for pattern, count in layers)
-        busy_share = max(busy_share, sum(busy_ps for _, busy_ps in loads) / step_ps)
+        collectives_ps = sum(busy_ps for _, busy_ps in loads)
+        busy_share = max(busy_share, collectives_ps / step_ps)
         for load, _ in sorted(loads, key=lambda each: each[1]):
             fills |= {link: use.busy_ps / load.alone_ps for link, use in load.uses.items()}
-    return _LinkUse(fills, busy_share, step_ps)
+    links_ps = float(entries.sum(costs.of(program, prober.condition).cost(shape).whole())[LINKS_BUSY_COLUMN])
+    return _LinkUse(fills, busy_share, step_ps, collectives_ps / links_ps if links_ps else 1.0)

@@ -11,7 +11,7 @@ from v7xsim.timing.power_limit cimport PowerLimit
 cdef class FastStepCost:
     cdef public object prober
     cdef FastStepCost _without_prefetch
-    cdef object _program, _entries, _tables_with, _waiting_for_host, _host_lag, _eager_lag, _whole_step
+    cdef object _program, _entries, _tables_with, _tables_for, _waiting_for_host, _host_lag, _eager_lag, _whole_step
     cdef StageTables _only_tables
     cdef PowerLimit _limit
     cdef dict _drafting

@@ -5,6 +5,7 @@ from functools import cache, partial
 
 from v7xsim.hardware.fabric.collectives.planner import Planner
 from v7xsim.hardware.simulation import Condition
+from v7xsim.memo import Memo
 from v7xsim.metrics import packing
 from v7xsim.metrics.cost import Cost, Part, negated
 from v7xsim.metrics.counters import CAUSES
@@ -58,6 +59,7 @@ class FastStepCost:
         self._program = program
         self._entries = entries
         self._tables_with = cache(lambda special: StageTables(self.prober, entries, special, exact))
+        self._tables_for = Memo(self._choose_tables)
         # Without special kernels, one set of tables serves steps of every size.
         self._only_tables = None if program.software.kernels else self._tables_with(())
         self._waiting_for_host = entries.add({("time", "launch", "dispatch"): 1.0, ("slack",): 1.0})
@@ -91,7 +93,7 @@ class FastStepCost:
 
         `is_eager` says that the host launches this step's kernels one by one, because no captured graph fits it.
         """
-        tables = self._tables_for(shape.tokens)
+        tables = self._tables_for[shape.tokens]
         if self._whole_step:
             _add_part(cost, self._whole_step.correction(shape, cost.time_ps), bool(shape.chunks))
         else:
@@ -115,7 +117,7 @@ class FastStepCost:
     def _parts(self, shape: BatchShape) -> Cost:
         """Adds up the tables' values for a step, as if no part of it affected another."""
         decodes, chunks, logit_rows = shape.decodes, shape.chunks, shape.logit_rows
-        tables = self._only_tables or self._tables_for(shape.tokens)
+        tables = self._only_tables or self._tables_for[shape.tokens]
         terms, time_ps = b"", 0.0
         if decodes:
             terms, time_ps = tables.decodes[decodes]
@@ -155,7 +157,7 @@ class FastStepCost:
         if self._limit is not None:
             cost = self.cost(BatchShape(decodes, kv_tokens, (), decodes))
             return max(cost.time_ps, self._limit.energy_j(cost) * self._limit.usual_ps_per_j)
-        tables = self._only_tables or self._tables_for(decodes)
+        tables = self._only_tables or self._tables_for[decodes]
         if not self._parts_add_up or decodes > self._graphs.most_tokens:
             return self.cost(BatchShape(decodes, kv_tokens, (), decodes)).time_ps
         time_ps = tables.decodes[decodes][1]
@@ -177,7 +179,7 @@ class FastStepCost:
                 cost.include(one)
 
     def _attention_ps(self, cost: Cost, shape: BatchShape) -> float:
-        tables = self._tables_for(shape.tokens)
+        tables = self._tables_for[shape.tokens]
         return (
             cost.time_ps
             - tables.tokens[shape.tokens][1]
@@ -191,7 +193,7 @@ class FastStepCost:
             cost, shape
         )
         padded = shape.tokens + self._program.padding(shape.tokens)
-        most_ps = sum(layer.prefetch_gain.at(padded)[1] for layer in self._tables_for(shape.tokens).layers)
+        most_ps = sum(layer.prefetch_gain.at(padded)[1] for layer in self._tables_for[shape.tokens].layers)
         if gained_ps > most_ps:
             reads = packing.term(self._entries.unit(("time", "attention_out", "weight_reads")), gained_ps - most_ps)
             _add_part(cost, (reads, gained_ps - most_ps), bool(shape.chunks))
@@ -203,7 +205,7 @@ class FastStepCost:
         padded = tokens + self._program.padding(tokens)
         apply_overlap(cost, tables.overlaps, self._entries, padded, attention_ps, kernels_ps)
 
-    def _tables_for(self, tokens: int) -> StageTables:
+    def _choose_tables(self, tokens: int) -> StageTables:
         """Returns the tables for a step of that many tokens. The number of tokens decides if special kernels apply."""
         return self._tables_with(self._program.special(tokens + self._program.padding(tokens)))
 
@@ -214,7 +216,7 @@ class FastStepCost:
         """Returns a lower bound on the time of a step with that many tokens."""
         passes = self._program.draft_passes(self._smallest_step()) if self._drafting else []
         drafting_ps = sum(self._drafting[program].least_ps(tokens) * times for program, _, times in passes)
-        return self._tables_for(tokens).tokens[tokens][1] + drafting_ps
+        return self._tables_for[tokens].tokens[tokens][1] + drafting_ps
 
     def car_share(self) -> float:
         """Returns the largest share of a step's time for which the step keeps the CAR busy."""
