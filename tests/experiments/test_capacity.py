@@ -7,6 +7,7 @@ from support import closed, hw, model_file, tiny, trace
 
 import v7xsim
 from v7xsim.experiments import best_split, capacity
+from v7xsim.experiments.rate_search import RateSearch
 from v7xsim.experiments.runner import Runner
 
 BANDWIDTH = "hardware.hbm.bank_bandwidth_gb_s"
@@ -164,4 +165,8 @@ def test_a_short_run_is_lengthened_if_it_ends_while_the_node_is_still_filling():
     assert v7xsim.simulate(v7xsim.load_scenario(scenario, {"workload.rate_per_s": rate_per_s})).overload
     with Runner(jobs=1) as runner:
         search = capacity.short_search(runner, scenario, capacity.read_targets("ttft_ms.p99<10000"), rate_per_s)
-        assert search.meets(rate_per_s)
+        assert search.meets(rate_per_s) and search.run(rate_per_s).requests.total > 500
+        # If it cannot be made long enough, it is not taken as overloaded, since no request queues.
+        goals = capacity.read_targets("ttft_ms.p99<10000")
+        assert RateSearch(runner, scenario, goals, is_short=True).meets(rate_per_s)
+        assert not RateSearch(runner, scenario, goals).meets(rate_per_s)

@@ -56,6 +56,12 @@ def backlog_of(in_system, gap_ps=lambda number: 10.0):
     return backlog
 
 
+def test_a_batch_that_fills_slowly_and_then_levels_off_is_no_backlog():
+    # The count rises by 100 after the ramp-up, but by only about 2 from the third quarter to the last.
+    assert not backlog_of(lambda number: min(number, 40 + min(number, 500) // 3 + number // 100)).is_overloaded()
+    assert backlog_of(lambda number: min(number, 100 + number // 10)).is_overloaded()
+
+
 def test_a_batch_that_keeps_growing_is_a_backlog_but_one_that_fills_is_not():
     assert backlog_of(lambda number: min(number, 100 + number // 5)).is_overloaded()
     assert not backlog_of(lambda number: min(number, 100)).is_overloaded()

@@ -141,7 +141,7 @@ def short_search(runner: Runner, scenario: Scenario, goals: Sequence[Goal], rate
     A large deployment holds many requests at once. If a run ends while it is still filling, it can look overloaded,
     and it understates how long a request lives.
     """
-    search = RateSearch(runner, _shortened(open_loop(scenario)), goals)
+    search = RateSearch(runner, _shortened(open_loop(scenario)), goals, is_short=True)
     run = search.run(rate_per_s)
     in_flight = rate_per_s * ((run.e2e_ms.mean or 0) - (run.queue_ms.mean or 0)) / 1e3
     may_be_filling = run.overload or in_flight > run.requests.total / 2
@@ -150,7 +150,7 @@ def short_search(runner: Runner, scenario: Scenario, goals: Sequence[Goal], rate
     requests = min(round(_SHORT_LIFETIMES * in_flight, -2), _MOST_SHORT_REQUESTS)
     if requests < 1.5 * run.requests.total:
         return search
-    return RateSearch(runner, _shortened(open_loop(scenario), int(requests)), goals)
+    return RateSearch(runner, _shortened(open_loop(scenario), int(requests)), goals, is_short=True)
 
 
 def rough_capacity(

@@ -31,6 +31,7 @@ _LONGEST_STEP = 4  # an aimed step is at most this many times as long as a blind
 _MOST_AIMED_RUNS = 6  # a metric that jumps misleads the aim, so after this many runs the search bisects
 _NOISY_ROOM = 0.05  # the most by which noise alone makes a run at the edge seem to lie below it
 _STEADY_LATENCIES = ("ttft_ms.p50", "e2e_ms.mean", "itl_ms.p99")  # which vary little by chance between paired runs
+_BRIEF_QUEUE = 0.05  # as a share of the mean end-to-end latency
 _SAME = 1e-3  # two runs are the same if their latencies differ by less than this share
 
 Slopes = Mapping[Goal, float]
@@ -68,8 +69,12 @@ class Forecast(NamedTuple):
 class RateSearch:
     """Runs one scenario at different rates, and remembers what each gave."""
 
-    def __init__(self, runner: Runner, scenario: Scenario, goals: Sequence[Goal]) -> None:
-        self._runner, self.scenario, self._goals = runner, scenario, goals
+    def __init__(self, runner: Runner, scenario: Scenario, goals: Sequence[Goal], is_short: bool = False) -> None:
+        """A run that `is_short` may end while its batches are still filling, which looks like an overload.
+
+        So such a run counts as overloaded only if its requests also queue.
+        """
+        self._runner, self.scenario, self._goals, self._is_short = runner, scenario, goals, is_short
         self._runs: dict[float, RunRecord] = {}
 
     def run(self, rate_per_s: float) -> RunRecord:
@@ -78,7 +83,10 @@ class RateSearch:
         return self._runs[rate_per_s]
 
     def attempt(self, rate_per_s: float) -> Attempt:
-        return attempt_of(rate_per_s, Outcome(self.run(rate_per_s)), self._goals)
+        run = self.run(rate_per_s)
+        if self._is_short and (run.queue_ms.mean or 0) < _BRIEF_QUEUE * (run.e2e_ms.mean or 0):
+            run = run.model_copy(update={"overloaded": False, "overload": None})
+        return attempt_of(rate_per_s, Outcome(run), self._goals)
 
     def meets(self, rate_per_s: float) -> bool:
         return self.attempt(rate_per_s).meets

@@ -67,8 +67,12 @@ class Backlog:
         arrivals = np.arange(len(in_system)) * self.stride
         lags_ps = filled_ps - np.interp(arrivals[is_filled] - filled, arrivals, times_ps)
         chance = max(3 * filled.mean() ** 0.5, 2 * _FEWEST)  # a stable count deviates by about its square root
-        return _grows(filled, max(_IN_SYSTEM_GROWTH * len(filled) * self.stride, chance)) and _grows(
-            lags_ps, _IN_SYSTEM_GROWTH * np.ptp(filled_ps)
+        # A large batch fills slowly, because its steps lengthen as it grows. Unlike a backlog, it then levels off.
+        *_, third, last = np.array_split(filled, 4)
+        return bool(
+            _grows(filled, max(_IN_SYSTEM_GROWTH * len(filled) * self.stride, chance))
+            and _grows(lags_ps, _IN_SYSTEM_GROWTH * np.ptp(filled_ps))
+            and last.mean() - third.mean() > _WAITING_GROWTH * len(last) * self.stride
         )
 
 
