@@ -9,6 +9,8 @@ from v7xsim.models.caches import Window, attended_tokens
 from v7xsim.runtime.batch_shape import KvTokens
 from v7xsim.serving.request import Request
 
+_LAST_TOKEN_PS = attrgetter("last_token_ps")
+
 
 class Decoding:
     """The plain implementation, which visits each request in each step. `speedups/lockstep.py` has a quicker one."""
@@ -113,6 +115,6 @@ class Decoding:
         """
         ready = [request for request in self.requests if not request.in_flight]
         if len(ready) > (share := (len(self.requests) + self._stages - 1) // self._stages):
-            ready.sort(key=attrgetter("last_token_ps"))  # longest wait first
+            ready.sort(key=_LAST_TOKEN_PS)  # longest wait first
             del ready[share:]
         return ready

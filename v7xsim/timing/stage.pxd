@@ -1,6 +1,12 @@
 from v7xsim.timing.sharing cimport Sharing, Transfer
 from v7xsim.timing.turns cimport Turns
 
+# In the order of the dataclass's fields.
+cdef class Send:
+    cdef public object alone_ps
+    cdef public bytes terms
+    cdef public object latency_ps, load
+
 cdef class Stage:
     cdef object _env, _planner, _entries, _program, _next_program
     cdef Sharing _sharing

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 import simpy
 
@@ -21,7 +22,8 @@ from v7xsim.timing.turns import Turns
 SendsMeet = Literal["nothing", "transfers", "everything"]
 
 
-class Send(NamedTuple):
+@dataclass
+class Send:
     """The send of one step's activations to the next stage."""
 
     alone_ps: int  # its time on idle links, including `latency_ps`
@@ -105,13 +107,13 @@ class Stage:
     def _send_activations(self, tokens: int, step_ps: float, cost: Cost, contentions: list[Contention]) -> Process:
         if turn := self._sender.take():
             yield from self.queue_for(turn, cost)
-        start_ps, (alone_ps, terms, latency_ps, load) = self._env.now, self.sends[tokens]
-        if load and (self._sends_meet == "everything" or load.footprint.has_transfers()):
-            yield from self._sharing.run(Transfer(self._env, load, 1.0, step_ps), contentions)
-            yield simpy.Timeout(self._env, latency_ps)
+        start_ps, send = self._env.now, self.sends[tokens]
+        if send.load and (self._sends_meet == "everything" or send.load.footprint.has_transfers()):
+            yield from self._sharing.run(Transfer(self._env, send.load, 1.0, step_ps), contentions)
+            yield simpy.Timeout(self._env, send.latency_ps)
         else:
-            yield simpy.Timeout(self._env, alone_ps)
-        cost.add(terms, 0.0)
+            yield simpy.Timeout(self._env, send.alone_ps)
+        cost.add(send.terms, 0.0)
         cost.spend(self.sending_entry, self._env.now - start_ps)
         self._sender.give_back()
 

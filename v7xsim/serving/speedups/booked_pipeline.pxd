@@ -5,7 +5,9 @@ from v7xsim.serving.executor cimport Executor, Step
 from v7xsim.timing.contention.runner cimport CompetingRunner
 from v7xsim.timing.fast.cost cimport FastStepCost
 from v7xsim.timing.fast.rare_delays cimport RareDelays
+from v7xsim.timing.mean_wait cimport MeanWait
 from v7xsim.timing.power_limit cimport Governor
+from v7xsim.timing.stage cimport Send
 from v7xsim.units cimport round
 
 cdef class _Timetable:
@@ -29,8 +31,9 @@ cdef class BookedPipeline(Executor):
 
     @cython.locals(first=_Timetable, passage=_Passage)
     cpdef run(self, Batch batch)
-    @cython.locals(timetable=_Timetable, step_cost=FastStepCost, own=Cost)
+    @cython.locals(timetable=_Timetable, step_cost=FastStepCost, own=Cost, link_wait=MeanWait)
     cdef _book(self, _Passage passage, Py_ssize_t stages)
+    @cython.locals(send=Send)
     cdef _leave(self, _Passage passage, _Timetable timetable, end_ps)
     @cython.locals(chips_ps=double)
     cdef _book_host(self, _Passage passage)

@@ -126,10 +126,11 @@ class BookedPipeline(Executor):
         timetable.chips_free_ps = passage.ready_ps = end_ps
         passage.next_stage += 1
         if timetable.sends is not None:
-            send_ps, terms, _, _ = timetable.sends[passage.tokens]
+            send = timetable.sends[passage.tokens]
+            send_ps = send.alone_ps
             timetable.sender_free_ps = passage.ready_ps = self._wait_until(passage, timetable.sender_free_ps) + send_ps
             passage.sending_ps += send_ps
-            passage.cost.add(terms, 0.0)
+            passage.cost.add(send.terms, 0.0)
 
     def _book_host(self, passage: _Passage) -> float:
         """Books the host's time after the last stage, and returns the end of the step."""

@@ -18,6 +18,7 @@ cdef class FastStepCost:
     cdef Graphs _graphs
     cdef bint _has_ranks, _parts_add_up
 
+    @cython.locals(cost=Cost, is_eager=bint)
     cpdef Cost cost(self, BatchShape shape)
     @cython.locals(tables=StageTables, reads=KvReadTable, terms=bytes, more=bytes, time_ps=double, more_ps=double)
     cpdef Cost _parts(self, BatchShape shape)

@@ -83,7 +83,7 @@ class FastStepCost:
 
     def cost(self, shape: BatchShape) -> Cost:
         cost = self._parts_of_both_halves(shape) if self._whole_step else self._parts(shape)
-        is_eager = bool(self._eager_lag and not self._graphs.hold(shape))
+        is_eager = self._eager_lag is not None and not self._graphs.hold(shape)
         if (is_eager or not self._parts_add_up) and shape.tokens:
             self._add_interactions(cost, shape, is_eager)
         return cost
