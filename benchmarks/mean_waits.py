@@ -21,7 +21,11 @@ CASES = {
     "8 replicas": (64, {"rate_per_s": 80}, {"parallel.data": 8}),
     "16 replicas that saturate the host": (128, {"kind": "closed", "concurrency": 128}, {"parallel.data": 16}),
     "2 pipelines": (32, {"rate_per_s": 40}, {"parallel.data": 2, "parallel.pipeline": 2}),
-    "disaggregated": (32, {"rate_per_s": 30}, {"parallel.data": 2, "scheduler.policy": "disaggregated"}),
+    "disaggregated": (
+        32,
+        {"rate_per_s": 30, "requests": 400},
+        {"parallel.data": 2, "scheduler.policy": "disaggregated"},
+    ),
 }
 
 
