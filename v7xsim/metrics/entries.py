@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from v7xsim.metrics.cost import Terms
+from v7xsim.metrics.cost import Cost, Terms
 from v7xsim.metrics.counters import CAUSES, Counters, Key, add_into, new_counters
 from v7xsim.metrics.distribution import Floats
 from v7xsim.metrics.packing import TERM
@@ -124,6 +124,10 @@ class Entries:
         table = np.frombuffer(terms, TERM)
         columns: Floats = table["weight"] @ self.columns.take(table["entry"], axis=0)
         return columns
+
+    def links_busy_ps(self, cost: Cost) -> float:
+        """The time for which a step with this cost keeps its links busy."""
+        return float(self.sum(cost.whole())[LINKS_BUSY_COLUMN])
 
     def _append(self, counters: Mapping[Key, float], row: Floats) -> int:
         entry = len(self)

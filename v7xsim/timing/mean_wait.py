@@ -13,11 +13,12 @@ from v7xsim.metrics import packing
 from v7xsim.metrics.cost import Cost
 from v7xsim.metrics.entries import LINKS_BUSY_COLUMN, Entries
 
-# The most that one stage may use the links, as a share of its time. Busier stages fall into a rhythm with each other.
+# The most that one stage may use the links, as a share of its time. The wait of a busier stage depends too much on
+# which step each rival happens to run, and a mean would hide that from the P99.
 MOST_BUSY_SHARE = 1 / 3
 # The stages' use of the links is measured over this many of the largest steps. Fewer are noisy, and more lag behind.
 _STEPS_PER_UPDATE = 4
-_MOST_MEASURED_SHARE = 0.5
+_MOST_MEASURED_SHARE = 0.5  # of one interval. A stage's use beyond that counts towards the next interval
 
 
 class SharedLink(NamedTuple):

@@ -47,10 +47,7 @@ from v7xsim.serving.results.observer import Observer
 from v7xsim.serving.results.outcomes import Outcomes
 from v7xsim.serving.results.step_table import StepTables
 from v7xsim.serving.routers import ROUTERS_THAT_READ_ONLY_LOAD, AvoidsFailures, make_router
-from v7xsim.serving.runs.interference import (
-    contended_car_share,
-    interference_of,
-)
+from v7xsim.serving.runs.interference import contended_car_share, interference_of
 from v7xsim.serving.runs.run import Hooks, Run
 from v7xsim.serving.scheduler import Scheduler
 from v7xsim.serving.schedulers import make_policy
@@ -344,7 +341,7 @@ class _Builder:
     def _steps_can_be_booked(self, overheads: Overheads) -> bool:
         """Whether the start of a pipeline's step decides its end, apart from the cases that `BookedPipeline` plays."""
         waits_for_copies = self.scenario.hardware.kv.policy == "two-buffer" and not overheads.copies_in_background
-        return not (self.at_event_level or self.interference.steps_compete or self.scenario.faults or waits_for_copies)
+        return not (self.interference.steps_compete or self.scenario.faults or waits_for_copies)
 
     def _fault_processes(self) -> list[FaultProcess]:
         if not self.faults:

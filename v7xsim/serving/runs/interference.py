@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from v7xsim.config.workload import MAX_REQUESTS
-from v7xsim.metrics.entries import LINKS_BUSY_COLUMN, Entries
+from v7xsim.metrics.entries import Entries
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.partitions import Partition
@@ -110,7 +110,7 @@ def _send_shares(deployment: Deployment, costs: FastStepCosts, entries: Entries)
 
     cost = costs.of(hops[0][0], condition).cost(BatchShape(chunks=((tokens, 0),), logit_rows=1))
     send_share = max(send.busy_ps for send in sends) / cost.time_ps
-    step_share = float(entries.sum(cost.whole())[LINKS_BUSY_COLUMN]) / cost.time_ps
+    step_share = entries.links_busy_ps(cost) / cost.time_ps
     return _SendShares(send_share, send_share * (sends_at_a_stage * step_share + rival_sends * send_share))
 
 

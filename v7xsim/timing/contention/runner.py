@@ -23,10 +23,8 @@ class CompetingRunner(FastRunnerBase):
 
     def set_condition(self, condition: Condition) -> None:
         FastRunnerBase.set_condition(self, condition)
-        resources, footprint = (
-            self.shared_resources,
-            partial(self._sharing.footprint, stage=self._program.stage.chips[0]),
-        )
+        resources = self.shared_resources
+        footprint = partial(self._sharing.footprint, stage=self._program.stage.chips[0])
         self.footprint = footprint(resources) if resources else None  # what other work may use too
         self._footprint_with_banks = footprint(list(dict.fromkeys([*resources, *banks_of(self._program)])))
 

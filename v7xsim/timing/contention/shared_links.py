@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from v7xsim.hardware.flow import Resource
-from v7xsim.metrics.entries import LINKS_BUSY_COLUMN, Entries
+from v7xsim.metrics.entries import Entries
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.deployment import Deployment
 from v7xsim.runtime.program import Program
@@ -17,7 +17,7 @@ class _LinkUse(NamedTuple):
     fills: dict[Resource, float]  # the share of each link's bandwidth that the stage's heaviest collective on it takes
     busy_share: float  # of a step's time
     step_ps: float
-    stretch: float
+    stretch: float  # how many times longer its collectives take than the links alone would need
 
 
 def lightly_shared_links(deployment: Deployment, costs: StepCosts, entries: Entries) -> SharedLinks | None:
@@ -62,5 +62,5 @@ def _link_use(deployment: Deployment, program: Program, role: str, costs: StepCo
         busy_share = max(busy_share, collectives_ps / step_ps)
         for load, _ in sorted(loads, key=lambda each: each[1]):
             fills |= {link: use.busy_ps / load.alone_ps for link, use in load.uses.items()}
-    links_ps = float(entries.sum(costs.of(program, prober.condition).cost(shape).whole())[LINKS_BUSY_COLUMN])
+    links_ps = entries.links_busy_ps(costs.of(program, prober.condition).cost(shape))
     return _LinkUse(fills, busy_share, step_ps, collectives_ps / links_ps if links_ps else 1.0)

@@ -11,7 +11,7 @@ from v7xsim.hardware.flow import FlowLoad, Phase, Profile, Resource
 from v7xsim.hardware.fluid import Fluid
 from v7xsim.hardware.simulation import Condition
 from v7xsim.metrics.cost import Cost
-from v7xsim.metrics.entries import LINKS_BUSY_COLUMN, Entries
+from v7xsim.metrics.entries import Entries
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.program import Program
 from v7xsim.timing.fast.demands import Demand, Layers, Pattern, demands_after
@@ -69,7 +69,7 @@ class StepTraffic:
 
     def links_busy_ps(self, cost: Cost) -> float:
         """Returns the time for which a step keeps its links busy."""
-        return float(self._entries.sum(cost.whole())[LINKS_BUSY_COLUMN])
+        return self._entries.links_busy_ps(cost)
 
     def demands_after(self, task: StageTask, alone_ps: float, done_ps: float) -> Iterator[Demand]:
         """Yields the demands of a step that remain after the given progress."""
