@@ -14,7 +14,7 @@ from v7xsim.experiments.runner import Runner
 @pytest.fixture(autouse=True)
 def one_process(monkeypatch):
     """A test that breaks the simulator must not meet workers that have the unbroken one."""
-    monkeypatch.setattr("v7xsim.experiments.runner.cores", lambda: 1)
+    monkeypatch.setattr("v7xsim.experiments.executors.cores", lambda: 1)
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 """One process, several, and a Dask cluster on loopback: the same table, whatever dies on the way."""
 
+import itertools
 import json
+import math
 import os
 import shutil
 import signal
@@ -10,14 +12,16 @@ import sys
 import time
 from contextlib import closing
 from dataclasses import replace
+from unittest.mock import Mock
 
 import psutil
 import pytest
-from support import model_file
+from support import model_file, tiny
 
 import v7xsim
 from v7xsim.config.loading import scenario_toml
 from v7xsim.experiments import cluster as dask_executor
+from v7xsim.experiments import executors
 from v7xsim.experiments.pool import Pool
 from v7xsim.experiments.tasks import Packer, perform_here, perform_on_worker
 from v7xsim.timing.fast.probe_cache import ProbeCache
@@ -78,6 +82,32 @@ def test_two_jobs_give_the_same_table_though_a_worker_dies(scenario, expected, t
     (tmp_path / "die").touch()
     assert v7xsim.sweep(scenario, VARY, jobs=2).to_dict() == expected
     assert "A worker died" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("jobs", "changes", "worth_workers_s", "runs_here"),
+    [
+        (None, {}, math.inf, 3),
+        (None, {}, 0, 1),  # the first run shows that the others are worth workers
+        (2, {}, math.inf, 0),
+        (None, {"fidelity": "event"}, math.inf, 0),
+        (None, {"workload.requests": 5_000}, math.inf, 0),
+        (None, {"workload": {"kind": "poisson", "duration_s": 1}}, math.inf, 0),
+    ],
+)
+def test_workers_start_only_if_they_are_asked_for_or_save_time(jobs, changes, worth_workers_s, runs_here, monkeypatch):
+    pool, here = Mock(is_started=False), Mock()
+    pool.submit.side_effect = lambda task: setattr(pool, "is_started", True)
+    for name, value in {"Pool": Mock(return_value=pool), "perform_here": here, "cores": lambda: 2}.items():
+        monkeypatch.setattr(executors, name, value)
+    monkeypatch.setattr(executors, "WORTH_WORKERS_S", worth_workers_s)
+    monkeypatch.setattr(executors, "time", Mock(monotonic=itertools.count().__next__))
+    executor = executors.LocalExecutor(jobs)
+    for seed in range(3):
+        executor.submit(Packer().pack(tiny(changes, {"seed": seed})))
+    for _ in range(3):
+        executor.next_finished()
+    assert (here.call_count, pool.submit.call_count) == (runs_here, 3 - runs_here)
 
 
 def test_a_cluster_gives_the_same_table_though_a_worker_dies(scenario, expected, tmp_path, address):

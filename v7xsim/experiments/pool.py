@@ -1,5 +1,6 @@
 """Worker processes on this machine. They end with their parent, and the work of one that dies starts again."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -113,6 +114,7 @@ def _ctrl_c_held_back() -> Iterator[None]:
 def _serve_until_cut(lifeline: Connection) -> None:
     """loky's workers would outlive a killed parent. These end when its end of the pipe closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.freeze()  # loky collects garbage between tasks, and this spares it the modules
     sys.stdout = sys.stderr  # what a plugin prints must not spoil --json
 
     def watch() -> None:

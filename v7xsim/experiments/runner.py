@@ -13,7 +13,7 @@ from v7xsim.counts import check_count
 from v7xsim.errors import DoesNotFitError, InputError
 from v7xsim.experiments.cluster import DaskCluster
 from v7xsim.experiments.executors import LocalExecutor, TaskExecutor
-from v7xsim.experiments.pool import MAX_JOBS, cores, log
+from v7xsim.experiments.pool import MAX_JOBS, log
 from v7xsim.experiments.store import Store
 from v7xsim.experiments.tasks import Measure, Packer, Refusal, Task, Value
 from v7xsim.experiments.variants import Variant
@@ -76,7 +76,7 @@ class Runner:
             check_count("jobs", jobs, 1, MAX_JOBS)
         if cluster is not None and (jobs is not None or not cluster.strip()):
             raise InputError("Give --cluster an address and no --jobs: a cluster's own workers set the parallelism.")
-        self._jobs, self._cluster, self._on_progress = jobs or cores(), cluster, on_progress
+        self._jobs, self._cluster, self._on_progress = jobs, cluster, on_progress
         self._store, self._packer = Store(folder), Packer()
         self._executor: TaskExecutor | None = None
         self._outcomes: dict[str, Outcome[Any] | None] = {}  # by the task's key; None while it runs

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import inspect
 import json
+import math
 import tempfile
 import threading
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from v7xsim.config.loading import input_files, saved_table
 from v7xsim.config.parallel import ROLES
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.tables import flattened
+from v7xsim.config.workload import DEFAULT_REQUESTS
 from v7xsim.errors import DoesNotFitError, InputError
 from v7xsim.experiments.policies import PackedPolicy, pack_policy
 from v7xsim.files import sha256
@@ -30,6 +32,7 @@ from v7xsim.timing.fast.probe_cache import ProbeCache
 # A worker's threads share one registry of plugins. Taking turns costs nothing, as a run holds the GIL anyway.
 _ONE_AT_A_TIME = threading.Lock()
 _WORKER_PROBES = ProbeCache()
+_FEW_REQUESTS, _FEW_CHIPS = 2_000, 64
 
 
 Value = TypeVar("Value")
@@ -67,6 +70,7 @@ class Task:
     files: tuple[InputFile, ...]
     policies: tuple[PackedPolicy, ...]
     build: str
+    looks_quick: bool  # a guess, which decides only where the task is performed
 
     @cached_property
     def key(self) -> str:
@@ -100,7 +104,9 @@ class Packer:
         files = tuple(self._file(key, str(path)) for key, path in input_files(scenario).items())
         for file in files:
             self._stamps.setdefault(file.path, _stamp(file.path))
-        return Task(measure, arguments, json.dumps(table), files, policies, _build())
+        return Task(
+            measure, arguments, json.dumps(table), files, policies, _build(), not policies and _is_small(scenario)
+        )
 
     def check_unchanged(self, task: Task) -> None:
         for file in task.files:
@@ -150,6 +156,15 @@ def _reply(task: Task, originals: dict[str, InputFile], probe_cache: ProbeCache)
 @cache
 def _result_type(measure: Measure[Any]) -> TypeAdapter[Any]:
     return TypeAdapter(get_type_hints(measure)["return"])
+
+
+def _is_small(scenario: Scenario) -> bool:
+    """Whether a run is likely to take well under a second."""
+    workload, hardware = scenario.workload, scenario.hardware
+    is_open_ended = workload.duration_s or workload.kind == "trace"
+    requests = workload.requests or (math.inf if is_open_ended else DEFAULT_REQUESTS)
+    chips = hardware.topology.chips * hardware.cluster.nodes
+    return scenario.fidelity == "fast" and requests <= _FEW_REQUESTS and chips <= _FEW_CHIPS
 
 
 def _describe_file(key: str, named: str) -> InputFile:
