@@ -46,6 +46,8 @@ def opened(browser, path, screen=LAPTOP):
 
 def resize(tab, screen):
     tab.set_viewport_size(dict(zip(("width", "height"), screen, strict=True)))
+    # A page hears of its new size only at its next frame, which comes late on a busy machine.
+    tab.evaluate("new Promise((resolve) => requestAnimationFrame(() => resolve()))")
 
 
 def cut_off(tab, may_scroll=True):

@@ -3,10 +3,12 @@
 import gc
 import os
 import shutil
+from contextlib import suppress
 
 import pytest
 
 from v7xsim.compiled import compiled_modules
+from v7xsim.report.document import Plot
 
 # As in the command line: idle BLAS threads and frequent garbage collection would take a large share of the time.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -16,8 +18,10 @@ if not compiled_modules():
     os.environ["V7XSIM_PLAIN"] = "1"  # otherwise each command would warn that its modules are not compiled
 
 
-def pytest_collection_finish():
-    """Spares every later garbage collection the modules and the collected tests."""
+@pytest.fixture(scope="module", autouse=True)
+def quick_garbage_collection():
+    """Spares later garbage collections whatever has lasted until now, such as the modules and the collected tests."""
+    gc.collect()
     gc.freeze()
 
 
@@ -35,6 +39,32 @@ def own_cache(tmp_path_factory, monkeypatch):
     cache = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
     return cache
+
+
+@pytest.fixture
+def blank_plots(monkeypatch):
+    """For tests of which files are written. Drawing would take most of their time."""
+    monkeypatch.setattr(Plot, "picture", lambda plot, file_format, **_: f"{plot.name}.{file_format}".encode())
+
+
+@pytest.fixture(scope="session")
+def saved_page(tmp_path_factory):
+    """Gives the report of one of `PAGES`, and what its command printed. All test processes share the reports."""
+    from explain.small import PAGES, save  # NumPy must not be imported before the settings above
+
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def saved(name):
+        folder = shared / f"page-of-{name}"
+        if not folder.exists():
+            draft = tmp_path_factory.mktemp(name)
+            (draft / "printed.txt").write_text(save(draft, *PAGES[name]).stdout, encoding="utf-8")
+            with suppress(OSError):  # another process was quicker
+                draft.rename(folder)
+        return folder / "report.html", (folder / "printed.txt").read_text(encoding="utf-8")
+
+    return saved
 
 
 @pytest.fixture(scope="session")

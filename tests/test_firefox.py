@@ -4,8 +4,7 @@ import shutil
 
 import browsing
 import pytest
-from explain.small import command
-from explain.test_saved_pages import PAGES
+from explain.small import PAGES, command
 
 # Marionette does not report a page's errors, so a copy of the page collects them.
 _LISTENER = '<script>errors = []; addEventListener("error", (event) => errors.push(event.message), true)</script>'
@@ -71,8 +70,8 @@ def click(firefox, selector):
 
 
 @pytest.mark.parametrize("name", [name for name in PAGES if name != "run"])
-def test_a_report_works_in_firefox(firefox, name, tmp_path):
-    assert command(*PAGES[name], "--out", tmp_path).exit_code == 0
+def test_a_report_works_in_firefox(firefox, name, saved_page, tmp_path):
+    shutil.copy(saved_page(name)[0], tmp_path)
     visit(firefox, tmp_path / "report.html")
     assert text(firefox, ".answer")
     assert_sound(firefox)

@@ -224,7 +224,7 @@ def test_help_needs_none_of_the_heavy_libraries():
     ("words", "page"),
     [(["claims", "car-latency"], "claims.html"), (["sweep", "--vary", "seed=1,2", "--jobs", "1"], "sweep.html")],
 )
-def test_other_commands_spare_a_saved_run(v7xsim, tmp_path, words, page):
+def test_other_commands_spare_a_saved_run(v7xsim, tmp_path, words, page, blank_plots):
     assert "report.html" in v7xsim("run", *small(), "--out", "kept").err
     saved = {path: path.read_bytes() for path in (tmp_path / "kept").iterdir() if path.name != LEDGER}
     assert v7xsim(*words, *(small() if words[0] == "sweep" else ()), "--out", "kept").status == 0

@@ -118,7 +118,7 @@ def test_every_command_that_writes_has_force_and_is_in_the_property_test():
 
 @unix_only
 @pytest.mark.parametrize("name", WRITERS)
-def test_no_command_destroys_a_users_file(name):
+def test_no_command_destroys_a_users_file(name, blank_plots):
     line, inputs = WRITERS[name]
     chance = random.Random(name)
     status = call(line).exit_code
@@ -171,7 +171,7 @@ def test_force_never_replaces_an_input(line, victim):
     assert_refused(f"{line} --force", victim, "also reads")
 
 
-def test_a_saved_run_can_be_rerun_in_place_but_its_requests_are_never_replaced_as_a_trace():
+def test_a_saved_run_can_be_rerun_in_place_but_its_requests_are_never_replaced_as_a_trace(blank_plots):
     call(f"run {DESIGN} --out o")
     assert call("run o/scenario.toml --seed 5 --out o").exit_code == 0
     assert v7xsim.load_scenario("o/scenario.toml").seed == 5

@@ -9,6 +9,23 @@ from v7xsim.config.tables import parse_assignment
 CHAT = {"requests": 6, "rate_per_s": 2, "prompt_tokens": 64, "output_tokens": 16}
 SMALL = ["--model", "llama3.2-1b", "--set", "workload.requests=4", "--set", "workload.output_tokens=8"]
 
+ONE = ["--model", "llama3.2-1b", "--set", "parallel.tensor=1", "--set", "workload.requests=1"]
+ONE += ["--set", "workload.prompt_tokens=1", "--set", "workload.output_tokens=2"]
+BATCHES, PLACES = "scheduler.max_batch_size=1,2", "hardware.hbm.placement=regions,striped"
+QUICK = ["--jobs", "1", "--seeds", "1"]
+PAGES = {
+    "run": ["run", *ONE],
+    "diagnose": ["diagnose", *ONE],
+    "advise": ["advise", *ONE],
+    "zoom": ["zoom", *ONE],
+    "compare": ["compare", "v7x", "h100", *ONE, *QUICK],
+    "sweep": ["sweep", "--vary", BATCHES, "--vary", PLACES, "--metric", "itl_ms.p99", *ONE, *QUICK],
+    "solve": ["solve", "--vary", "hardware.hbm.bank_bandwidth_gb_s=64..512", "--goal", "itl_ms.p99<9", *ONE, *QUICK],
+    "search": ["search", "--vary", PLACES, "--minimise", "itl_ms.p99", *ONE, *QUICK],
+    "collective": ["collective", "--hardware", "h100"],
+    "claims": ["claims", "car-latency", "dispatch-naive", "--brief"],
+}
+
 
 def scenario(*overrides):
     merged = {"model.preset": "llama3.2-1b", "workload": CHAT}
@@ -30,3 +47,9 @@ def overrides_in(words):
 
 def command(*words):
     return CliRunner().invoke(make_app(), list(map(str, words)), catch_exceptions=False)
+
+
+def save(folder, *words):
+    outcome = command(*words, "--out", folder)
+    assert outcome.exit_code == 0, outcome.output
+    return outcome

@@ -6,36 +6,14 @@ import re
 
 import browsing
 import pytest
-from explain.small import command, scenario
+from explain.small import ONE, PAGES, QUICK, save, scenario
 from pypdf import PdfReader
 
 import v7xsim
 from v7xsim.output_files.checksums import LEDGER
 from v7xsim.report.setup import what_was_run
 
-ONE = ["--model", "llama3.2-1b", "--set", "parallel.tensor=1", "--set", "workload.requests=1"]
-ONE += ["--set", "workload.prompt_tokens=1", "--set", "workload.output_tokens=2"]
 RUN = "Workload: 1 request, Poisson arrivals at 0.5 per second, prompts of 1 token, outputs of 2 tokens."
-BATCHES, PLACES = "scheduler.max_batch_size=1,2", "hardware.hbm.placement=regions,striped"
-QUICK = ["--jobs", "1", "--seeds", "1"]
-PAGES = {
-    "run": ["run", *ONE],
-    "diagnose": ["diagnose", *ONE],
-    "advise": ["advise", *ONE],
-    "zoom": ["zoom", *ONE],
-    "compare": ["compare", "v7x", "h100", *ONE, *QUICK],
-    "sweep": ["sweep", "--vary", BATCHES, "--vary", PLACES, "--metric", "itl_ms.p99", *ONE, *QUICK],
-    "solve": ["solve", "--vary", "hardware.hbm.bank_bandwidth_gb_s=64..512", "--goal", "itl_ms.p99<9", *ONE, *QUICK],
-    "search": ["search", "--vary", PLACES, "--minimise", "itl_ms.p99", *ONE, *QUICK],
-    "collective": ["collective", "--hardware", "h100"],
-    "claims": ["claims", "car-latency", "dispatch-naive", "--brief"],
-}
-
-
-def save(folder, *words):
-    outcome = command(*words, "--out", folder)
-    assert outcome.exit_code == 0, outcome.output
-    return outcome
 
 
 def contents(folder):
@@ -43,9 +21,9 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("name", PAGES)
-def test_a_page_reads_well_anywhere_and_says_what_was_run(name, tmp_path, browser):
-    printed = save(tmp_path, *PAGES[name]).stdout
-    with browsing.opened(browser, tmp_path / "report.html") as tab:
+def test_a_page_reads_well_anywhere_and_says_what_was_run(name, saved_page, browser):
+    page, printed = saved_page(name)
+    with browsing.opened(browser, page) as tab:
         text = tab.inner_text("main")
         assert RUN in text or name in ("collective", "claims")
         assert (
@@ -110,7 +88,7 @@ def test_another_study_removes_the_earlier_plots_and_nothing_else(tmp_path):
 
 
 @pytest.mark.parametrize("ledger", ["{", "[]", '["mine.png"]', '{"mine.png": 1}', '{"mine.png": ["sweep", "0"]}'])
-def test_a_spoilt_ledger_deletes_nothing(tmp_path, ledger):
+def test_a_spoilt_ledger_deletes_nothing(tmp_path, ledger, blank_plots):
     (tmp_path / LEDGER).write_text(ledger)
     (tmp_path / "mine.png").write_text("mine")
     save(tmp_path, *PAGES["diagnose"])
@@ -160,7 +138,7 @@ def test_a_claim_can_be_checked_from_the_page_which_one_claim_leaves_alone(tmp_p
     ]
 
 
-def test_a_run_replaces_a_scenario_that_it_saved_and_never_a_written_one(tmp_path):
+def test_a_run_replaces_a_scenario_that_it_saved_and_never_a_written_one(tmp_path, blank_plots):
     for seed in (1, 2):
         v7xsim.simulate(v7xsim.load_scenario(scenario(), {"seed": seed}), out=tmp_path)
     own = tmp_path / "scenario.toml"

@@ -16,14 +16,12 @@ PLACEMENT = "import v7xsim\n{}\nv7xsim.register('placement', 'mine')(lambda hbm:
 
 
 @pytest.fixture
-def sweep(tmp_path):
+def sweep(tmp_path, blank_plots):
     """Sweeps one point into the same folder, and gives how many runs that took, and the result."""
 
     def run(*changes):
         ran = []
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("v7xsim.api.study_results.Study.save", lambda *_: None)  # plots take longer than runs
-            found = v7xsim.sweep(tiny(*changes), "seed=1", out=tmp_path / "out", on_progress=lambda *_: ran.append(1))
+        found = v7xsim.sweep(tiny(*changes), "seed=1", out=tmp_path / "out", on_progress=lambda *_: ran.append(1))
         return len(ran), found.points[0].result
 
     return run
