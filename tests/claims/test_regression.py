@@ -8,11 +8,11 @@ from xml.etree import ElementTree
 import pytest
 
 import v7xsim
+from v7xsim.hardware.chip import Chip
 from v7xsim.hardware.dispatch.car import Car
 from v7xsim.hardware.dispatch.descriptor import ValidationOutcome
 from v7xsim.hardware.expert_switch import ExpertSwitch
 from v7xsim.hardware.hbm.bank import Refresh
-from v7xsim.hardware.pipeline.stages import Chunk
 from v7xsim.models.caches import caches_of
 
 QUICK = ("decode-p99", "car-latency", "--brief")
@@ -74,8 +74,13 @@ def test_mechanisms_switched_off_differ_from_the_baseline_and_break_no_bound(sui
 
 
 def test_a_parameter_that_is_not_wired_in_fails_without_a_baseline(monkeypatch, command):
-    flow = Chunk.flow_through
-    monkeypatch.setattr(Chunk, "flow_through", lambda self, unit, work_ps, latency_ps=0: flow(self, unit, work_ps))
+    def chip_without_latency(sim, *arguments):
+        srf = sim.hardware.srf.model_copy(update={"forward_ns": 0, "via_hbm_ns": 0})
+        hardware, sim.hardware = sim.hardware, sim.hardware.model_copy(update={"srf": srf})
+        chip, sim.hardware = Chip(sim, *arguments), hardware
+        return chip
+
+    monkeypatch.setattr("v7xsim.hardware.group.Chip", chip_without_latency)
     status, output, _ = command("srf-forwarding", "--brief")
     assert status == 1 and "refuted (wiring)" in output
 

@@ -9,6 +9,7 @@ from v7xsim.hardware.pipeline.stages import Chunk, Pipeline
 from v7xsim.hardware.power.clock import Slowdown, energy_share, slowdown
 from v7xsim.hardware.power.energy import LOGIC_ENERGY
 from v7xsim.hardware.simulation import Process, Simulation
+from v7xsim.metrics.counters import add_into
 from v7xsim.units import MIB, NS
 
 
@@ -17,6 +18,7 @@ class Chip:
         """`represented_chips` is the number of identical chips that this one stands for in the counters."""
         self._sim = sim
         self._represented_chips = represented_chips
+        self._unhidden = sim.hardware.kernel.unhidden
         self.number = number
         self.busiest_bank = 0  # the bank that took longest in the latest job
         # How much longer the latest job would have taken at each of `Simulation.lower_clocks`.
@@ -53,19 +55,27 @@ class Chip:
                 self.pipeline.operands.put(chunk)
                 end_ps = yield chunk.finished
         memory_ps, causes = self._busiest_bank(job)
-        compute_ps = max(job.array_ps, job.mxu_ps, job.vector_ps)
-        # Loading and computing get in each other's way most when they take equally long.
-        collisions_ps = sim.hardware.kernel.unhidden * min(memory_ps, compute_ps) ** 2 / max(memory_ps, compute_ps, 1)
-        yield sim.until(max(end_ps, banks_free_ps) + collisions_ps + job.setup_ps)
+        yield sim.until(max(end_ps, banks_free_ps) + self._collisions_ps(job, memory_ps) + job.setup_ps)
         self._count(job)
-        job, elapsed_ps = at_top_clock, sim.env.now - start_ps
+        return self._time_by_cause(at_top_clock, sim.env.now - start_ps, memory_ps, causes, slower)
+
+    def _collisions_ps(self, job: Job, memory_ps: float) -> float:
+        """Loading and computing get in each other's way, and most when they take equally long."""
+        compute_ps = max(job.array_ps, job.mxu_ps, job.vector_ps)
+        shorter_ps, longer_ps = min(memory_ps, compute_ps), max(memory_ps, compute_ps, 1.0)
+        return self._unhidden * (shorter_ps * shorter_ps) / longer_ps
+
+    def _time_by_cause(
+        self, job: Job, elapsed_ps: float, memory_ps: float, causes: dict[str, float], slower: Slowdown | None
+    ) -> dict[str, float]:
+        """`job` is as it would be at the top clock, and `causes` divide its `memory_ps`."""
         lost_ps = self._lost_ps(job, memory_ps, [slower])[0] if slower else 0.0
         compute_ps = max(job.array_ps, job.mxu_ps, job.vector_ps) + job.setup_ps
         causes = _critical_path(elapsed_ps - lost_ps, memory_ps, causes, compute_ps)
         if slower:
             causes["power_limit"] = lost_ps
-        elif sim.lower_clocks:
-            self.lost_at_lower_clocks_ps = self._lost_ps(job, memory_ps, sim.lower_clocks)
+        elif self._sim.lower_clocks:
+            self.lost_at_lower_clocks_ps = self._lost_ps(job, memory_ps, self._sim.lower_clocks)
         return causes
 
     def _lost_ps(self, job: Job, memory_ps: float, slowdowns: Sequence[Slowdown]) -> list[float]:
@@ -74,12 +84,12 @@ class Chip:
         This follows `run`: the slower of memory and compute decides, and the faster adds the time to fill the pipeline
         and the collisions. So a job that waits for memory loses little, until its compute becomes the slower part.
         """
-        unhidden, filling = self._sim.hardware.kernel.unhidden, job.granule / job.chunks
+        unhidden, filling = self._unhidden, job.granule / job.chunks
         others_ps, times_ps = max(job.mxu_ps, job.vector_ps), []
         for arrays, others in ((1.0, 1.0), *slowdowns):
             compute_ps = max(job.array_ps * arrays, others_ps * others)
             longer_ps, shorter_ps = (compute_ps, memory_ps) if compute_ps > memory_ps else (memory_ps, compute_ps)
-            overlap_ps = shorter_ps * (filling + unhidden * shorter_ps / (longer_ps or 1))
+            overlap_ps = shorter_ps * (filling + unhidden * shorter_ps / (longer_ps or 1.0))
             times_ps.append(longer_ps + overlap_ps + job.setup_ps * others)
         return [time_ps - times_ps[0] for time_ps in times_ps[1:]]
 
@@ -92,8 +102,7 @@ class Chip:
             job, transfer=transfer._replace(demands=[each.without_foreseen(share) for each in transfer.demands])
         )
 
-    @staticmethod
-    def _new_chunk(job: Job) -> Chunk:
+    def _new_chunk(self, job: Job) -> Chunk:
         chunk = Chunk()
         chunk.name, chunk.granule, chunk.finished = job.name, job.granule, None
         chunk.array_ps = job.array_ps / job.chunks
@@ -104,14 +113,16 @@ class Chip:
 
     def _busiest_bank(self, job: Job) -> tuple[float, dict[str, float]]:
         """Returns the time that the job's busiest bank needs, and that time by cause."""
-        stalls_ps = self.stacks.stalls_ps
-        longest_ps, causes = 0.0, {"activations": 0.0}
+        stalls_ps, rates = self.stacks.stalls_ps, self.stacks.rates
+        longest_ps, busiest = 0.0, None
         for demand in job.transfer.demands:
-            rate = self.stacks.rates[demand.bank]
-            if (time_ps := demand.total_ps / rate + stalls_ps[demand.bank]) > longest_ps:
-                longest_ps, self.busiest_bank = time_ps, demand.bank
-                causes = {cause: spent_ps / rate for cause, spent_ps in demand.time_by_cause.items()}
-                causes["refresh"] = stalls_ps[demand.bank]
+            if (time_ps := demand.total_ps / rates[demand.bank] + stalls_ps[demand.bank]) > longest_ps:
+                longest_ps, busiest = time_ps, demand
+        if busiest is None:
+            return 0.0, {"activations": 0.0}
+        self.busiest_bank = bank = busiest.bank
+        causes = {cause: spent_ps / rates[bank] for cause, spent_ps in busiest.time_by_cause.items()}
+        causes["refresh"] = stalls_ps[bank]
         return longest_ps, causes
 
     def _count(self, job: Job) -> None:
@@ -121,8 +132,7 @@ class Chip:
         counters[LOGIC_ENERGY] += (
             job.logic_j * energy_share(self._sim.hardware.power, self._sim.condition.clock) * chips
         )
-        for key, amount in job.counts.items():
-            counters[key] += amount * chips
+        add_into(counters, job.counts, chips)
         if self.pipeline.srf_stall_ps:
             cycles = self.pipeline.srf_stall_ps / NS * self._sim.hardware.tensorcore.clock_ghz
             counters["srf_stall_cycles"] += cycles * chips

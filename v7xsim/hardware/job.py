@@ -8,6 +8,7 @@ from v7xsim.config.hardware import Hardware
 from v7xsim.hardware.hbm.stacks import Access, HbmTransfer, Prices
 from v7xsim.hardware.pipeline.array import array_time, in_blocks, least_cycles
 from v7xsim.hardware.power.energy import logic_energy_j
+from v7xsim.metrics.counters import Key
 from v7xsim.models.operators import ACCUMULATOR_BYTES, Work
 from v7xsim.units import MIB, NS, S
 
@@ -31,7 +32,7 @@ class Job:
     granule: float
     share: float
     logic_j: float  # the energy of its arithmetic at the top clock
-    counts: dict[str | tuple[str, str], float]
+    counts: dict[Key, float]
 
 
 def accumulators(work: Work) -> float:

@@ -1,7 +1,6 @@
 """The clock, the hardware's condition and the counters, which all components of one simulation share."""
 
 from collections.abc import Collection, Generator
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import simpy
@@ -55,8 +54,9 @@ class Condition(NamedTuple):
         if not self.odd_chips:
             return self
         odd = tuple(chip for chip in self.odd_chips if chip.number in chips)
+        offsets = [self.offset_cycles, *(chip.offset_cycles for chip in odd)]  # Cython miscompiles max([a, *b])
         return self._replace(
-            offset_cycles=max([self.offset_cycles, *(chip.offset_cycles for chip in odd)]),
+            offset_cycles=max(offsets),
             offset_missed=self.offset_missed or any(chip.offset_missed for chip in odd),
             conservative=self.conservative or any(chip.conservative for chip in odd),
             odd_chips=odd,
@@ -69,20 +69,23 @@ class Condition(NamedTuple):
         return min((chip.bank_rates[bank] for chip in self.odd_chips if chip.number in chips), default=1.0)
 
 
-@dataclass
 class Simulation:
-    env: simpy.Environment
-    hardware: Hardware
-    condition: Condition
-    random: Random | None = None  # None turns off all random effects, as in a probe
-    recorder: Recorder | None = None
-    error_scale: float = 1.0
-    counters: Counters = field(default_factory=new_counters)
-    peak_queue_depth: int = 0
-
-    def __post_init__(self) -> None:
-        self.cycle_ps = US / self.hardware.mxu.clock_mhz
-        self.lower_clocks = lower_clocks(self.hardware.power)
+    def __init__(
+        self,
+        env: simpy.Environment,
+        hardware: Hardware,
+        condition: Condition,
+        random: Random | None = None,
+        recorder: Recorder | None = None,
+    ) -> None:
+        """Without `random` there are no random effects, as in a probe."""
+        self.env, self.hardware, self.condition = env, hardware, condition
+        self.random, self.recorder = random, recorder
+        self.error_scale = 1.0
+        self.counters: Counters = new_counters()
+        self.peak_queue_depth = 0
+        self.cycle_ps = US / hardware.mxu.clock_mhz
+        self.lower_clocks = lower_clocks(hardware.power)
 
     def wait(self, delay_ps: float) -> simpy.Event:
         return simpy.Timeout(self.env, round(delay_ps))

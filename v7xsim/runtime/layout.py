@@ -85,12 +85,10 @@ class Layout:
             spilled = MemoryTraffic("activations", accumulators(work) * ACCUMULATOR_BYTES)
             reads, writes = (*reads, spilled), (*writes, spilled)
         return [
-            Access(
-                bank, traffic.size_bytes * share, *self._traits_of(traffic.region, bank, is_write, unaligned_experts)
-            )
+            Access(bank, size_bytes * share, *self._traits_of(region, bank, is_write, unaligned_experts))
             for is_write, traffics in ((False, reads), (True, writes))
-            for traffic in traffics
-            for bank, share in traffic.spread or self._spread(traffic.region, banks[is_write])
+            for region, size_bytes, spread in traffics
+            for bank, share in spread or self._spread(region, banks[is_write])
         ]
 
     def _spread(self, region: str, buffer_bank: int) -> Spread:

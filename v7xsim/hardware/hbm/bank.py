@@ -26,19 +26,19 @@ class Bank:
 
     def book(self, now_ps: float, work_ps: float, refresh: Refresh) -> tuple[float, float]:
         """Queues a transfer. Returns when it starts, and how long refreshes stall it."""
-        start_ps = self.free_ps
-        owed_ps = self.owed_ps
+        start_ps, owed_ps = self.free_ps, self.owed_ps
+        share, most_owed_ps = refresh.share, refresh.most_owed_ps
         if now_ps > start_ps:
-            idle_ps = (now_ps - start_ps) * (1.0 - refresh.share)
+            idle_ps = (now_ps - start_ps) * (1.0 - share)
             owed_ps = owed_ps - idle_ps if owed_ps > idle_ps else 0.0
             start_ps = now_ps
         self.caught_up_ps = self.owed_ps - owed_ps
-        owed_ps += work_ps * refresh.share
+        owed_ps += work_ps * share
         stall_ps = 0.0
-        if owed_ps > refresh.most_owed_ps:
+        if owed_ps > most_owed_ps:
             # More refreshes fall due while the overdue ones run.
-            stall_ps = (owed_ps - refresh.most_owed_ps) / (1.0 - refresh.share)
-            owed_ps = refresh.most_owed_ps
+            stall_ps = (owed_ps - most_owed_ps) / (1.0 - share)
+            owed_ps = most_owed_ps
         self.owed_ps = owed_ps
         self.free_ps = start_ps + work_ps + stall_ps
         return start_ps, stall_ps

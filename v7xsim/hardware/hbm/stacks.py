@@ -12,18 +12,25 @@ from v7xsim.metrics.counters import Counters
 from v7xsim.units import NS, ps_per_byte
 
 
-class Access(NamedTuple):
+class Access:
     """A read or a write of some bytes in one bank."""
 
-    bank: int
-    size_bytes: float
-    cause: str
-    pattern: Pattern = "sequential"
-    prefetch_bytes: int = 0
-    is_write: bool = False
-    # The bytes that the bank moves per byte accessed; compression lowers it, and write-allocate raises it.
-    moved_share: float = 1.0
-    is_foreseen: bool = False  # the address is known before the step starts, so the data can be prefetched
+    def __init__(
+        self,
+        bank: int,
+        size_bytes: float,
+        cause: str,
+        pattern: Pattern = "sequential",
+        prefetch_bytes: int = 0,
+        is_write: bool = False,
+        moved_share: float = 1.0,
+        is_foreseen: bool = False,
+    ) -> None:
+        self.bank, self.size_bytes, self.cause = bank, size_bytes, cause
+        self.pattern, self.prefetch_bytes, self.is_write = pattern, prefetch_bytes, is_write
+        # The bytes that the bank moves per byte accessed; compression lowers it, and write-allocate raises it.
+        self.moved_share = moved_share
+        self.is_foreseen = is_foreseen  # the address is known before the step starts, so the data can be prefetched
 
 
 class BankDemand:
@@ -70,9 +77,10 @@ class Prices:
     def __init__(self, hbm: Hbm) -> None:
         self._hbm = hbm
         self._ps_per_byte: dict[Pattern, float] = {}
+        self._port_ps_per_byte = ps_per_byte(hbm.chip_bandwidth_gb_s) if hbm.chip_bandwidth_gb_s else 0.0
         self._first_data_ps = (first_data_ps(hbm, prefetched=False), first_data_ps(hbm, prefetched=True))
 
-    def ps_per_byte(self, pattern: Pattern) -> float:
+    def pattern_ps_per_byte(self, pattern: Pattern) -> float:
         if pattern not in self._ps_per_byte:
             hbm = self._hbm
             rate_gb_s = hbm.bank_bandwidth_gb_s * hbm.efficiency * pattern_efficiency(hbm, pattern)
@@ -87,15 +95,16 @@ class Prices:
         latency_ps = size_bytes = written_bytes = foreseen_bytes = 0.0
         for access in accesses:
             moved_bytes = access.size_bytes * access.moved_share
-            if access.bank not in demands:
-                demands[access.bank] = BankDemand(access.bank)
+            demand = demands.get(access.bank)
+            if demand is None:
+                demand = demands[access.bank] = BankDemand(access.bank)
             counted_bytes = min(moved_bytes, access.size_bytes)
-            demands[access.bank].add(access, moved_bytes * self.ps_per_byte(access.pattern), counted_bytes)
+            demand.add(access, moved_bytes * self.pattern_ps_per_byte(access.pattern), counted_bytes)
             size_bytes += counted_bytes
             written_bytes += counted_bytes * access.is_write
             foreseen_bytes += counted_bytes * access.is_foreseen
             if port:
-                port.add(access, moved_bytes * ps_per_byte(hbm.chip_bandwidth_gb_s), 0.0)
+                port.add(access, moved_bytes * self._port_ps_per_byte, 0.0)
             if not access.is_write:
                 latency_ps = max(latency_ps, self._first_data_ps[access.prefetch_bytes > 0])
         servers = [*demands.values(), port] if port else list(demands.values())
@@ -108,8 +117,8 @@ class Stacks:
     def __init__(self, sim: Simulation, chip: int) -> None:
         self._sim = sim
         self._chip = chip
-        hbm = sim.hardware.hbm
-        self._banks = [Bank(sim.env.now) for _ in range(hbm.banks + 1)]
+        hbm, start_ps = sim.hardware.hbm, float(sim.env.now)
+        self._banks = [Bank(start_ps) for _ in range(hbm.banks + 1)]
         self._condition: Condition | None = None
         self._refreshes: list[Refresh] = []
         self.rates: Sequence[float] = ()  # the share that each bank has of its usual rate
@@ -129,7 +138,7 @@ class Stacks:
 
     def load_ahead(self, transfer: HbmTransfer, since_ps: float, room_bytes: float, name: str) -> float:
         """Books a prefetch in the banks' idle time since `since_ps`. Returns the share of the weights that it loads."""
-        now_ps, share = self._sim.env.now, min(room_bytes / transfer.foreseen_bytes, 1.0)
+        now_ps, share = float(self._sim.env.now), min(room_bytes / transfer.foreseen_bytes, 1.0)
         demands = [demand for demand in transfer.demands if demand.foreseen_ps]
         for demand in demands:
             idle_ps = max(now_ps - max(self._banks[demand.bank].free_ps, since_ps), 0.0)
@@ -150,9 +159,10 @@ class Stacks:
         busy.
         """
         sim = self._sim
-        now_ps = head_ps = tail_ps = end_ps = sim.env.now
+        now_ps = head_ps = tail_ps = end_ps = float(sim.env.now)
         for demand in transfer.demands:
-            bank, slow_share = self._banks[demand.bank], share / self.rates[demand.bank]
+            bank, rate = self._banks[demand.bank], self.rates[demand.bank]
+            slow_share = share / rate
             idle_since_ps = bank.free_ps
             start_ps, stall_ps = bank.book(now_ps, demand.total_ps * slow_share, self._refreshes[demand.bank])
             self._caught_up_ps += bank.caught_up_ps
@@ -180,7 +190,7 @@ class Stacks:
         for demand in transfer.demands:
             if sim.hardware.kernel.prefetch_mib:
                 bank = self._banks[demand.bank]
-                bank.free_ps = min(max(bank.free_ps, start_ps) + demand.total_ps * share, sim.env.now)
+                bank.free_ps = min(max(bank.free_ps, start_ps) + demand.total_ps * share, float(sim.env.now))
             if sim.recorder:
                 track, size_bytes = f"{self._track(demand.bank)} for links", sum(demand.bytes_by_cause.values())
                 sim.recorder.add(track, name, start_ps, sim.env.now, bytes=size_bytes, refresh_ns=0.0)

@@ -57,7 +57,7 @@ class Unit:
     def __init__(self, sim: Simulation, track: str) -> None:
         self.sim = sim
         self.track = track
-        self.free_ps = sim.env.now
+        self.free_ps = float(sim.env.now)
 
 
 class Pipeline:
