@@ -6,6 +6,7 @@ from networks import OPS, Whole, custom, dgx1, random_graph, shape, two_boxes
 from pytest import approx
 from support import hw
 
+from v7xsim.hardware.fabric.collectives import synthesis
 from v7xsim.hardware.fabric.collectives.algorithms import ALGORITHMS, ONLY_ALL_REDUCE
 from v7xsim.hardware.fabric.collectives.trees import Trees
 from v7xsim.hardware.fabric.graph.network import Network
@@ -104,6 +105,19 @@ def test_every_rank_ends_with_the_right_slices_in_a_synthesised_schedule(seed, o
     made = whole.communicator.synthesis("all_gather" if op == "reduce_scatter" else op)
     for packed in (made.deepest(), made.rung(0)):
         check_data_flow(Trees(whole.communicator.grid.chips, packed.parents, packed.shares), op)
+
+
+def test_a_synthesis_finds_the_same_trees_whatever_others_have_found_before():
+    def new_synthesis():
+        return Whole(custom(random_graph(3, 8))).communicator.synthesis("all_reduce")
+
+    synthesis._found_for.cache_clear()
+    alone = new_synthesis().rung(1)
+    synthesis._found_for.cache_clear()
+    deepest = new_synthesis().deepest()
+    assert new_synthesis().deepest() is deepest
+    later = new_synthesis().rung(1)
+    assert (later.parents.tolist(), later.shares.tolist()) == (alone.parents.tolist(), alone.shares.tolist())
 
 
 def test_the_replay_notices_a_rank_that_is_left_out():

@@ -10,8 +10,8 @@ a tree's depth. That series is called the ladder, and each limit is a rung.
 """
 
 import math
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Hashable, Iterator
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,12 @@ class TreePacking(NamedTuple):
     ps_per_byte: float
 
 
+@lru_cache(maxsize=64)
+def _found_for(*problem: Hashable) -> dict[int | None, TreePacking]:
+    """The packings found so far, by rung. Groups that are wired alike share them, in one run or in many."""
+    return {}
+
+
 class Synthesis:
     """Finds the packings of one collective on one group. They do not depend on the order of the requests for them."""
 
@@ -68,7 +74,8 @@ class Synthesis:
         self._shallowest = search.shortest_path_trees(hops, hops.latency_ps + ties, self._count)
         root_depths_ps = self._depths_ps(self._shallowest)
         self.least_depth_ps = float(root_depths_ps.min() if self._reduces else root_depths_ps.max())
-        self.deepest = cache(lambda: self._pack(self._new_packing(), [], math.inf))
+        self._found = _found_for(subgraph.wiring, op, least_ps_per_byte)
+        self._deepest = cache(lambda: self._pack(self._new_packing(), [], math.inf))
         self._rungs: list[TreePacking] = []
         self._climb = self._climb_ladder()
 
@@ -83,16 +90,24 @@ class Synthesis:
             ladder_ps.append((math.floor(ladder_ps[-1] * growth / step_ps + 1e-9) + 1) * step_ps)
         return ladder_ps
 
+    def deepest(self) -> TreePacking:
+        """The packing that has no limit on depth."""
+        if None not in self._found:
+            self._found[None] = self._deepest()
+        return self._found[None]
+
     def rung(self, index: int) -> TreePacking:
-        while len(self._rungs) <= index:
-            self._rungs.append(next(self._climb))
-        return self._rungs[index]
+        if index not in self._found:
+            while len(self._rungs) <= index:
+                self._rungs.append(next(self._climb))
+            self._found.update(enumerate(self._rungs))
+        return self._found[index]
 
     def _climb_ladder(self) -> Iterator[TreePacking]:
         """Yields the packing of each rung. Each starts from the trees that the rungs before it found."""
         packing = self._new_packing()
         columns: list[Ints] = []
-        self.deepest()
+        self._deepest()  # even if its result is known, because the rungs go on from the state that it leaves
         for depth_ps in self.ladder_ps():
             yield self._pack(packing, columns, depth_ps + 0.5)
 

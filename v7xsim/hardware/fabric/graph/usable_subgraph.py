@@ -1,6 +1,6 @@
 """The part of the network that one group's collectives may use."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,12 @@ class UsableSubgraph(NamedTuple):
     ps_per_byte: Floats
     latency_ps: Floats
     limits: dict[int, float]  # picoseconds for a byte to pass each switch that has a limit
+
+    @property
+    def wiring(self) -> Hashable:
+        """A key that is equal for two subgraphs if they differ only in where they lie in their networks."""
+        columns = (each.tobytes() for each in (self.tails, self.heads, self.ps_per_byte, self.latency_ps))
+        return self.members, self.endpoints, *columns, *self.limits.items()
 
     def links_between_members(self) -> Ints:
         """The links that lie on some path from one member to another. A relay in a dead end carries no data."""
