@@ -7,6 +7,7 @@ from pathlib import Path
 from v7xsim.api.progress import notebook_progress
 from v7xsim.api.runs import PathLike
 from v7xsim.experiments.runner import Runner
+from v7xsim.garbage import rarely_collected
 
 
 @contextmanager
@@ -15,5 +16,9 @@ def open_runner(
 ) -> Iterator[Runner]:
     """Finished runs are saved under `out`, so that the same call can resume."""
     saved_runs = None if out is None else Path(out, "runs")
-    with notebook_progress("runs", on_progress) as report, Runner(jobs, cluster, saved_runs, report) as runner:
+    with (
+        rarely_collected(),
+        notebook_progress("runs", on_progress) as report,
+        Runner(jobs, cluster, saved_runs, report) as runner,
+    ):
         yield runner

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from v7xsim.api.reporting import Reported, expect_answer, save_answer
 from v7xsim.api.runs import PathLike, ScenarioLike, as_scenario
+from v7xsim.garbage import rarely_collected
 from v7xsim.output_files import Outputs
 from v7xsim.output_files.checksums import with_mark
 from v7xsim.report.document import Document
@@ -34,6 +35,7 @@ class CalibrationResult(Reported, Calibration):
         return calibration_page(self, self.setup)
 
 
+@rarely_collected()
 def validate(
     scenario: ScenarioLike = None,
     *,
@@ -62,6 +64,7 @@ def validate(
     return result
 
 
+@rarely_collected()
 def calibrate(
     measurements: PathLike,
     scenario: ScenarioLike,

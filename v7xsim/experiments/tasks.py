@@ -26,6 +26,7 @@ from v7xsim.config.workload import DEFAULT_REQUESTS
 from v7xsim.errors import DoesNotFitError, InputError
 from v7xsim.experiments.policies import PackedPolicy, pack_policy
 from v7xsim.files import sha256
+from v7xsim.garbage import rarely_collected
 from v7xsim.serving.runs.simulate import simulate
 from v7xsim.timing.fast.probe_cache import ProbeCache
 
@@ -132,6 +133,7 @@ def perform_on_worker(task: Task, *contents: bytes) -> Reply:
         return _reply(task, {copy: file for file, copy in copies.items()}, _WORKER_PROBES)
 
 
+@rarely_collected()
 def _reply(task: Task, originals: dict[str, InputFile], probe_cache: ProbeCache) -> Reply:
     """Performs the task. The reply names the user's own files, and never a worker's copies of them."""
     scenario_json = task.scenario_json

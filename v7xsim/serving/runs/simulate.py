@@ -3,6 +3,7 @@
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.scenario import Scenario
 from v7xsim.errors import InputError
+from v7xsim.garbage import rarely_collected
 from v7xsim.hardware.simulation import Process
 from v7xsim.metrics.record import RunRecord
 from v7xsim.runtime.deployment import Deployment
@@ -19,6 +20,7 @@ from v7xsim.workload.arrivals import Load, open_load
 MAX_EVENT_CHIP_LAYERS = 3_000_000
 
 
+@rarely_collected()
 def simulate(
     scenario: Scenario,
     hooks: Hooks | None = None,
