@@ -1,12 +1,15 @@
 """Groups, hand-overs and copies that meet on links and banks, at both resolutions and under --verify."""
 
+import math
+
 import pytest
 from pytest import approx
-from support import KV_BYTES, between, bridge, closed, hw, play, ready, run, run_events, tiny, watch
+from support import KV_BYTES, between, bridge, closed, hw, play, poisson, ready, run, run_events, tiny, watch
 
 from v7xsim import load_scenario, simulate
 from v7xsim.hardware.fluid import Fluid
 from v7xsim.serving.results.summary import summarise
+from v7xsim.timing.sharing import NEGLIGIBLE
 
 DISAGGREGATED = {"scheduler.policy": "disaggregated"}
 TARGET, NO_REFRESH = hw(preset="v7x-target"), hw(hbm__refresh="off")
@@ -52,9 +55,22 @@ def test_a_pipelines_short_sends_wait_for_a_hand_over_that_is_on_their_links(mon
     design = STAGES_THAT_HAND_OVER | hw(preset="h100", topology__link_scale=0.5) | {"model.preset": "llama3.1-8b"}
     scenario = load_scenario(None, design | closed(24, between(8000, 16000), 2) | {"scheduler.max_batch_tokens": 256})
     quick = simulate(scenario)
-    monkeypatch.setattr("v7xsim.serving.runs.interference._SHORT_SEND", 0)
+    monkeypatch.setattr("v7xsim.timing.stage._SHORT_SEND", 0)
     exact = simulate(scenario)
     assert sending_s(quick) == approx(sending_s(exact), rel=0.001)
+
+
+def test_on_slow_links_only_a_pipelines_long_sends_need_to_compete(monkeypatch):
+    design = hw(preset="h100", topology__link_scale=0.02) | {"parallel.tensor": 2, "parallel.pipeline": 4}
+    scenario = load_scenario(None, design | {"model.preset": "llama3.2-1b"} | poisson(12, 60, 2048, 12))
+    results = {}
+    for short in (0, NEGLIGIBLE, math.inf):
+        monkeypatch.setattr("v7xsim.timing.stage._SHORT_SEND", short)
+        results[short] = simulate(scenario)
+    exact, quick, never = results.values()
+    assert quick.e2e_ms.mean == approx(exact.e2e_ms.mean, rel=0.002)
+    assert sending_s(quick) == approx(sending_s(exact), rel=0.005)
+    assert sending_s(never) < 0.95 * sending_s(exact)
 
 
 def test_a_real_model_disaggregated_on_a_ring_agrees():

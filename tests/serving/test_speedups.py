@@ -16,6 +16,7 @@ from v7xsim.runtime.deployment import Deployment
 from v7xsim.serving.results.step_table import StepTable
 from v7xsim.serving.runs.run import Hooks
 from v7xsim.serving.speedups import Speedups
+from v7xsim.timing.fast.probe import Prober
 from v7xsim.units import GB, MS, S
 
 
@@ -160,6 +161,22 @@ def test_fast_forward_takes_many_steps_at_once():
 @given(scenarios(fidelities=["fast"], longest=60, tiers=TIERS[1:]))
 def test_speedups_match_the_plain_loop_with_kv_tiers(scenario):
     check_same(scenario, Speedups())
+
+
+@pytest.mark.parametrize("model", ["deep", "moe"])
+def test_the_like_stages_of_pipelines_share_probes_and_each_count_the_bytes_of_their_own_links(model, monkeypatch):
+    split = {"hardware.preset": "h100", "parallel.tensor": 2, "parallel.pipeline": 2, "parallel.data": 2}
+    scenario = tiny(split, poisson(7, 1e5, between(1, 300), between(2, 9)), model=model)
+    check_same(scenario, Speedups())
+    probed_chips, measure = set(), Prober._measure
+
+    def noting_chips(prober, *arguments):
+        probed_chips.add(prober.program.stage.chips)
+        return measure(prober, *arguments)
+
+    monkeypatch.setattr(Prober, "_measure", noting_chips)
+    play(scenario)
+    assert probed_chips == {(0, 1)}
 
 
 def test_replicas_that_share_probes_each_count_the_bytes_of_their_own_host():

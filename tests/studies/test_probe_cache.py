@@ -15,6 +15,7 @@ from v7xsim.serving.runs.simulate import simulate
 from v7xsim.timing.fast.probe import Prober
 from v7xsim.timing.fast.probe_cache import ProbeCache
 
+pytestmark = pytest.mark.own_probes
 OTHER_WORK = poisson(9, 700, between(1, 16), between(1, 9)) | {"seed": 100, "scheduler.max_batch_size": 3}
 
 
@@ -37,10 +38,11 @@ def test_other_work_before_a_run_leaves_no_trace_in_it(scenario):
     [({"seed": 5}, False), ({"scheduler.max_batch_size": 7}, False), (hw(hbm__bank_bandwidth_gb_s=64), True)],
 )
 def test_only_another_design_is_probed_again(monkeypatch, change, probes_again):
-    cache, measured, measure = ProbeCache(), [], Prober._measure
-    simulate(tiny(), probes=cache.of(tiny(), ()))
-    monkeypatch.setattr(Prober, "_measure", lambda *arguments: measured.append(1) or measure(*arguments))
-    simulate(tiny(change), probes=cache.of(tiny(change), ()))
+    cache, measured, run = ProbeCache(), [], Prober._run
+    design = {"parallel.data": 2, "speculation.drafter": model_file("small")}
+    simulate(tiny(design), probes=cache.of(tiny(design), ()))
+    monkeypatch.setattr(Prober, "_run", lambda *given, **named: measured.append(1) or run(*given, **named))
+    simulate(tiny(design, change), probes=cache.of(tiny(design, change), ()))
     assert bool(measured) == probes_again
 
 

@@ -1,6 +1,5 @@
 """Turns a model's layers into operators for one chip of a tensor-parallel group."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from math import ceil
 from typing import NamedTuple
@@ -179,10 +178,13 @@ class Shard(NamedTuple):
         return DTYPE_BYTES[dtype] < 2 or self.options.sparsity > 0
 
     def _by_dtype(self, kind: LayerKind, linear: Linear) -> list[tuple[str, Linear]]:
-        quantised, fused = dict(kind.quantised), defaultdict[str, list[Matrix]](list)
+        quantised = dict(kind.quantised)
+        fused: dict[str, list[Matrix]] = {}
         for matrix in linear.matrices:
             stored = quantised.get(matrix.module, self.shape.dtype)
-            fused[stored if matrix.module == UNQUANTISED else self._dtype(stored)].append(matrix)
+            fused.setdefault(stored if matrix.module == UNQUANTISED else self._dtype(stored), []).append(matrix)
+        if len(fused) == 1:
+            return [(next(iter(fused)), linear)]
         return [(dtype, linear._replace(matrices=tuple(together))) for dtype, together in fused.items()]
 
     def _gemms(self, kind: LayerKind, linears: Iterable[Linear], step: LayerInput) -> list[Operator]:

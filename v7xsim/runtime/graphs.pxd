@@ -7,4 +7,5 @@ cdef class Graphs:
     cdef readonly double most_tokens
 
     cpdef padding(self, tokens)
+    cpdef routed_rows(self, BatchShape shape, long long ranks)
     cpdef bint hold(self, BatchShape shape)

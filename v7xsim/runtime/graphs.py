@@ -33,6 +33,11 @@ class Graphs:
         index = bisect_left(self._buckets, tokens)
         return self._buckets[index] - tokens if index < len(self._buckets) else -tokens % self._buckets[-1]
 
+    def routed_rows(self, shape: BatchShape, ranks: int) -> int:
+        """The number of tokens that pick experts. Padding does too, except with data-parallel attention."""
+        tokens = shape.tokens
+        return (shape.group_tokens or tokens * ranks) if ranks > 1 else tokens + self.padding(tokens)
+
     def hold(self, shape: BatchShape) -> bool:
         """Whether a graph covers this step. If none does, the host launches the step's kernels one by one."""
         if not self._are_captured or (shape.chunks and not self._hold_prompts):

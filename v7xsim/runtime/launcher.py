@@ -76,14 +76,11 @@ class Launcher:
 
         If `only` is given, operators with other names are skipped, and the remaining ones keep their buffers.
         """
-        instructions, position, is_careless = [], 0, self.group.host.is_careless
-        for operator in operators:
-            if not only or operator.name in only:
-                buffers = None if is_careless else _buffers(*self._program.layout.buffer_banks(position))
-                instructions.append(Instruction(operator.name, self._work(operator), buffers))
-            # Attention works in place, so the other operators use the same banks whether or not a step has attention.
-            position += isinstance(operator, Kernel) and operator.kind != "attention"
-        return instructions
+        is_careless, banks_at = self.group.host.is_careless, self._program.layout.buffer_banks
+        return [
+            Instruction(operator.name, self._work(operator), None if is_careless else _buffers(*banks_at(position)))
+            for position, operator in numbered(operators, only)
+        ]
 
     def _work(self, operator: Operator) -> Callable[[Descriptor], Process]:
         """Returns the process that runs an operator. Its activations use the banks that its descriptor names."""
@@ -127,6 +124,17 @@ class Launcher:
             chips, picks, kernel = program.stage.chips, program.router.picks, program.split.exchange
             return self._planner.exchange(network, collective.kind, chips, picks, size_bytes, kernel)
         return self._planner.collective(network, collective.kind, program.communicator_chips(collective), size_bytes)
+
+
+def numbered(operators: Iterable[Operator], only: tuple[str, ...] = ()) -> list[tuple[int, Operator]]:
+    """Returns each operator, or each that `only` names, with the position that decides the banks of its buffers."""
+    chosen, position = [], 0
+    for operator in operators:
+        if not only or operator.name in only:
+            chosen.append((position, operator))
+        # Attention works in place, so the other operators use the same banks whether or not a step has attention.
+        position += isinstance(operator, Kernel) and operator.kind != "attention"
+    return chosen
 
 
 @cache

@@ -160,16 +160,10 @@ class Program:
     def halves(self, batch: BatchShape) -> tuple[BatchShape, ...]:
         return batch.halves() if self.split.two_batch_overlap and self.router else ()
 
-    def routed_rows(self, batch: BatchShape) -> int:
-        """The number of tokens that pick experts. With data-parallel attention, padding tokens pick none."""
-        if self.shard.ranks > 1:
-            return batch.group_tokens or batch.tokens * self.shard.ranks
-        return batch.tokens + self.padding(batch.tokens)
-
     def _one_pass(
         self, batch: BatchShape, condition: Condition | None, random: Random | None
     ) -> list[tuple[list[Operator], int]]:
-        padding, routed_rows = self.padding(batch.tokens), self.routed_rows(batch)
+        padding, routed_rows = self.padding(batch.tokens), self.graphs.routed_rows(batch, self.shard.ranks)
         special = self.special(batch.tokens + padding)
         blocks: list[tuple[list[Operator], int]] = []
         for kind, count in self.stage.layers:

@@ -43,7 +43,6 @@ class ExpertRouter:
         for slot, bank in enumerate(homes):
             self._place[slot, slot % groups, self._banks.index(bank)] = 1
         self._moments = lru_cache(maxsize=4096)(self._moments_for)
-        self._varies = lru_cache(maxsize=4096)(self._varies_at)
 
     def draw(self, tokens: float, layers: int, random: Random) -> list[ExpertLoad]:
         """Draws the routing of `tokens` tokens in each of `layers` layers."""
@@ -74,10 +73,7 @@ class ExpertRouter:
         return self._load(on_chip, everywhere, spread, tuple(range(min(round(everywhere), self._slots))))
 
     def varies(self, tokens: float) -> bool:
-        return self._varies(min(tokens, self._saturating_tokens))
-
-    def _varies_at(self, tokens: float) -> bool:
-        return bool(self._moments(tokens, (1.0,) * len(self._banks))[1].any())
+        return bool(self._moments(min(tokens, self._saturating_tokens), (1.0,) * len(self._banks))[1].any())
 
     @cached_property
     def _saturating_tokens(self) -> float:
@@ -86,8 +82,10 @@ class ExpertRouter:
 
     def bank_shares(self, tokens: float) -> Spread:
         """Each bank's share of the experts hit, over many steps. Empty when experts are interleaved."""
+        if not self._own_banks:
+            return ()
         hits = np.tensordot((self._sample <= tokens).mean(axis=0), self._place, 1).sum(axis=0)
-        return tuple(zip(self._banks, (hits / hits.sum()).tolist(), strict=True)) if self._own_banks else ()
+        return tuple(zip(self._banks, (hits / hits.sum()).tolist(), strict=True))
 
     def _load(self, on_chip: float, everywhere: float, spread: Spread, experts: tuple[int, ...]) -> ExpertLoad:
         share = min(everywhere / self._groups / on_chip, 1.0)

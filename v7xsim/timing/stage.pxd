@@ -11,5 +11,5 @@ cdef class Stage:
     cdef object _env, _planner, _entries, _program, _next_program
     cdef Sharing _sharing
     cdef Turns _chips, _sender
-    cdef str _sends_meet
+    cdef str _competing_sends
     cdef readonly object runner, condition, draw_routing, waiting_entry, sending_entry, sends

@@ -14,12 +14,13 @@ from v7xsim.metrics.cost import Cost, Terms
 from v7xsim.metrics.packing import term
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.program import Program
-from v7xsim.timing.sharing import Contention, PlannedLoad, Transfer
+from v7xsim.timing.sharing import NEGLIGIBLE, Contention, PlannedLoad, Transfer
 from v7xsim.timing.step_cost import RunContext, StepRunner
 from v7xsim.timing.transfers import KvCopies, activations, within_chips
 from v7xsim.timing.turns import Turns
 
-SendsMeet = Literal["nothing", "transfers", "everything"]
+CompetingSends = Literal["none", "some", "all"]
+_SHORT_SEND = NEGLIGIBLE  # as a share of a step; sharing a link with one rival at most doubles a send
 
 
 @dataclass
@@ -43,12 +44,12 @@ class Stage:
         runner: StepRunner,
         condition: Condition,
         draw_routing: Callable[[BatchShape], BatchShape],
-        sends_meet: SendsMeet,
+        competing_sends: CompetingSends,
     ) -> None:
         """`draw_routing` returns a step's shape with a random expert routing filled in.
 
-        `sends_meet` says what other traffic can noticeably delay a send to the next stage, or be delayed by it. While
-        there is none, a send takes the time that it would take on idle links.
+        `competing_sends` says which sends to the next stage share their links with other traffic. "some" are those that
+        are long, or that find a transfer on their links. Any other send takes the time that it would on idle links.
         """
         self._env, self._planner, self._sharing, self._entries = context
         self._program, self._next_program = program, next_program
@@ -56,7 +57,7 @@ class Stage:
         self.condition = condition
         self.draw_routing = draw_routing
         self._chips, self._sender = Turns(self._env), Turns(self._env)
-        self._sends_meet = sends_meet
+        self._competing_sends = competing_sends
         self.waiting_entry = self._entries.unit(("time", "pipeline_wait", "queueing"))
         self.sending_entry = self._entries.unit(("time", "send", "collectives"))
         self.sends = Memo(self._plan_send, limit=math.inf)  # by the number of tokens
@@ -108,7 +109,8 @@ class Stage:
         if turn := self._sender.take():
             yield from self.queue_for(turn, cost)
         start_ps, send = self._env.now, self.sends[tokens]
-        if send.load and (self._sends_meet == "everything" or send.load.footprint.has_transfers()):
+        is_long = send.alone_ps - send.latency_ps > _SHORT_SEND * step_ps
+        if send.load and (is_long or self._competing_sends == "all" or send.load.footprint.has_transfers()):
             yield from self._sharing.run(Transfer(self._env, send.load, 1.0, step_ps), contentions)
             yield simpy.Timeout(self._env, send.latency_ps)
         else:
@@ -120,7 +122,7 @@ class Stage:
     def _plan_send(self, tokens: int) -> Send:
         assert self._next_program
         schedule, counters = activations(self._planner, self.condition, self._program, self._next_program, tokens)
-        load = self._sharing.plan(on_links(schedule), is_background=False) if self._sends_meet != "nothing" else None
+        load = self._sharing.plan(on_links(schedule), is_background=False) if self._competing_sends != "none" else None
         latency_ps = round(schedule.latency_ps)
         return Send(round(schedule.busy_ps) + latency_ps, term(self._entries.add(counters), 1), latency_ps, load)
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from v7xsim.config import presets
 from v7xsim.config.loading import load_scenario
 from v7xsim.config.migration import current_key
+from v7xsim.config.plugins import REGISTERED
 from v7xsim.config.scenario import Scenario
 from v7xsim.config.tables import parse_assignment
 from v7xsim.errors import DoesNotFitError, InputError, suggest
@@ -25,6 +26,7 @@ from v7xsim.serving.runs.simulate import simulate
 from v7xsim.serving.runs.single_step import StepFigures, probe_step, time_step
 from v7xsim.timing.collective import collective_us, op_named
 from v7xsim.timing.fast.probe import Prober
+from v7xsim.timing.fast.probe_cache import ProbeCache
 from v7xsim.units import MS
 from v7xsim.validation.exchange import exchange_ms
 from v7xsim.validation.measurement import CLOCK, POWER, Measurement, dtype_in
@@ -53,6 +55,7 @@ class Predictor:
         """`scratch` is a folder for the configs of models that rows describe by their sizes."""
         self._base = base
         self._scratch = scratch
+        self._probe_cache = ProbeCache()
         self._scenario = cache(self._compose)
         self.served = cache(lambda row: read_served(Path(str(row.trace)), row.run))
 
@@ -80,10 +83,12 @@ class Predictor:
             if not row.is_run:
                 return Prediction([_time_ms(scenario, row)] * len(rows))
             load, simulated = load_of(scenario, row), None
+            # A plugin may keep state of its own, so its probes serve one run only.
+            probes = None if any(REGISTERED.values()) else self._probe_cache.of(scenario, ())
             if row.trace:
-                run, simulated = replay(scenario, load, self.served(row.experiment))
+                run, simulated = replay(scenario, load, self.served(row.experiment), probes)
             else:
-                run = simulate(scenario, load=load)
+                run = simulate(scenario, load=load, probes=probes)
             return Prediction([_figure(run, simulated, each) for each in rows], run)
 
     def _compose(self, row: Measurement) -> Scenario:

@@ -10,6 +10,7 @@ from v7xsim.metrics.record import RunRecord
 from v7xsim.serving.results.outcomes import RequestRow
 from v7xsim.serving.runs.run import Hooks
 from v7xsim.serving.runs.simulate import open_workload, simulate
+from v7xsim.timing.fast.probe_cache import Probes
 from v7xsim.units import MS, S
 from v7xsim.validation.measurement import Measurement
 from v7xsim.validation.served import Served
@@ -29,7 +30,7 @@ def load_of(scenario: Scenario, row: Measurement) -> Load:
     return replace(load, arrivals=arrivals)
 
 
-def replay(scenario: Scenario, load: Load, served: Served) -> tuple[RunRecord, Served]:
+def replay(scenario: Scenario, load: Load, served: Served, probes: Probes | None) -> tuple[RunRecord, Served]:
     """Replays the served requests, and returns the run and the simulated latency of each request.
 
     `load` must have the same number of requests. It decides when they are sent if it is a closed loop,
@@ -46,7 +47,7 @@ def replay(scenario: Scenario, load: Load, served: Served) -> tuple[RunRecord, S
             drawn, times_ps, served.prompt_tokens, served.output_tokens, strict=True
         )
     )
-    run = simulate(scenario, Hooks(on_request=rows.append), load=replace(load, arrivals=arrivals))
+    run = simulate(scenario, Hooks(on_request=rows.append), load=replace(load, arrivals=arrivals), probes=probes)
     if run.requests.reasons:
         reason, count = next(iter(run.requests.reasons.items()))
         raise InputError(

@@ -55,7 +55,7 @@ from v7xsim.serving.speedups import Speedups
 from v7xsim.serving.speedups.block_counts import MOST_BLOCK_TOKENS, BlockCounts
 from v7xsim.serving.speedups.booked_pipeline import BookedPipeline
 from v7xsim.serving.speedups.fast_forward import FastForward
-from v7xsim.serving.speedups.identical_replicas import find_identical_replicas
+from v7xsim.serving.speedups.identical_stages import find_identical_stages
 from v7xsim.serving.speedups.interruptible import InterruptibleFastForward
 from v7xsim.serving.speedups.lockstep import Lockstep
 from v7xsim.serving.speedups.single_timeout import SingleTimeout
@@ -109,11 +109,14 @@ class _Builder:
         self.stages: list[Stage] = []
         self.governors: dict[Stage, Governor] = {}
 
-        has_replicas = len(deployment.instances) > 1
-        shares_probes = speedups.shared_probes and has_replicas and scenario.fidelity == "fast" and not scenario.faults
-        identical = list(find_identical_replicas(deployment)) if shares_probes else []
-        representatives = {program: first for program, first, _ in identical}
-        self.costs = FastStepCosts(deployment.planner, metrics.entries, probes, representatives)
+        has_stages = sum(len(instance.programs) for instance in deployment.instances) > 1
+        shares_probes = speedups.shared_probes and has_stages and scenario.fidelity == "fast" and not scenario.faults
+        identical = dict(find_identical_stages(deployment)) if shares_probes else {}
+        # One recorder counts for all the stages of a pipeline, so only a replica of one stage can rename its links.
+        twins = {each: pair for each, pair in identical.items() if each.split.pipeline > 1}
+        replicas = {each: pair for each, pair in identical.items() if each not in twins}
+        representatives = {each: first for each, (first, _) in replicas.items()}
+        self.costs = FastStepCosts(deployment.planner, metrics.entries, probes, representatives, twins)
         self.at_event_level = scenario.fidelity == "event" or self._car_is_contended()
         self.interference = interference_of(deployment, load, self.costs, metrics.entries, self.at_event_level)
         shared = self.interference.lightly_shared_links
@@ -127,7 +130,7 @@ class _Builder:
             for node in range(nodes)
         ]
         # A shared probe counts bytes on its representative's links. The event level uses each replica's own.
-        self.renamed_links = {} if self.at_event_level else {program: links for program, _, links in identical}
+        self.renamed_links = {} if self.at_event_level else {each: links for each, (_, links) in replicas.items()}
 
     def run(self) -> Run:
         env, scenario, deployment, load = self.env, self.scenario, self.deployment, self.load
@@ -310,7 +313,7 @@ class _Builder:
             runner,
             state.condition(),
             rare_delays.draw_routing,
-            self.interference.sends_meet,
+            self.interference.competing_sends,
         )
         monitor.subscribe_to_condition(stage.set_condition)
         if governor:

@@ -15,7 +15,7 @@ from v7xsim.timing.fast.cost import FastStepCost, FastStepCosts
 from v7xsim.timing.fast.runner import resources_of
 from v7xsim.timing.mean_wait import SharedLinks
 from v7xsim.timing.sharing import NEGLIGIBLE
-from v7xsim.timing.stage import SendsMeet
+from v7xsim.timing.stage import CompetingSends
 from v7xsim.timing.transfers import activations
 from v7xsim.units import NS
 from v7xsim.workload.arrivals import Load
@@ -25,14 +25,13 @@ from v7xsim.workload.arrivals import Load
 _BUSY_CAR = 0.04
 # The delay by sends is estimated as a mean, so its limit leaves room for the steps that have bad luck.
 _NEGLIGIBLE_FOR_SENDS = NEGLIGIBLE / 2
-_SHORT_SEND = NEGLIGIBLE  # as a share of a step; sharing a link with one transfer at most doubles a send
 # Mean waits lag behind the load by a few steps, which would matter in a shorter run. Such a run is quick as flows.
 _FEWEST_REQUESTS_FOR_MEANS = 200
 
 
 class Interference(NamedTuple):
     steps_compete: bool  # whether a step may have to share bandwidth as flows
-    sends_meet: SendsMeet
+    competing_sends: CompetingSends
     lightly_shared_links: SharedLinks | None  # for which steps get a mean wait, instead of competing with each other
 
 
@@ -40,18 +39,15 @@ def interference_of(
     deployment: Deployment, load: Load, costs: FastStepCosts, entries: Entries, at_event_level: bool
 ) -> Interference:
     if at_event_level:
-        return Interference(True, "everything", None)
+        return Interference(True, "all", None)
     stages_meet, meets_transfers = stages_share_links(deployment), _has_transfers(deployment)
     takes_means = stages_meet and _suits_mean_waits(deployment, load)
     shared = lightly_shared_links(deployment, costs, entries) if takes_means else None
-    sends = _send_shares(deployment, costs, entries)
-    if (stages_meet and shared is None) or sends.delay > _NEGLIGIBLE_FOR_SENDS:
-        return Interference(True, "everything", shared)
-    if meets_transfers:
-        # A transfer that starts during a send does not meet it, unless the send is long or a fault may make it long.
-        are_short = sends.length <= _SHORT_SEND and not deployment.scenario.faults
-        return Interference(True, "transfers" if are_short else "everything", shared)
-    return Interference(False, "nothing", shared)
+    if stages_meet and shared is None:
+        return Interference(True, "all", None)
+    if meets_transfers or _delay_by_sends(deployment, costs, entries) > _NEGLIGIBLE_FOR_SENDS:
+        return Interference(True, "some", shared)
+    return Interference(False, "none", shared)
 
 
 def _has_transfers(deployment: Deployment) -> bool:
@@ -84,23 +80,16 @@ def _programs(deployment: Deployment) -> list[Program]:
     return [program for instance in deployment.instances for program in instance.programs]
 
 
-class _SendShares(NamedTuple):
-    """Times as shares of a step's time."""
+def _delay_by_sends(deployment: Deployment, costs: FastStepCosts, entries: Entries) -> float:
+    """Estimates how far the activations that pipeline stages send delay steps, as a share of a step's time.
 
-    length: float
-    delay: float  # that sends and steps cause each other
-
-
-def _send_shares(deployment: Deployment, costs: FastStepCosts, entries: Entries) -> _SendShares:
-    """Estimates how long the activations that pipeline stages send take, and how far they delay steps.
-
-    A send and a step delay each other only while both use a link. So the delay, as a share of a step, is the product of
-    the shares of time for which they do. Both are largest in the largest step. A smaller step can meet the largest
-    step's send only if it is next to that step in the pipeline. With its wait, it then takes about as long.
+    A send and a step delay each other only while both use a link. So the delay is the product of the shares of time for
+    which they do. Both are largest in the largest step. A smaller step can meet the largest step's send only if it is
+    next to that step in the pipeline. With its wait, it then takes about as long.
     """
     planner, condition = deployment.planner, deployment.idle_condition
     if not (pipelines := [instance for instance in deployment.instances if len(instance.programs) > 1]):
-        return _SendShares(0.0, 0.0)
+        return 0.0
     tokens = deployment.scenario.scheduler_of(pipelines[0].replica.role).max_batch_tokens
     hops = [hop for instance in pipelines for hop in pairwise(instance.programs)]
     sends = [activations(planner, condition, sender, receiver, tokens)[0] for sender, receiver in hops]
@@ -111,7 +100,7 @@ def _send_shares(deployment: Deployment, costs: FastStepCosts, entries: Entries)
     cost = costs.of(hops[0][0], condition).cost(BatchShape(chunks=((tokens, 0),), logit_rows=1))
     send_share = max(send.busy_ps for send in sends) / cost.time_ps
     step_share = entries.links_busy_ps(cost) / cost.time_ps
-    return _SendShares(send_share, send_share * (sends_at_a_stage * step_share + rival_sends * send_share))
+    return send_share * (sends_at_a_stage * step_share + rival_sends * send_share)
 
 
 def contended_car_share(deployment: Deployment, costs: FastStepCosts) -> float | None:

@@ -28,7 +28,6 @@ from v7xsim.runtime.faulty_parts import timed_fault_warnings
 from v7xsim.serving.results.breakdown import causes_ps, mean_clock_mhz, named_counters, operator_rows
 from v7xsim.timing.event.cost import EventStepCost
 from v7xsim.timing.fast.cost import FastStepCosts
-from v7xsim.timing.fast.probe_cache import Probes
 from v7xsim.timing.transfers import activations
 from v7xsim.units import MS, NS, S
 
@@ -175,7 +174,7 @@ def step_counters(
     With `exact`, the fast resolution probes the sizes of this very step.
     """
     entries, counters, env = Entries(), new_counters(), simpy.Environment()
-    costs = FastStepCosts(planner, entries, Probes() if exact else None, exact=exact)
+    costs = FastStepCosts(planner, entries, exact=exact)
     for program, receiver in instance.with_receivers:
         limit, throttle = costs.power_limit(program), None
         if limit or not at_event_level:

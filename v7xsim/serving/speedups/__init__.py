@@ -11,7 +11,7 @@ class Speedups(NamedTuple):
 
     `block_counts` needs `lockstep`, and `skipping_clock` needs `single_timeout`. `fast_forward` needs both `lockstep`
     and `single_timeout`, and `interruptible` needs `fast_forward`. `shared_probes` is described in
-    `identical_replicas.py`, and each of the others in the module of its name.
+    `identical_stages.py`, and each of the others in the module of its name.
     """
 
     lockstep: bool = True

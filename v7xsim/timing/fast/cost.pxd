@@ -16,7 +16,8 @@ cdef class FastStepCost:
     cdef PowerLimit _limit
     cdef dict _drafting
     cdef Graphs _graphs
-    cdef bint _has_ranks, _parts_add_up
+    cdef long long _ranks
+    cdef bint _parts_add_up
 
     @cython.locals(cost=Cost, is_eager=bint)
     cpdef Cost cost(self, BatchShape shape)

@@ -1,6 +1,6 @@
 """A lone step's cost at the fast resolution, added up from tables of probes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cache, partial
 
 from v7xsim.hardware.fabric.collectives.planner import Planner
@@ -10,11 +10,12 @@ from v7xsim.metrics import packing
 from v7xsim.metrics.cost import Cost, Part, negated
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.entries import Entries
+from v7xsim.metrics.statistics import Renamed
 from v7xsim.runtime.batch_shape import BatchShape, KvTokens
 from v7xsim.runtime.program import Program
 from v7xsim.timing.fast.host_lag import HostLag
 from v7xsim.timing.fast.overlap import apply_overlap
-from v7xsim.timing.fast.probe import Prober
+from v7xsim.timing.fast.probe import Prober, Twin
 from v7xsim.timing.fast.probe_cache import Measurements, Probes
 from v7xsim.timing.fast.probe_table import TOLERANCE
 from v7xsim.timing.fast.stage_tables import StageTables
@@ -35,15 +36,17 @@ class FastStepCost:
         planner: Planner,
         condition: Condition,
         entries: Entries,
-        known: Measurements | None = None,
+        known: Callable[..., Measurements],
         *,
+        twin: Twin | None = None,
         exact: bool = False,
         prefetches: bool = True,
         is_whole_step: bool = True,
         limit: PowerLimit | None = None,
     ) -> None:
-        """`known` holds the measurements of earlier runs. With `exact`, the tables probe each size that is asked for.
+        """`known()` gives the measurements so far, perhaps of earlier runs, and `known(label)` those of a helper.
 
+        With `exact`, the tables probe each size that is asked for. A `twin` makes their probes for them.
         All costs are those at the top clock. `limit` is the chips' power limit, which only `decode_ps` reads.
 
         `prefetches` and `is_whole_step` are for the helpers that this class makes for itself. `prefetches=False` turns
@@ -52,10 +55,12 @@ class FastStepCost:
         helper = partial(
             FastStepCost, planner=planner, condition=condition, entries=entries, exact=exact, is_whole_step=False
         )
-        self.prober = Prober(program, planner, condition, overlaps=False, prefetches=prefetches, known=known)
+        self.prober = Prober(
+            program, planner, condition, overlaps=False, prefetches=prefetches, known=known(), twin=twin
+        )
         self._without_prefetch = None
         if self.prober.prefetches:
-            self._without_prefetch = helper(program, prefetches=False)
+            self._without_prefetch = helper(program, known=partial(known, "without prefetch"), prefetches=False)
         self._program = program
         self._entries = entries
         self._tables_with = cache(lambda special: StageTables(self.prober, entries, special, exact))
@@ -65,7 +70,9 @@ class FastStepCost:
         self._waiting_for_host = entries.add({("time", "launch", "dispatch"): 1.0, ("slack",): 1.0})
         self._limit = limit
         self._drafting = {
-            each: helper(each) for each, _, _ in program.draft_passes(self._smallest_step()) if is_whole_step
+            each: helper(each, known=partial(known, "draft pass", number))
+            for number, (each, _, _) in enumerate(program.draft_passes(self._smallest_step()))
+            if is_whole_step
         }
         self._host_lag = (
             HostLag(self.prober.with_overlap(), self.prober) if is_whole_step and self._host_may_lag() else None
@@ -73,13 +80,13 @@ class FastStepCost:
         may_be_eager = is_whole_step and program.graphs.hold_only_some
         self._eager_lag = HostLag(self.prober.without_graph(), self.prober) if may_be_eager else None
         self._graphs = program.graphs
-        self._has_ranks = program.shard.ranks > 1
+        self._ranks = program.shard.ranks
         # Prefetch and overlap hide one part of a step behind another.
         hides_work = self._without_prefetch or program.hardware.collectives.overlap or program.split.two_batch_overlap
         self._whole_step = None
         if hides_work and program.shard.chips > program.shard.tensor:
             self._whole_step = WholeStepCorrection(self.prober.with_overlap(), entries, self._parts_of_both_halves)
-        self._parts_add_up = not (self._host_lag or hides_work or self._drafting or self._has_ranks)
+        self._parts_add_up = not (self._host_lag or hides_work or self._drafting or self._ranks > 1)
 
     def cost(self, shape: BatchShape) -> Cost:
         cost = self._parts_of_both_halves(shape) if self._whole_step else self._parts(shape)
@@ -132,19 +139,18 @@ class FastStepCost:
         if chunks:
             terms, time_ps = tables.prefill(decodes + shape.drafts, chunks, logit_rows)
             cost.add_prefill(terms, time_ps)
-        if self._has_ranks or shape.routing:
+        if self._ranks > 1 or shape.routing:
             self._add_experts(cost, shape, tables)
         return cost
 
     def _add_experts(self, cost: Cost, shape: BatchShape, tables: StageTables) -> None:
         """Adds the experts' work for all data-parallel ranks, and the effect of this step's random routing."""
-        decodes, chunks = shape.decodes, shape.chunks
-        if self._has_ranks:
+        decodes, chunks, tokens = shape.decodes, shape.chunks, self._graphs.routed_rows(shape, self._ranks)
+        if self._ranks > 1:
             if not shape.tokens:
                 _add_part(cost, tables.idle(), False)
-            _add_part(cost, tables.experts[self._program.routed_rows(shape)], bool(chunks) and not decodes)
+            _add_part(cost, tables.experts[tokens], bool(chunks) and not decodes)
         if shape.routing:
-            tokens = self._program.routed_rows(shape)
             for layer in tables.layers:
                 _add_part(cost, layer.routing(tokens, shape.routing), bool(chunks))
 
@@ -249,13 +255,19 @@ class FastStepCosts:
         entries: Entries,
         probes: Probes | None = None,
         representatives: Mapping[Program, Program] | None = None,
+        twins: Mapping[Program, tuple[Program, Renamed]] | None = None,
         exact: bool = False,
     ) -> None:
-        """`representatives` maps a program to an identical one on other chips, whose probes it can use."""
+        """Both `representatives` and `twins` map a program to an identical one on other chips.
+
+        A program uses the costs of its representative as they are, so its recorder must rename the links. From a twin
+        it takes only the probes, which are renamed here.
+        """
         self._planner = planner
-        self._probes = probes
+        self._probes = {} if probes is None else probes
         self._entries = entries
         self._representatives = representatives or {}
+        self._twins = twins or {}
         self._exact = exact
         self._made: dict[object, FastStepCost] = {}
         self._limits: dict[int, PowerLimit] = {}  # by the number of chips in a stage
@@ -278,14 +290,21 @@ class FastStepCosts:
         uses_links = len(stage.chips) > 1 or program.hardware.kv.mirror
         key = stage.chips if uses_links else (), stage.layers, stage.is_last, condition.of(stage.chips)
         if key not in self._made:
-            known = None if self._probes is None else self._probes.setdefault((stage, condition), {})
+            twin = None
+            if program in self._twins:
+                other, links = self._twins[program]
+                twin = Twin(self.of(other, condition).prober, dict(links))
             self._made[key] = FastStepCost(
                 program,
                 self._planner,
                 condition,
                 self._entries,
-                known,
+                partial(self._known, stage, condition),
+                twin=twin,
                 exact=self._exact,
                 limit=self.power_limit(program),
             )
         return self._made[key]
+
+    def _known(self, *labels: Hashable) -> Measurements:
+        return self._probes.setdefault(labels, {})

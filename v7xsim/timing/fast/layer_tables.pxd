@@ -3,7 +3,7 @@ from v7xsim.metrics cimport packing
 from v7xsim.timing.fast.probe_table cimport ProbeTable
 
 cdef class LayerTables:
-    cdef object _prober, _kind, _special, _count, _caches, _router, _bank_rates, _measure, _measure_attention
+    cdef object _prober, _kind, _special, _count, _caches, _router, _bank_rates, _operators, _measure, _measure_attention
     cdef bint _mixes_tokens, _has_ranks, _needs_warmup
     cdef public ProbeTable tokens, decodes
     cdef ProbeTable _first_chunk, _later_chunk, _routing, _experts

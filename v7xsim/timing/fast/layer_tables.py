@@ -49,6 +49,7 @@ class LayerTables:
         # and the other tables are probed with one token at the experts.
         self._has_ranks = program.shard.ranks > 1
         self._bank_rates = program.bank_rates(prober.condition)
+        self._operators = cache(self._build_operators)
         self._measure = cache(self._measure_layer)
         self._measure_attention = cache(self._measure_around_attention)
 
@@ -143,11 +144,24 @@ class LayerTables:
 
     def _probe_routing(self, tokens: int, step: int) -> Counters:
         routed = LayerInput(1, group_rows=tokens) if self._has_ranks else LayerInput(tokens)
-        unusual = self._measure(routed, step / STEPS_PER_DEVIATION - MAX_DEVIATIONS)
-        return add_into(unusual.copy(), self._measure(routed), -1)
+        return self._difference(routed, step / STEPS_PER_DEVIATION - MAX_DEVIATIONS, routed)
 
     def _probe_experts(self, group_tokens: int, _: int) -> Counters:
-        return add_into(self._measure(LayerInput(1, group_rows=group_tokens)).copy(), self._measure(LayerInput(1)), -1)
+        return self._difference(LayerInput(1, group_rows=group_tokens), 0.0, LayerInput(1))
+
+    def _difference(self, step: LayerInput, deviations: float, baseline: LayerInput) -> Counters:
+        """Measures what a layer costs more with `step` and its routing than with `baseline` and the typical one."""
+        if self._prober.operators_interact:
+            return add_into(self._measure(step, deviations).copy(), self._measure(baseline), -1)
+        # The operators that are the same in both cost the same, so they need not run.
+        layers = self._operators(step, deviations), self._operators(baseline, 0.0)
+        differing = set(layers[0][0]).symmetric_difference(layers[1][0])
+        if not (only := tuple({operator.name for operator in differing})):
+            return new_counters()
+        more, less = (
+            self._with_expected_banks(self._prober.measure(each, only=only), routed) for each, routed in layers
+        )
+        return add_into(more, less, -1)
 
     def _added(self, step: LayerInput, baseline: LayerInput) -> Counters:
         """Measures what `step` costs more than `baseline`."""
@@ -168,7 +182,7 @@ class LayerTables:
     def _without_attention(self, tokens: int) -> list[Operator]:
         return self._operators(LayerInput(tokens), 0.0)[0]
 
-    def _operators(self, step: LayerInput, deviations: float) -> tuple[list[Operator], LayerInput]:
+    def _build_operators(self, step: LayerInput, deviations: float) -> tuple[list[Operator], LayerInput]:
         if self._has_ranks:
             step = step._replace(group_rows=step.group_rows or 1)
         if self._router:
@@ -177,10 +191,14 @@ class LayerTables:
 
     def _measure_layer(self, step: LayerInput, deviations: float = 0.0) -> Counters:
         operators, step = self._operators(step, deviations)
-        counters = self._prober.measure(operators, steady=self._needs_warmup)
+        return self._with_expected_banks(self._prober.measure(operators, steady=self._needs_warmup), step)
+
+    def _with_expected_banks(self, counters: Counters, step: LayerInput) -> Counters:
+        """Replaces the experts' bytes in each bank by the expected ones.
+
+        The typical routing always puts the most load on the same bank, but in real routings that bank varies.
+        """
         if self._router and step.experts:
-            # The typical routing always puts the most load on the same bank, but in real routings that bank varies. So
-            # replace its bytes per bank by the expected ones.
             shard = self._prober.program.shard
             expert_bytes = step.experts.hit * step.experts.share * shard.expert_bytes(self._kind) * shard.chips
             for spread, sign in ((step.experts.spread, -1), (self._router.bank_shares(step.routed_rows), 1)):

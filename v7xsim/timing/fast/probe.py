@@ -1,6 +1,8 @@
 """Probes. Each one measures a few operators on the event-level hardware, alone and with nothing random."""
 
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
+from typing import NamedTuple, TypeVar, cast
 
 import simpy
 
@@ -9,10 +11,10 @@ from v7xsim.hardware.dispatch.host import Instruction
 from v7xsim.hardware.fabric.collectives.planner import Planner
 from v7xsim.hardware.flow import Flow
 from v7xsim.hardware.simulation import Condition, Process, Simulation
-from v7xsim.metrics.counters import Counters, add_into, new_counters, total
+from v7xsim.metrics.counters import Counters, Key, add_into, new_counters, total
 from v7xsim.models.operators import Kernel, Operator
 from v7xsim.runtime.batch_shape import BatchShape
-from v7xsim.runtime.launcher import Launcher
+from v7xsim.runtime.launcher import Launcher, numbered
 from v7xsim.runtime.program import Program
 from v7xsim.timing.fast.demands import Demand, Layers, Pattern
 from v7xsim.timing.fast.probe_cache import Measurements
@@ -32,6 +34,16 @@ _HEAD_START_PS = 10 * S
 IDLE = Kernel("launch", "vector", ())  # a descriptor with no work
 
 
+Value = TypeVar("Value")
+
+
+class Twin(NamedTuple):
+    """The prober of an identical stage on other chips."""
+
+    prober: "Prober"
+    own_names: Mapping[Key, Key]  # for each counter of one of the twin's links, that of this stage's matching link
+
+
 class Prober:
     """Runs the probes of one stage under one condition."""
 
@@ -43,12 +55,14 @@ class Prober:
         overlaps: bool = True,
         prefetches: bool = True,
         known: Measurements | None = None,
+        twin: "Twin | None" = None,
     ) -> None:
         """`overlaps=False` turns off overlapped collectives, and `prefetches=False` the prefetching of weights.
 
-        `known` holds the measurements of an identical prober. This one reuses them, and adds its own.
+        `known` holds the measurements of an identical prober. This one reuses them, and adds its own. If there is a
+        `twin`, that measures the operators instead.
         """
-        self._known = known
+        self._known, self._twin = known, twin
         self.program = program
         self._planner = planner
         self.condition = condition
@@ -82,15 +96,26 @@ class Prober:
         With `steady`, the operators run twice and the second pass is measured, like a layer in the middle of a model.
         With `only`, just the operators of those names run, in the banks that they would have among all the operators.
         """
+        if self._twin:
+            names = self._twin.own_names
+            counters = self._twin.prober.measure(operators, steady, only)
+            return add_into(new_counters(), {names.get(key, key): value for key, value in counters.items()})
         steady = steady and self.operators_interact
-        if self._known is None:
-            return self._measure(operators, steady, only)[0]
-        key = (*operators, steady, only)
-        counters, depth = self._known.get(key) or self._known.setdefault(key, self._measure(operators, steady, only))
-        self.peak_queue_depth = max(self.peak_queue_depth, depth)
-        return counters.copy()
+        key = *numbered(operators, only), steady
+        return self._remembered(key, lambda: self._measure(operators, steady, only)).copy()
 
-    def _measure(self, operators: list[Operator], steady: bool, only: tuple[str, ...]) -> tuple[Counters, int]:
+    def _remembered(self, key: Hashable, probe: Callable[[], Value]) -> Value:
+        """Returns what the probe gives, and runs it only if it is not among the known measurements."""
+        if self._known is None:
+            return probe()
+        peak_before = self.peak_queue_depth
+        if not (known := self._known.get(key)):
+            self.peak_queue_depth = 0
+            known = self._known[key] = probe(), self.peak_queue_depth
+        self.peak_queue_depth = max(peak_before, known[1])
+        return cast(Value, known[0])
+
+    def _measure(self, operators: list[Operator], steady: bool, only: tuple[str, ...]) -> Counters:
         launcher = self._launcher()
         sim, instructions = launcher.sim, launcher.lower(operators, only)
         passes = 2 if steady else 1
@@ -107,7 +132,7 @@ class Prober:
         for key, value in sim.counters.items():
             if isinstance(key, str) and (key in _COUNTED_AHEAD or key.startswith("rejected_")):
                 counters[key] = value / passes
-        return counters, sim.peak_queue_depth
+        return counters
 
     def measure_to_the_end(self, operators: list[Operator]) -> Counters:
         """Measures one pass of the operators, including the wait for their last collective to end."""
@@ -156,6 +181,9 @@ class Prober:
 
     def launch_latency(self) -> Counters:
         """Measures the latency that a step pays once, for its first descriptors and for the report of its end."""
+        return self._remembered("launch latency", self._measure_launch_latency).copy()
+
+    def _measure_launch_latency(self) -> Counters:
         launchers = self._launcher(), self._launcher()
         idle = [IDLE] * launchers[0].group.host.packing
         cold, ahead = (
@@ -170,6 +198,9 @@ class Prober:
     def dispatch_ps(self, shape: BatchShape) -> float:
         """Returns the time that the host needs to send a step's descriptors, even if they take no time to execute."""
         descriptors = sum(len(operators) * times for operators, times in self.program.layers(shape))
+        return self._remembered(("dispatch", descriptors), partial(self._measure_dispatch_ps, descriptors))
+
+    def _measure_dispatch_ps(self, descriptors: int) -> float:
         launcher = self._launcher()
         sampled = min(descriptors, 4 * launcher.group.host.packing)
         self._run(launcher, launcher.lower([IDLE]) * sampled, gated=True)
@@ -177,13 +208,16 @@ class Prober:
 
     def car_busy_ps(self, shape: BatchShape) -> float:
         """Returns how long a step keeps the CAR's validator or its PCIe link busy, whichever is longer."""
-        busy_ps = 0.0
-        for operators, times in self.program.layers(shape):
-            if operators:
-                launcher = self._launcher()
-                self._run(launcher, launcher.lower(operators) * min(times, 2), gated=True)
-                busy_ps += launcher.group.queue.busy_ps * times / min(times, 2)
-        return busy_ps
+        return sum(
+            self._remembered(("CAR", times, *operators), partial(self._measure_car_busy_ps, operators, times))
+            for operators, times in self.program.layers(shape)
+            if operators
+        )
+
+    def _measure_car_busy_ps(self, operators: list[Operator], times: int) -> float:
+        launcher = self._launcher()
+        self._run(launcher, launcher.lower(operators) * min(times, 2), gated=True)
+        return launcher.group.queue.busy_ps * times / min(times, 2)
 
     def _launcher(self, start_ps: int = 0) -> Launcher:
         sim = Simulation(simpy.Environment(start_ps), self._hardware, self.condition)

@@ -5,13 +5,10 @@ from functools import lru_cache
 from typing import Any
 
 from v7xsim.config.scenario import Scenario
-from v7xsim.metrics.counters import Counters
 
-MOST_DESIGNS = 16
-
-# For each probe, its counters and the peak depth of its descriptor queue.
-Measurements = dict[Hashable, tuple[Counters, int]]
-Probes = dict[Hashable, Measurements]  # the measurements of one design, by stage and condition
+# For each probe, what it measured and the peak depth of its descriptor queue.
+Measurements = dict[Hashable, tuple[Any, int]]
+Probes = dict[Hashable, Measurements]  # the measurements of one design, by the prober that made them
 
 # These keys decide which probes a run needs, but not what a probe measures. All other keys are part of the design.
 _WORK: dict[str, Any] = {
@@ -21,10 +18,10 @@ _WORK: dict[str, Any] = {
 
 
 class ProbeCache:
-    """Holds the probes of the `MOST_DESIGNS` designs that ran most recently."""
+    """Holds the probes of the designs that ran most recently."""
 
-    def __init__(self) -> None:
-        self._of_design = lru_cache(MOST_DESIGNS)(lambda *design: Probes())
+    def __init__(self, most_designs: int = 16) -> None:
+        self._of_design = lru_cache(most_designs)(lambda *design: Probes())
 
     def of(self, scenario: Scenario, file_digests: tuple[str, ...]) -> Probes:
         return self._of_design(scenario.model_dump_json(exclude=_WORK), file_digests)

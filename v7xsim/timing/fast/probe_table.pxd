@@ -6,10 +6,12 @@ cdef class Cell:
     cdef public long long entry
     cdef public tuple halves
 
+    cdef bint holds(self, double x, double y)
+
 cdef class ProbeTable:
     cdef object _probe, _entries, _times, _x_range, _y_top, _rest_of_layer_ps
     cdef dict _probed, _roots
-    cdef Cell _last
+    cdef Cell _last, _before_last
     cdef bint _exact
 
     cpdef tuple at(self, double x, double y=*)

@@ -31,6 +31,9 @@ class Cell:
         self.halves: tuple[Cell, Cell] | None = None
         self.split_x = self.split_y = float("inf")
 
+    def holds(self, x: float, y: float) -> bool:
+        return self.x0 < x <= self.x1 and y <= self.y1 and (y > self.y0 or y == self.y0 == 0.0)
+
 
 class ProbeTable:
     def __init__(
@@ -60,7 +63,7 @@ class ProbeTable:
         self._rest_of_layer_ps = rest_of_layer_ps
         self._probed: dict[tuple[int, int], tuple[int, float]] = {}
         self._roots: dict[tuple[int, int], Cell] = {}
-        self._last = Cell(0, 0, 0, 0)
+        self._last = self._before_last = Cell(0, 0, 0, 0)
 
     def at(self, x: float, y: float = 0.0) -> Part:
         """Returns the counters and the time at these sizes."""
@@ -73,14 +76,15 @@ class ProbeTable:
         return cell.a + cell.b * x + (cell.c + cell.d * x) * y
 
     def _cell(self, x: float, y: float) -> Cell:
-        cell = self._last
-        if cell.x0 < x <= cell.x1 and y <= cell.y1 and (y > cell.y0 or y == cell.y0 == 0.0):
-            return cell
-        return self._find(x, y)
+        # Two cells are remembered, because the chunks of a prompt often alternate between two.
+        if not self._last.holds(x, y):
+            cell = self._before_last if self._before_last.holds(x, y) else self._find(x, y)
+            self._before_last, self._last = self._last, cell
+        return self._last
 
     def _find(self, x: float, y: float) -> Cell:
         if self._exact:
-            cell = self._last = Cell(math.floor(x), math.ceil(x), math.floor(y), math.ceil(y))
+            cell = Cell(math.floor(x), math.ceil(x), math.floor(y), math.ceil(y))
             self._examine(cell)
             return cell
         (x0, x1), y0, y1 = self._x_range, 0, self._y_top
@@ -94,7 +98,6 @@ class ProbeTable:
                 cell = cell.halves[x > cell.split_x or y > cell.split_y]
             else:
                 self._examine(cell)
-        self._last = cell
         return cell
 
     def _examine(self, cell: Cell) -> None:

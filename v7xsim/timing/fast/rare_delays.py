@@ -11,6 +11,7 @@ from functools import cache
 from v7xsim.hardware.dispatch.car import hazard_ps
 from v7xsim.hardware.hbm import ecc
 from v7xsim.hardware.state import NodeState
+from v7xsim.memo import Memo
 from v7xsim.metrics.cost import Cost
 from v7xsim.metrics.counters import new_counters
 from v7xsim.metrics.entries import BANK_COLUMNS, Entries
@@ -37,7 +38,8 @@ class RareDelays:
         self._governor, self.link_wait = governor, link_wait
         self._ranks, self._slowed_share = program.shard.ranks, 1.0
         self._hardware = hardware = program.hardware
-        self._program, self._router = program, program.router
+        self._program, self._graphs = program, program.graphs
+        self._routing_varies = Memo(program.router.varies) if program.router else None  # by the tokens that are routed
         self._entries = entries
         self._state = state
         self._random = random
@@ -54,7 +56,8 @@ class RareDelays:
         """Returns for how long steps of this size can run before any random effect applies, or the power limit."""
         if self._governor is not None and self._governor.is_at_limit:
             return 0.0
-        if self._same_bank_chance or (self._router and self._router.varies(tokens + self._program.padding(tokens))):
+        varies = self._routing_varies
+        if self._same_bank_chance or (varies is not None and varies[tokens + self._graphs.padding(tokens)]):
             return 0.0
         rate = self._candidates_per_ps * self._state.error_scale
         return self._until_candidate / rate if rate else math.inf
@@ -66,7 +69,7 @@ class RareDelays:
         """
         if self._ranks > 1:
             self._slowed_share = slowed_share(shape.tokens, shape.group_tokens, self._ranks)
-        if not (self._router and self._router.varies(self._program.routed_rows(shape))):
+        if self._routing_varies is None or not self._routing_varies[self._graphs.routed_rows(shape, self._ranks)]:
             return shape
         routing = min(max(self._random.standard_normal(), -MAX_DEVIATIONS), MAX_DEVIATIONS)
         decodes, drafts = shape.decodes, shape.drafts
