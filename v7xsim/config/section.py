@@ -1,6 +1,7 @@
 """The base of every scenario table, and fields that carry their unit and origin."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -22,7 +23,7 @@ class Section(BaseModel):
     @model_validator(mode="wrap")
     @classmethod
     def _refuse_booleans_for_numbers(cls, table: Any, handler: Callable[[Any], Self]) -> Self:
-        values = table.items() if isinstance(table, Mapping) else ()
+        values = table.items() if isinstance(table, Mapping) and bool in map(type, table.values()) else ()
         if not (misplaced := {key for key, value in values if isinstance(value, bool) and cls._takes_a_value(key)}):
             return handler(table)
         # No field accepts a bare object. Putting one in makes pydantic report the key along with any other problems.
@@ -37,6 +38,7 @@ class Section(BaseModel):
         raise ValidationError.from_exception_data(cls.__name__, problems)
 
     @classmethod
+    @cache
     def _takes_a_value(cls, key: str) -> bool:
         field = cls.model_fields.get(key)
         return field is not None and bool not in (field.annotation, *get_args(field.annotation))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from v7xsim.memo import Memo
 from v7xsim.metrics.cost import Cost, Terms
 from v7xsim.metrics.counters import CAUSES, Counters, Key, add_into, new_counters
 from v7xsim.metrics.distribution import Floats
@@ -40,6 +41,20 @@ _COLUMN_OF_NAME = {name: SAMPLED_COLUMNS.start + index for index, name in enumer
     "ecc_safe_values": FLAGGED_COLUMN,
 }
 _COLUMN_OF_CAUSE = {cause: index for index, cause in enumerate(CAUSES)}
+_COLUMN_OF_FAMILY = {"port_bytes": PORT_COLUMN, "energy": ENERGY_COLUMN, "links_busy": LINKS_BUSY_COLUMN}
+
+
+def _column_of(key: Key) -> int | None:
+    if isinstance(key, str):
+        return _COLUMN_OF_NAME.get(key)
+    if key[0] == "time":
+        return _COLUMN_OF_CAUSE[key[2]]
+    if key[0] == "bank":
+        return BANK_COLUMNS.start + int(key[1]) % SAMPLED_BANKS
+    return _COLUMN_OF_FAMILY.get(key[0])
+
+
+_COLUMN_OF_KEY = Memo(_column_of)
 
 
 class Entries:
@@ -55,19 +70,8 @@ class Entries:
     def add(self, counters: Mapping[Key, float]) -> int:
         row = [0.0] * self.columns.shape[1]
         for key, value in counters.items():
-            if isinstance(key, str):
-                if key in _COLUMN_OF_NAME:
-                    row[_COLUMN_OF_NAME[key]] += value
-            elif key[0] == "time":
-                row[_COLUMN_OF_CAUSE[key[2]]] += value
-            elif key[0] == "bank":
-                row[BANK_COLUMNS.start + key[1] % SAMPLED_BANKS] += value
-            elif key[0] == "port_bytes":
-                row[PORT_COLUMN] += value
-            elif key[0] == "energy":
-                row[ENERGY_COLUMN] += value
-            elif key[0] == "links_busy":
-                row[LINKS_BUSY_COLUMN] += value
+            if (column := _COLUMN_OF_KEY[key]) is not None:
+                row[column] += value
         return self._append(counters, np.array(row))
 
     def blend(self, terms: Iterable[tuple[int, float]]) -> int:

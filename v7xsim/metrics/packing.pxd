@@ -1,5 +1,7 @@
 # What compiled modules get for `packing.term` and the like. With no class here, `packing.py` stays interpreted.
 
+from cpython.array cimport array
+from cpython.object cimport Py_SIZE
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.string cimport memcpy
 
@@ -53,3 +55,12 @@ cdef inline double weighted_sum(bytes terms, list values) except? -1:
         memcpy(&each, PyBytes_AS_STRING(terms) + index * sizeof(Term), sizeof(Term))
         result += each.weight * <double> values[each.entry]
     return result
+
+cdef inline add_weights(array totals, bytes terms, double factor):
+    cdef Term each
+    cdef Py_ssize_t index
+    for index in range(len(terms) // <Py_ssize_t> sizeof(Term)):
+        memcpy(&each, PyBytes_AS_STRING(terms) + index * sizeof(Term), sizeof(Term))
+        if each.entry >= Py_SIZE(totals):
+            (<object> totals).extend([0.0] * (each.entry + 1 - Py_SIZE(totals)))
+        totals.data.as_doubles[each.entry] += each.weight * factor

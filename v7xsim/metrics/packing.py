@@ -2,6 +2,7 @@
 
 import operator
 import struct
+from array import array
 from collections.abc import Callable
 
 import numpy as np
@@ -27,3 +28,11 @@ def weighted_sum(terms: bytes, values: list[float]) -> float:
     for entry, weight in pairs(terms):
         result += weight * values[entry]
     return result
+
+
+def add_weights(totals: "array[float]", terms: bytes, factor: float) -> None:
+    """Adds each term's weight, times `factor`, to the total of its entry. `totals` grows if it is too short."""
+    for entry, weight in pairs(terms):
+        if entry >= len(totals):
+            totals.extend([0.0] * (entry + 1 - len(totals)))
+        totals[entry] += weight * factor

@@ -1,9 +1,9 @@
 """A log of one replica's recent steps. Rows are appended as packed bytes, and read back together as NumPy columns."""
 
+from array import array
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from v7xsim.metrics import packing
 from v7xsim.metrics.cost import Cost
@@ -26,21 +26,12 @@ class Rows(NamedTuple):
     prefill_ps: Floats
 
 
-class _Block(NamedTuple):
-    """Some rows as arrays."""
-
-    fields: Floats  # with the rows along its last axis
-    lengths: NDArray[np.int64]  # the count of terms in each part of each row
-    entries: NDArray[np.int64]
-    weights: Floats
-
-
 class StepLog:
     def __init__(self, entries: Entries) -> None:
         self._entries = entries
         self.rows = 0  # since the last `read`
         self._fields, self._terms = bytearray(), bytearray()
-        self._blocks: list[_Block] = []
+        self._decode_uses, self._prefill_uses = array("d"), array("d")  # by entry, since the last `tally`
 
     def write(
         self, start_ps: float, length_ps: float, steps: int, slope_ps: float, decodes: int, tokens: int, cost: Cost
@@ -63,6 +54,9 @@ class StepLog:
         self._terms.extend(cost.terms)
         self._terms.extend(cost.prefill_terms)
         self._terms.extend(cost.setup_terms)
+        packing.add_weights(self._decode_uses, cost.terms, steps)
+        packing.add_weights(self._prefill_uses, cost.prefill_terms, 1.0)
+        packing.add_weights(self._decode_uses, cost.setup_terms, 1.0)
         self.rows += 1
 
     def tally(self) -> Floats:
@@ -70,27 +64,17 @@ class StepLog:
 
         The first line of the result is for decode and set-up, and the second for prefill.
         """
-        known = len(self._entries)
-        if not self._fields:
-            return np.zeros((2, known))
-        self._blocks.append(block := self._new_block())
-        times = np.ones((block.fields.shape[1], _PARTS))
-        times[:, 0] = Rows(*block.fields).steps
-        offsets = np.tile([0, known, 0], len(times))
-        places = block.entries + np.repeat(offsets, block.lengths)
-        amounts = block.weights * np.repeat(times.ravel(), block.lengths)
-        return np.bincount(places, amounts, 2 * known).astype(np.float64).reshape(2, known)
+        totals = np.zeros((2, len(self._entries)))
+        for line, uses in zip(totals, (self._decode_uses, self._prefill_uses), strict=True):
+            counted = np.frombuffer(uses)
+            line[: len(counted)], counted[:] = counted, 0.0
+        return totals
 
     def read(self) -> tuple[Rows, Floats, Floats, Floats]:
-        """Removes and returns all rows, with the counter columns of each part of their cost. Call `tally` first."""
-        block = _Block._make(np.concatenate(arrays, axis=-1) for arrays in zip(*self._blocks, strict=True))
-        self.rows, self._blocks = 0, []
-        parts = self._entries.sums(block.entries, block.weights, block.lengths)
-        return Rows(*block.fields), parts[0::_PARTS], parts[1::_PARTS], parts[2::_PARTS]
-
-    def _new_block(self) -> _Block:
+        """Removes and returns all rows, with the counter columns of each part of their cost."""
         rows = np.frombuffer(self._fields).reshape(-1, packing.ROW_FIELDS)
         terms = np.frombuffer(self._terms, packing.TERM)
-        self._fields, self._terms = bytearray(), bytearray()
+        self.rows, self._fields, self._terms = 0, bytearray(), bytearray()
         lengths = (rows[:, -_PARTS:] / packing.TERM.itemsize).astype(np.int64).ravel()
-        return _Block(rows[:, :-_PARTS].T.copy(), lengths, terms["entry"], terms["weight"])
+        parts = self._entries.sums(terms["entry"].copy(), terms["weight"].copy(), lengths)
+        return Rows(*rows[:, :-_PARTS].T.copy()), parts[0::_PARTS], parts[1::_PARTS], parts[2::_PARTS]

@@ -38,9 +38,11 @@ class TailCauses:
         return Tail(slowest=self._band(0.99, 1.0), median=self._band(0.495, 0.505))
 
     def _band(self, low: float, high: float) -> Attribution:
-        ends = np.cumsum(self._counts)
-        taken = np.clip(np.minimum(ends, high * ends[-1]) - np.maximum(ends - self._counts, low * ends[-1]), 0, None)
-        causes_ms = (self._causes_ps * (taken / np.maximum(self._counts, 1))).sum(axis=1) / taken.sum() / MS
+        bins = np.flatnonzero(self._counts)
+        counts = self._counts[bins]
+        ends = np.cumsum(counts)
+        taken = np.clip(np.minimum(ends, high * ends[-1]) - np.maximum(ends - counts, low * ends[-1]), 0, None)
+        causes_ms = (self._causes_ps[:, bins] * (taken / np.maximum(counts, 1))).sum(axis=1) / taken.sum() / MS
         return Attribution(
             latency_ms=float(causes_ms.sum()), causes_ms=dict(zip(CAUSES, causes_ms.tolist(), strict=True))
         )

@@ -81,7 +81,8 @@ class Executor:
             listener(batch, expected_ps)
 
     def _pass_through_stages(self, batch: Batch) -> Process:
-        cost, operators_ps, contentions = Cost(), 0.0, list[Contention]()
+        cost, operators_ps = Cost(), 0.0
+        contentions: list[Contention] = []
         shape, condition = self._stages[0].draw_routing(batch.shape), self._stages[0].condition
         background_copies = batch.copies if self._overheads.copies_in_background else None
 

@@ -1,5 +1,6 @@
 """Where the bundled hardware, engines, models, scenarios and notebooks are."""
 
+import os
 from pathlib import Path
 
 HARDWARE_DIR = Path(__file__).parent / "hardware"
@@ -17,4 +18,4 @@ NOTEBOOK_DIR = _BUNDLE_DIR / "notebooks"
 
 
 def names(folder: Path) -> list[str]:
-    return sorted(path.stem for path in folder.glob("*.toml"))
+    return sorted(name.removesuffix(".toml") for name in os.listdir(folder) if name.endswith(".toml"))

@@ -24,6 +24,8 @@ class Extents:
         for hole in self._holes:
             if hole.size_bytes >= size_bytes and (best is None or hole.size_bytes < best.size_bytes):
                 best = hole
+                if hole.size_bytes == size_bytes:
+                    break
         assert best is not None
         offset = best.offset
         best.offset += size_bytes
@@ -34,20 +36,26 @@ class Extents:
         return offset
 
     def give_back(self, offset: float, size_bytes: float) -> None:
-        holes, index, largest_bytes = self._holes, 0, 0.0
-        for hole in holes:
-            if hole.offset < offset:
-                index += 1
-            if hole.size_bytes > largest_bytes:
-                largest_bytes = hole.size_bytes
+        holes, index, end = self._holes, 0, len(self._holes)
+        while index < end:  # a binary search for the first hole after the buffer
+            middle = (index + end) // 2
+            hole = holes[middle]
+            index, end = (middle + 1, end) if hole.offset < offset else (index, middle)
         before, after = holes[index - 1] if index else None, holes[index] if index < len(holes) else None
         self.free_bytes += size_bytes
         if after is not None and after.offset == offset + size_bytes:
             size_bytes += after.size_bytes
             del holes[index]
         if before is not None and before.offset + before.size_bytes == offset:
-            size_bytes = before.size_bytes = before.size_bytes + size_bytes
+            before.size_bytes += size_bytes
         else:
             holes.insert(index, _Hole(offset, size_bytes))
-        fragmentation = 1.0 - max(largest_bytes, size_bytes) / self.free_bytes
-        self.worst_fragmentation = max(self.worst_fragmentation, fragmentation)
+        self._note_fragmentation()
+
+    def _note_fragmentation(self) -> None:
+        largest_bytes = 0.0
+        for hole in reversed(self._holes):  # The last hole is usually the largest, and so ends the loop at once.
+            if 1.0 - hole.size_bytes / self.free_bytes <= self.worst_fragmentation:
+                return
+            largest_bytes = max(largest_bytes, hole.size_bytes)
+        self.worst_fragmentation = 1.0 - largest_bytes / self.free_bytes

@@ -110,7 +110,8 @@ class SingleTimeout(Executor):
 
     def _compete(self, sleeping: SleepingStep, shared: CompetingStep) -> Process:
         step, overheads = sleeping.step, sleeping.overheads
-        expected_ps, contentions = step.cost.time_ps, list[Contention]()
+        expected_ps = step.cost.time_ps
+        contentions: list[Contention] = []
         yield from self._runner.finish_shared(shared, contentions)
         step.contentions, sequences = contentions, step.shape.decodes + len(step.shape.chunks)
         self._overheads.correct(overheads, sequences, expected_ps, step.cost.time_ps, sleeping.after_idle)

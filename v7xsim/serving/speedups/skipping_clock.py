@@ -1,9 +1,18 @@
 """A clock that goes straight to the end of a step if no event comes before it, which saves the step's own event."""
 
+from operator import attrgetter
+
 import simpy
 
 
 class SkippingClock(simpy.Environment):
+    now = property(attrgetter("_now"))  # as in SimPy, but without a call of Python code
+
+    def __init__(self) -> None:
+        super().__init__()
+        # SimPy binds these once for an `Environment`, but on each use for a subclass.
+        vars(self).update({name: getattr(self, name) for name in ("event", "process", "timeout")})
+
     def skip_to(self, time_ps: float) -> bool:
         """Sets the clock forward if no event is due until after that time, and returns whether it did.
 
