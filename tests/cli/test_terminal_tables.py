@@ -24,8 +24,7 @@ RANKING = Table(
 @pytest.fixture
 def shown(monkeypatch, capsys):
     def show(table, width):
-        screen = terminal.Console(width=width, highlight=False, markup=False, color_system=None)
-        monkeypatch.setattr(terminal, "console", lambda: screen)
+        monkeypatch.setattr(terminal, "screen_width", lambda: width)
         terminal.show(Document("", [table]))
         return capsys.readouterr().out
 
@@ -70,6 +69,22 @@ def test_no_word_of_a_random_table_is_broken_or_lost_and_no_line_is_too_long(sho
         printed = {word.removesuffix(":") for word in text.replace("─", "").split()}
         assert {word for row in cells[1:] for cell in row for word in cell.split()} <= printed <= set(words)
         assert max(map(cell_len, text.splitlines())) <= width
+
+
+def test_a_terminal_gets_the_same_lines_as_a_pipe_but_with_styles(shown, monkeypatch):
+    table = Table(["name", "time (ms)"], [["[red]模型[/]", "1.5"], [":smile:", "12,345.6789"]])
+    piped = shown(table, 80)
+    assert piped.splitlines()[2:] == [
+        "name             time (ms)",
+        "──────────────────────────",
+        "[red]模型[/]           1.5",
+        ":smile:        12,345.6789",
+    ]
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    styled = shown(table, 80)
+    assert "\x1b[1mname" in styled
+    assert re.sub(r"\x1b\[\d+m", "", styled) == piped
 
 
 def test_help_breaks_no_word_at_a_hyphen():

@@ -45,7 +45,12 @@ class Plot(NamedTuple):
         picture = io.BytesIO()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")
-            self.draw().savefig(picture, format=file_format, **options)
+            figure = self.draw()
+            # Laying the figure out here spares `savefig` a trial drawing, which takes a quarter of its time.
+            if layout := figure.get_layout_engine():
+                layout.execute(figure)
+                figure.set_layout_engine(None)
+            figure.savefig(picture, format=file_format, **options)
         return picture.getvalue()
 
 

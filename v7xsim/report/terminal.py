@@ -1,66 +1,87 @@
 """Shows a document in the terminal."""
 
-from rich import box
-from rich.console import Console
-from rich.table import Table as RichTable
-from rich.text import Text as RichText
+import shutil
+import sys
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from rich.cells import cell_len
 
 from v7xsim.files import printable
 from v7xsim.report.document import Document, Heading, Table, Text
-from v7xsim.report.table_fitting import NARROW_GAP, FittedPart, fitted_parts, wrapped
+from v7xsim.report.table_fitting import FittedPart, fitted_parts, wrapped
+
+Line = tuple[str, str]  # a text, and the style in which Rich shows it
 
 _STYLES = {"plain": "", "answer": "bold", "warning": "yellow", "quiet": "dim", "code": "cyan"}
 _PIPED_WIDTH = 120
 
 
-def console() -> Console:
-    screen = Console(highlight=False, markup=False, emoji=False)
-    if not screen.is_terminal:
-        screen.width = max(screen.width, _PIPED_WIDTH)
-    return screen
+def screen_width() -> int:
+    columns = shutil.get_terminal_size().columns
+    return columns if sys.stdout.isatty() else max(columns, _PIPED_WIDTH)
+
+
+def is_ascii_only() -> bool:
+    return not (sys.stdout.encoding or "utf-8").lower().startswith("utf")
 
 
 def show(document: Document) -> None:
-    screen = console()
-    screen.print(RichText(printable(document.title), "bold"))
+    lines = list(_lines(document, screen_width()))
+    if not sys.stdout.isatty():  # A script needs no styles, and importing Rich would take 4% of a short run.
+        print(*(text for text, _ in lines), sep="\n")
+        return
+    from rich.console import Console
+    from rich.text import Text as RichText
+
+    Console().print(*(RichText(*line) for line in lines), sep="\n", soft_wrap=True)
+
+
+def _lines(document: Document, width: int) -> Iterator[Line]:
+    yield wrapped(printable(document.title), width), "bold"
     after_table = False
     for block in document.blocks:
         if isinstance(block, Heading):
-            screen.print(RichText("\n" + printable(block.text), "bold underline"))
+            yield "\n" + wrapped(printable(block.text), width), "bold underline"
         elif isinstance(block, Text):
-            text = RichText(("\n" if after_table else "") + printable(block.text), _STYLES[block.tone])
-            screen.print(text, soft_wrap=block.tone == "code")
+            text = ("\n" if after_table else "") + printable(block.text)
+            yield text if block.tone == "code" else wrapped(text, width), _STYLES[block.tone]
         elif isinstance(block, Table):
-            _show_table(screen, block)
+            yield from _table_lines(block, width)
         else:
             continue
         after_table = isinstance(block, Table)
 
 
-def _show_table(screen: Console, block: Table) -> None:
-    titles, *rows = ([printable(cell).expandtabs() for cell in row] for row in (block.columns, *block.rows))
-    if parts := fitted_parts(block._replace(columns=titles, rows=rows), screen.width):
+def _table_lines(block: Table, width: int) -> Iterator[Line]:
+    titles, *rows = ([printable(cell) for cell in row] for row in (block.columns, *block.rows))
+    if parts := fitted_parts(block._replace(columns=titles, rows=rows), width):
         for part in parts:
-            screen.print()
-            screen.print(_drawn(part))
+            yield from _part_lines(part)
         return
     # Not even two columns fit side by side, so each row becomes a list with a line for each cell.
     for row in rows:
         lines = (f"{title}: {cell}" if title else cell for title, cell in zip(titles, row, strict=True) if cell)
-        screen.print(RichText("\n" + wrapped("\n".join(lines), screen.width)), soft_wrap=True)
+        yield "\n" + wrapped("\n".join(lines), width), ""
 
 
-def _drawn(part: FittedPart) -> RichTable:
-    block = part.table
-    table = RichTable(
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-        padding=(0, 1, 0, 0) if part.gap == NARROW_GAP else (0, 1),  # the box adds one more space
-        pad_edge=False,
-        show_header=any(block.columns),
-    )
-    for index, name in enumerate(block.columns):
-        table.add_column(RichText(name), justify="right" if block.is_right(index) else "left", overflow="fold")
-    for row in block.rows:
-        table.add_row(*map(RichText, row))
-    return table
+def _part_lines(part: FittedPart) -> Iterator[Line]:
+    table, gap = part.table, " " * part.gap
+    titles, *rows = ([cell.split("\n") for cell in row] for row in (table.columns, *table.rows))
+    widths = [max(cell_len(line) for cell in cells for line in cell) for cells in zip(titles, *rows, strict=True)]
+
+    def padded(column: int, text: str) -> str:
+        padding = " " * (widths[column] - cell_len(text))
+        return padding + text if table.is_right(column) else text + padding
+
+    def side_by_side(cells: list[list[str]]) -> str:
+        lines = zip_longest(*cells, fillvalue="")
+        return "\n".join(gap.join(padded(*cell) for cell in enumerate(line)).rstrip() for line in lines)
+
+    yield "", ""
+    if any(table.columns):
+        height = max(map(len, titles))
+        yield side_by_side([[""] * (height - len(title)) + title for title in titles]), "bold"
+        yield ("-" if is_ascii_only() else "─") * (sum(widths) + part.gap * (len(widths) - 1)), ""
+    for row in rows:
+        yield side_by_side(row), ""

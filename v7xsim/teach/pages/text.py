@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping
 
+from rich.console import Console
 from rich.text import Text as RichText
 
 from v7xsim.report import terminal
@@ -21,14 +22,14 @@ _ASCII = str.maketrans("│─►◄█✓✗–×", "|-><#+x-x")
 
 def show_lesson(lesson: LessonRecord, goes_on: Callable[[], bool]) -> None:
     """Prints a lesson. `goes_on` is called before each row but the first. It may wait for a key, and False stops."""
-    screen = terminal.console()
-    signs = _ASCII if screen.options.ascii_only else {}
+    screen = Console()
+    signs = _ASCII if terminal.is_ascii_only() else {}
     terminal.show(_opening(lesson))
     screen.print(RichText("\n" + _header(), "bold"), soft_wrap=True)
     for index, (step, _) in enumerate(lesson.rows):
         if index and not goes_on():
             return
-        for drawing, words in _lines(step, screen.width):
+        for drawing, words in _lines(step, terminal.screen_width()):
             line = RichText.assemble((drawing.translate(signs), _STYLES[look(step).tone]), words.translate(signs))
             line.highlight_regex(r"[│|]", "default dim")
             line.rstrip()
