@@ -59,9 +59,12 @@ def barriers(tab):
     """Lists the serious accessibility faults that axe-core finds. It needs timers, so avoid `tab.clock`."""
     from axe_playwright_python.sync_playwright import Axe
 
+    # `Axe.run` would load the script each time, and send back all the passed checks as well.
+    if tab.evaluate("typeof axe") == "undefined":
+        tab.evaluate(Axe().axe_script)
     return [
         f"{violation['id']}: {node['html'][:120]} {node['failureSummary']}"
-        for violation in Axe().run(tab).response["violations"]
+        for violation in tab.evaluate("axe.run({ resultTypes: ['violations'] }).then((found) => found.violations)")
         if violation["impact"] in ("serious", "critical")
         for node in violation["nodes"]
     ]

@@ -8,11 +8,14 @@ from contextlib import suppress
 import pytest
 
 from v7xsim.compiled import compiled_modules
+from v7xsim.config import plugins
 from v7xsim.report.document import Plot
 
 # As in the command line: idle BLAS threads and frequent garbage collection would take a large share of the time.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-gc.set_threshold(200_000, 10, 100)
+gc.set_threshold(20_000, 10, 100)
+
+pytest_plugins = ["shared_probes"]
 
 if not compiled_modules():
     os.environ["V7XSIM_PLAIN"] = "1"  # otherwise each command would warn that its modules are not compiled
@@ -39,6 +42,14 @@ def own_cache(tmp_path_factory, monkeypatch):
     cache = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
     return cache
+
+
+@pytest.fixture(autouse=True)
+def own_plugin_registry(monkeypatch):
+    for kind, named in plugins.REGISTERED.items():
+        monkeypatch.setitem(plugins.REGISTERED, kind, dict(named))
+    monkeypatch.setattr(plugins, "FILE_OF", dict(plugins.FILE_OF))
+    monkeypatch.setattr(plugins, "IMPORTED_BY_PLUGINS", set())
 
 
 @pytest.fixture

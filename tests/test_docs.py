@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from v7xsim.cli import main
-from v7xsim.config.plugins import REGISTERED
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -33,8 +32,6 @@ RUNNABLE = [
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for kind in REGISTERED:
-        monkeypatch.setitem(REGISTERED, kind, {})
     names, printed = {"__name__": "example"}, ""
     for kind, text in blocks(page):
         if named := FILE_NAME.match(text):

@@ -36,7 +36,18 @@ def earlier(tmp_path):
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 129)])
 def test_a_signal_to_end_leaves_earlier_results_whole(earlier, name, status):
     number = getattr(signal, name)
-    command = [*RUN, "--set", "workload.requests=5000000", "--out", earlier, "--force"]
+    impatient = "from v7xsim.cli import main, output; output._QUIET_S = 0.2; main()"
+    command = [
+        sys.executable,
+        "-c",
+        impatient,
+        *RUN[3:],
+        "--set",
+        "workload.requests=5000000",
+        "--out",
+        earlier,
+        "--force",
+    ]
     with subprocess.Popen(
         command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
     ) as process:

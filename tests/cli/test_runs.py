@@ -12,7 +12,6 @@ from support import KV_BYTES, model_file
 
 from v7xsim import load_result, load_scenario, step
 from v7xsim.cli import main
-from v7xsim.config.plugins import REGISTERED
 from v7xsim.output_files.checksums import LEDGER
 from v7xsim.serving.runs import verify
 
@@ -143,8 +142,7 @@ def test_a_failed_run_leaves_earlier_results_whole(v7xsim, tmp_path):
     assert v7xsim("run", *small(), "--out", "saved/result.json").status == 2
 
 
-def test_a_plugin_is_chosen_by_name_and_its_crash_is_status_3(v7xsim, tmp_path, monkeypatch):
-    monkeypatch.setitem(REGISTERED, "scheduler", {})
+def test_a_plugin_is_chosen_by_name_and_its_crash_is_status_3(v7xsim, tmp_path):
     (tmp_path / "mine.py").write_text(
         "from v7xsim.config.plugins import register\n"
         "@register('scheduler', 'broken')\n"
