@@ -108,12 +108,13 @@ def hw(**values):
     return {f"hardware.{key.replace('__', '.')}": value for key, value in values.items()}
 
 
-def bridge(gb_s):
-    """Two tensor groups of 2, whose chips lie on either side of one link."""
-    links = [{"a": a, "b": b, "bandwidth_gb_s": 1000} for a, b in [(0, "w"), (1, "e"), (2, "w"), (3, "e")]]
+def bridge(gb_s, groups=2):
+    """Tensor groups of 2, whose chips lie on either side of one link."""
+    chips = list(range(2 * groups))
+    links = [{"a": chip, "b": "we"[chip % 2], "bandwidth_gb_s": 1000} for chip in chips]
     links.append({"a": "w", "b": "e", "bandwidth_gb_s": gb_s})
-    graph = hw(topology__kind="custom", topology__chips=4, topology__links=links, topology__rank_order=[0, 1, 2, 3])
-    return hw(preset="v7x-target") | graph | {"parallel.tensor": 2, "parallel.data": 2}
+    graph = hw(topology__kind="custom", topology__chips=len(chips), topology__links=links, topology__rank_order=chips)
+    return hw(preset="v7x-target") | graph | {"parallel.tensor": 2, "parallel.data": groups}
 
 
 QUICK_BANKS = {"hardware.hbm.bank_bandwidth_gb_s": 100_000}  # so that only the links limit a collective

@@ -109,14 +109,16 @@ def test_every_rank_ends_with_the_right_slices_in_a_synthesised_schedule(seed, o
 
 def test_a_synthesis_finds_the_same_trees_whatever_others_have_found_before():
     def new_synthesis():
-        return Whole(custom(random_graph(3, 8))).communicator.synthesis("all_reduce")
+        return Whole(custom(random_graph(3, 10))).communicator.synthesis("all_gather")
 
     synthesis._found_for.cache_clear()
-    alone = new_synthesis().rung(1)
+    first = new_synthesis()
+    middle = len(first.ladder_ps()) // 2
+    alone = first.rung(middle)
     synthesis._found_for.cache_clear()
     deepest = new_synthesis().deepest()
     assert new_synthesis().deepest() is deepest
-    later = new_synthesis().rung(1)
+    later = new_synthesis().rung(middle)
     assert (later.parents.tolist(), later.shares.tolist()) == (alone.parents.tolist(), alone.shares.tolist())
 
 

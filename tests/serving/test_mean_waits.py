@@ -3,7 +3,7 @@
 import pytest
 from plain_loop import check_same
 from pytest import approx
-from support import between, bridge, closed, hw, play, poisson, ready, tiny
+from support import between, bridge, closed, hw, play, poisson, ready, run, run_events, tiny
 
 from v7xsim.metrics.statistics import PHASES
 from v7xsim.serving.results.summary import summarise
@@ -54,6 +54,16 @@ def test_mean_waits_give_the_latency_that_flows_give_on_a_crowded_host(monkeypat
     with_flows = summarise(play(scenario), None).e2e_ms.mean
     assert with_means != with_flows
     assert with_means == approx(with_flows, rel=0.05)
+
+
+def test_a_whole_run_with_mean_waits_agrees_with_the_event_level():
+    design = bridge(100, groups=6), closed(200, between(256, 512), between(1, 3), concurrency=12)
+    assert ready(tiny(*design, model="deep")).stages[0].runner.rare_delays.link_wait
+    fast, event = run(*design, model="deep"), run_events(*design, model="deep")
+    alone = run(*design, bridge(100, groups=1), {"workload.concurrency": 2}, model="deep")
+    assert event.e2e_ms.mean > 1.3 * alone.e2e_ms.mean
+    assert fast.e2e_ms.mean == approx(event.e2e_ms.mean, rel=0.02)
+    assert (fast.ttft_ms.p99, fast.itl_ms.p99) == approx((event.ttft_ms.p99, event.itl_ms.p99), rel=0.1)
 
 
 @pytest.mark.parametrize(

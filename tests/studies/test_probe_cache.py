@@ -46,6 +46,22 @@ def test_only_another_design_is_probed_again(monkeypatch, change, probes_again):
     assert bool(measured) == probes_again
 
 
+@pytest.mark.parametrize(
+    "design",
+    [
+        hw(kernel__prefetch_mib=16),
+        {"parallel.data": 2, "speculation.drafter": model_file("small")},
+        {"model.config": model_file("moe"), "parallel.pipeline": 2},
+    ],
+    ids=["prefetch", "drafts", "experts"],
+)
+def test_a_run_is_the_same_if_it_remembers_no_probe(monkeypatch, design):
+    scenario = tiny(design, poisson(6, 2000, between(1, 4000), between(2, 9)))
+    remembering = simulate(scenario)
+    monkeypatch.setattr(Prober, "_remembered", lambda prober, key, probe: probe())
+    assert simulate(scenario) == remembering
+
+
 def test_a_model_edited_under_the_same_name_is_another_design(tmp_path):
     config, path = json.loads(Path(model_file("dense")).read_text(encoding="utf-8")), tmp_path / "config.json"
     path.write_text(json.dumps(config), encoding="utf-8")
