@@ -9,6 +9,7 @@ from pathlib import Path
 from v7xsim.api.reporting import write_report
 from v7xsim.config.loading import scenario_toml
 from v7xsim.explain.history.journal import journal_in
+from v7xsim.garbage import rarely_collected
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.record import RunRecord
 from v7xsim.output_files import Outputs, csv_cell
@@ -24,6 +25,7 @@ _RUN_FILES = ("result.json", "scenario.toml", "report.html", "requests.csv", "st
 _OWNER = "result"
 
 
+@rarely_collected()
 def save_run(outputs: Outputs, folder: Path, run: Callable[[Hooks], RunRecord], hooks: Hooks) -> RunRecord:
     """Calls `run` with hooks that record its requests and steps, and saves all its files."""
     outputs.expect_folder(folder, _RUN_FILES, _OWNER)

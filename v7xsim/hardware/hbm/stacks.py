@@ -1,6 +1,5 @@
 """All the HBM banks of a chip. They convert an operator's accesses into time, and serve them in parallel."""
 
-import copy
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -54,10 +53,12 @@ class BankDemand:
 
     def without_foreseen(self, share: float) -> "BankDemand":
         """The demand that remains after that share of its weights has been prefetched."""
-        left, loaded_ps = copy.copy(self), self.foreseen_ps * share
-        if loaded_ps:
-            left.read_ps, left.total_ps = self.read_ps - loaded_ps, self.total_ps - loaded_ps
-            left.time_by_cause = self.time_by_cause | {"weight_reads": self.time_by_cause["weight_reads"] - loaded_ps}
+        if not (loaded_ps := self.foreseen_ps * share):
+            return self
+        left = BankDemand(self.bank)
+        left.read_ps, left.total_ps = self.read_ps - loaded_ps, self.total_ps - loaded_ps
+        left.foreseen_ps, left.bytes_by_cause = self.foreseen_ps, self.bytes_by_cause
+        left.time_by_cause = self.time_by_cause | {"weight_reads": self.time_by_cause["weight_reads"] - loaded_ps}
         return left
 
 
