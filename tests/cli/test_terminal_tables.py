@@ -1,5 +1,6 @@
 """A table in the terminal keeps its words, numbers and keys whole, at any width."""
 
+import io
 import random
 import re
 
@@ -85,6 +86,26 @@ def test_a_terminal_gets_the_same_lines_as_a_pipe_but_with_styles(shown, monkeyp
     styled = shown(table, 80)
     assert "\x1b[1mname" in styled
     assert re.sub(r"\x1b\[\d+m", "", styled) == piped
+
+
+@pytest.mark.parametrize(("encoding", "cell"), [("ascii", "2 +/- 1 us, 0 -> 1 ?"), ("cp1252", "2 ± 1 µs, 0 -> 1 ?")])
+def test_symbols_that_a_stream_lacks_are_spelled_out_and_the_columns_stay_aligned(encoding, cell, monkeypatch):
+    monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), encoding, write_through=True))
+    terminal.show(Document("", [Table(["a", "b"], [["2 ± 1 µs, 0 → 1 模", "x"], ["c", "y"]])]))
+    *_, rule, first, second = stream.buffer.getvalue().decode(encoding).splitlines()
+    assert (first, set(rule), len(second)) == (f"{cell}   x", {"-"}, len(first))
+
+
+def test_words_in_a_column_of_figures_are_wrapped_so_that_the_designs_stay_side_by_side(shown):
+    words = "all-reduce by dimension-wise on trees"
+    table = Table(["", "first", "second"], [["hardware.collectives.all_reduce.name", words, words], ["MFU", "1", "2"]])
+    assert shown(table, 80).count("MFU") == 1
+
+
+def test_a_lesson_fits_a_narrow_terminal(monkeypatch):
+    monkeypatch.setattr(terminal, "screen_width", lambda: 60)
+    text = CliRunner().invoke(make_app("teach"), ["teach"]).output
+    assert max(map(len, text.splitlines())) <= 60 and re.search(r"^[\d.]+ ns\n  \w", text, re.MULTILINE)
 
 
 def test_help_breaks_no_word_at_a_hyphen():

@@ -39,7 +39,7 @@ def test_the_counts_of_a_graph_search_agree_with_its_table(graph_search):
     found, _ = graph_search
     outcomes = {row[0]: row[-1] for row in next(each for each in tables(found) if each.columns[0] == "graph").rows}
     left_out = [name for name, outcome in outcomes.items() if outcome.startswith("not simulated")]
-    assert left_out and f"With {len(outcomes) - len(left_out)} of the {len(outcomes)} graphs" in words(found)
+    assert left_out and f"Only {len(outcomes) - len(left_out)} of the {len(outcomes)} graphs" in words(found)
     assert f"proposed {len(outcomes) - 1} graphs, and simulated the 4" in words(found)  # all but the ring-tree
     assert {name for name, outcome in outcomes.items() if outcome.startswith("a tie")} == set(found.tied_with)
     assert outcomes["ring of fat pairs"] == "not simulated: higher bound"

@@ -47,7 +47,8 @@ MEANINGS = {
 # What each label of a refuted claim means, by its basis.
 _REFUTATIONS = {
     "bound": "it breaks a physical bound",
-    "search": "on this hardware, the simulation misses it at the default assumptions and at any others that were tried",
+    "search": "on this hardware, the simulation misses it, and so it does at any other values that the claim lets its "
+    "assumed parameters take",
     "wiring": "the simulation does not return a figure that was fed in",
 }
 MOST_KERNEL_ROWS = 10
@@ -145,8 +146,9 @@ def remedy_blocks(record: ClaimsRecord) -> Iterator[Block]:
         for it in remedy.figures
     ]
     yield Table(("claim", "figure", "claimed", "now", "with the remedy"), rows, "llrrr")
-    yield Text("With --out, the remedy is saved as the hardware file remedy.toml. To judge the claims on it:")
+    yield Text("To check the claims with this remedy, run:")
     yield Text(remedy.command, "code")
+    yield Text("With --out, --remedy also saves the remedy as the hardware file remedy.toml.")
 
 
 def _remedy_keys(scenario: Scenario, remedy: Remedy) -> Table:

@@ -10,6 +10,7 @@ import traceback
 from v7xsim.cli.output import warn
 from v7xsim.cli.signals import ending_as_on_ctrl_c
 from v7xsim.errors import InputError
+from v7xsim.symbols import SPELL_OUT
 
 BAD_INPUT, BUG, INTERRUPTED = 2, 3, 130
 _BY_SIGNAL = 128  # shells report a process that a signal ended as 128 plus the signal's number
@@ -27,7 +28,7 @@ def main() -> None:
     bytes(16 << 20)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+            stream.reconfigure(errors=SPELL_OUT)
     from v7xsim.cli.app import make_app
 
     app = make_app(sys.argv[1] if len(sys.argv) > 1 else None)

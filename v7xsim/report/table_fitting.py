@@ -12,7 +12,7 @@ from rich.cells import cell_len
 from v7xsim.report.document import Table
 
 USUAL_GAP, NARROW_GAP = 3, 2  # between two columns, in characters
-_LONGEST_FIGURE = 24  # a right-aligned cell of up to this width, such as "16.7 ± 0.97", stays on one line
+_LONGEST_FIGURE = 24  # a right-aligned figure of up to this width, such as "16.7 ± 0.97", stays on one line
 _LEAST_PROSE_WIDTH = 16  # a narrower column of sentences is hard to read
 # A line may break at a space, but not beside ± and not between a number and its unit.
 _BREAK = r"(?<!±) (?!±)(?:(?<!\d )|(?!(?:[mµn]?s|W|°C|[kMGT]i?B(?:/s)?)\b))"
@@ -76,7 +76,8 @@ def _column(cells: Sequence[str], is_right: bool) -> _Column:
     title_width, *widths = (max(map(cell_len, cell.split("\n"))) for cell in cells)
     body_width = max(widths, default=0)
     longest_word = max(cell_len(word) for cell in cells for line in cell.split("\n") for word in re.split(_BREAK, line))
-    least = max(longest_word, min(body_width, _LONGEST_FIGURE if is_right else _LEAST_PROSE_WIDTH))
+    figures = [width for cell, width in zip(cells[1:], widths, strict=True) if is_right and not cell[:1].isalpha()]
+    least = max(longest_word, min(body_width, _LEAST_PROSE_WIDTH), min(max(figures, default=0), _LONGEST_FIGURE))
     return _Column(cells, is_right, least, max(least, body_width), max(title_width, body_width))
 
 

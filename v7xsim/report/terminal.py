@@ -10,6 +10,7 @@ from rich.cells import cell_len
 from v7xsim.files import printable
 from v7xsim.report.document import Document, Heading, Table, Text
 from v7xsim.report.table_fitting import FittedPart, fitted_parts, wrapped
+from v7xsim.symbols import SPELL_OUT
 
 Line = tuple[str, str]  # a text, and the style in which Rich shows it
 
@@ -20,10 +21,6 @@ _PIPED_WIDTH = 120
 def screen_width() -> int:
     columns = shutil.get_terminal_size().columns
     return columns if sys.stdout.isatty() else max(columns, _PIPED_WIDTH)
-
-
-def is_ascii_only() -> bool:
-    return not (sys.stdout.encoding or "utf-8").lower().startswith("utf")
 
 
 def show(document: Document) -> None:
@@ -37,14 +34,20 @@ def show(document: Document) -> None:
     Console().print(*(RichText(*line) for line in lines), sep="\n", soft_wrap=True)
 
 
+def _shown(text: str) -> str:
+    """The text as the stream will have it, so that its width can be measured."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return printable(text).encode(encoding, SPELL_OUT).decode(encoding)
+
+
 def _lines(document: Document, width: int) -> Iterator[Line]:
-    yield wrapped(printable(document.title), width), "bold"
+    yield wrapped(_shown(document.title), width), "bold"
     after_table = False
     for block in document.blocks:
         if isinstance(block, Heading):
-            yield "\n" + wrapped(printable(block.text), width), "bold underline"
+            yield "\n" + wrapped(_shown(block.text), width), "bold underline"
         elif isinstance(block, Text):
-            text = ("\n" if after_table else "") + printable(block.text)
+            text = ("\n" if after_table else "") + _shown(block.text)
             yield text if block.tone == "code" else wrapped(text, width), _STYLES[block.tone]
         elif isinstance(block, Table):
             yield from _table_lines(block, width)
@@ -54,7 +57,7 @@ def _lines(document: Document, width: int) -> Iterator[Line]:
 
 
 def _table_lines(block: Table, width: int) -> Iterator[Line]:
-    titles, *rows = ([printable(cell) for cell in row] for row in (block.columns, *block.rows))
+    titles, *rows = ([_shown(cell) for cell in row] for row in (block.columns, *block.rows))
     if parts := fitted_parts(block._replace(columns=titles, rows=rows), width):
         for part in parts:
             yield from _part_lines(part)
@@ -82,6 +85,6 @@ def _part_lines(part: FittedPart) -> Iterator[Line]:
     if any(table.columns):
         height = max(map(len, titles))
         yield side_by_side([[""] * (height - len(title)) + title for title in titles]), "bold"
-        yield ("-" if is_ascii_only() else "─") * (sum(widths) + part.gap * (len(widths) - 1)), ""
+        yield _shown("─") * (sum(widths) + part.gap * (len(widths) - 1)), ""
     for row in rows:
         yield side_by_side(row), ""

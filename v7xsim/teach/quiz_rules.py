@@ -58,7 +58,7 @@ def protocol_rules(hardware: Hardware) -> list[str]:
         "Packing: A descriptor that passes the checks collides if an earlier one of its batch also passed and writes "
         "the same bank. The reorder rule accepts all that pass, and each one that collides makes the batch's "
         "validation one cycle longer. The strict rule rejects the whole batch if any descriptor collides or fails a "
-        "check, and its validation is never longer.",
+        "check, and so collisions never lengthen its validation.",
         "Retry: A rejection crosses PCIe back to the host when the validation ends. The host gives up on an illegal "
         "address. It resends all the remaining rejected descriptors at once, each as a batch of its own: first those "
         "that failed a check, then the rest, each group in order of number. After a failed bank check it first moves "

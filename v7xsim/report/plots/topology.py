@@ -4,7 +4,7 @@ import cmath
 import math
 import textwrap
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -145,3 +145,10 @@ def _places(fabric: Fabric) -> dict[Endpoint, complex]:
         radius = 0 if len(names) == 1 and names is layers[-1] else (0.72, 0.42, 0.15)[depth]
         places |= {name: radius * on_circle((index + 0.5) / len(names)) for index, name in enumerate(names)}
     return places
+
+
+def titled(name: str, draw: Callable[[], Figure]) -> Figure:
+    """Draws a graph with the name of its design, which tells the saved drawings of a study apart."""
+    figure = draw()
+    figure.axes[0].set_title(label(textwrap.shorten(name, 70)), loc="left", y=0.96, size=9, color=COLOURS[-1])
+    return figure

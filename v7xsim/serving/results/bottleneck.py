@@ -72,13 +72,14 @@ def find_bottleneck(
                 sentence=f"The bottleneck is {resource}: KV transfers keep it busy for {share:.0%} of the run.",
             )
     where = f" on the {totals.side} side" if totals.side else ""
+    both = "" if totals.side else ", over prefill and decode,"
     return Bottleneck(
         resource=limit.resource,
         utilization=min(limit.least_s * 1e3 / step_ms, 1.0),
         bound_ms=limit.least_s * 1e3,
         step_ms=step_ms,
-        sentence=f"The bottleneck is {limit.resource}{where}. The mean step takes {step_ms:.4g} ms, and at least "
-        f"{limit.least_s * 1e3:.4g} ms of that are needed {limit.need}.",
+        sentence=f"The bottleneck is {limit.resource}{where}. The mean step{both} takes {step_ms:.4g} ms, and at "
+        f"least {limit.least_s * 1e3:.4g} ms of that are needed {limit.need}.",
     )
 
 

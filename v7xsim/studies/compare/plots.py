@@ -12,7 +12,7 @@ from v7xsim.metrics.goals import Goal
 from v7xsim.report.canvas import COLOURS, canvas, say_empty
 from v7xsim.report.document import Plot
 from v7xsim.report.plots.error_bars import error_bar
-from v7xsim.report.plots.topology import link_damage
+from v7xsim.report.plots.topology import link_damage, titled
 from v7xsim.studies.compare.record import ComparedDesign, ComparisonRecord
 from v7xsim.studies.plots import GREY, clipped, name_axis, spread_out
 from v7xsim.studies.wording import metric_name
@@ -53,7 +53,8 @@ def _link_plots(comparison: ComparisonRecord) -> Iterator[Plot]:
             )
             if None in harms.values():
                 caption += " Cutting a red link can stop the design."
-            yield Plot(f"links-{number}", caption, partial(link_damage, design.result, harms, metric, most_harm))
+            draw = partial(link_damage, design.result, harms, metric, most_harm)
+            yield Plot(f"links-{number}", caption, partial(titled, design.name, draw))
 
 
 def _styles(comparison: ComparisonRecord) -> Iterator[tuple[ComparedDesign, str, str]]:

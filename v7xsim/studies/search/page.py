@@ -38,7 +38,7 @@ def search_document(found: SearchRecord, saved_in: Path | None = None) -> Docume
     if len(found.front) > 1:
         blocks += _front(found)
     if found.runners_up:
-        blocks += [Heading("Why the runners-up lost" if found.best else "The next nearest")]
+        blocks += [Heading("How the runners-up compare" if found.best else "The next nearest")]
         blocks += [Table(("design", "why"), [(each.name, _why(each)) for each in found.runners_up], "ll")]
     blocks += [*graph_blocks(found), Heading("How it searched"), *_method(found)]
     if leader.result:
@@ -202,12 +202,12 @@ def _method(found: SearchRecord) -> Iterator[Block]:
         short = f" Each run is a search for one design's capacity, and {found.short_runs:,} of them were rough ones."
     space, ending = "The space", _ENDINGS[found.ending]
     if (simulated := sum(each.is_simulated for each in found.graphs)) < len(found.graphs):
-        space = f"With {simulated} of the {len(found.graphs)} graphs, the space"
+        space = f"Only {simulated} of the {len(found.graphs)} graphs were chosen for simulation, so the space"
         if found.ending == "exhausted":
             ending = "A graph that was not simulated may still be better."
     yield Text(
-        f"{space} has {counted(found.designs, 'design')}{sample}. It tried {len(found.tried):,} in "
-        f"{counted(found.runs, 'run')}, of a budget of {found.budget:,}.{short} {ending}"
+        f"{space} has {counted(found.designs, 'design')}{sample}. The search tried {len(found.tried):,}. It made "
+        f"{counted(found.runs, 'run')}, and was allowed {found.budget:,}.{short} {ending}"
     )
     figures = (each for design in found.front for each in design.metrics.values())
     has_intervals = any(each.high is not None and not each.is_exact for each in figures)

@@ -12,7 +12,7 @@ from v7xsim.metrics.goals import Goal
 from v7xsim.report.canvas import canvas, label, say_empty
 from v7xsim.report.document import Plot
 from v7xsim.report.plots.error_bars import error_bar
-from v7xsim.report.plots.topology import topology
+from v7xsim.report.plots.topology import titled, topology
 from v7xsim.studies.plots import BLUE, GREEN, GREY, RED, name_axis, spread_out
 from v7xsim.studies.search.record import SearchRecord, TriedDesign
 from v7xsim.studies.search.topologies import graph_stem
@@ -30,7 +30,7 @@ def search_plots(found: SearchRecord) -> list[Plot]:
         Plot(
             graph_stem(name),
             f"{name}: the use of each link. All these drawings share one scale.",
-            partial(topology, run, most_use),
+            partial(titled, name, partial(topology, run, most_use)),
         )
         for name, run in runs.items()
     ]
@@ -88,7 +88,7 @@ def _pareto(found: SearchRecord) -> Figure:
     name_axis(axes.xaxis, x_metric)
     name_axis(axes.yaxis, y_metric)
     short = f" Most are runs of {counted(found.short_requests or 0, 'request')}." if found.short_requests else ""
-    lines = wrap(f"Ringed: {leader.name}.{short}", 115, max_lines=3)
+    lines = wrap(f"The circle marks {leader.name}.{short}", 115, max_lines=3)
     axes.set_title("\n".join(map(label, lines)), loc="left", size=9, color=GREY)
     figure.legend(loc="outside upper right", ncols=5, frameon=False)
     return figure

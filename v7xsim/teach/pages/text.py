@@ -22,14 +22,14 @@ _ASCII = str.maketrans("│─►◄█✓✗–×", "|-><#+x-x")
 
 def show_lesson(lesson: LessonRecord, goes_on: Callable[[], bool]) -> None:
     """Prints a lesson. `goes_on` is called before each row but the first. It may wait for a key, and False stops."""
-    screen = Console()
-    signs = _ASCII if terminal.is_ascii_only() else {}
+    screen, width = Console(), terminal.screen_width()
+    signs = _ASCII if screen.options.ascii_only else {}
     terminal.show(_opening(lesson))
-    screen.print(RichText("\n" + _header(), "bold"), soft_wrap=True)
+    screen.print(RichText("\n" + _header() if width >= _DIAGRAM_WIDTH else "", "bold"), soft_wrap=True)
     for index, (step, _) in enumerate(lesson.rows):
         if index and not goes_on():
             return
-        for drawing, words in _lines(step, terminal.screen_width()):
+        for drawing, words in _lines(step, width):
             line = RichText.assemble((drawing.translate(signs), _STYLES[look(step).tone]), words.translate(signs))
             line.highlight_regex(r"[│|]", "default dim")
             line.rstrip()
@@ -45,11 +45,13 @@ def diagram(lesson: LessonRecord, width: int = 120) -> str:
 
 def contents(titles: Mapping[str, str]) -> Document:
     rows = [[str(number), name, title] for number, (name, title) in enumerate(titles.items(), 1)]
-    hints = (
-        "v7xsim teach bank-conflict --pause    one event for each key press\n"
-        "v7xsim teach --html lessons.html      all of them on one page, with questions"
-    )
-    return Document("\nAll lessons", [Table(["", "Name", "Shows"], rows, "rll"), Text(hints, "code")])
+    hints = [
+        Text("To step through a lesson with one key press for each event:"),
+        Text("v7xsim teach bank-conflict --pause", "code"),
+        Text("To get all the lessons on one page, with questions:"),
+        Text("v7xsim teach --html lessons.html", "code"),
+    ]
+    return Document("\nAll lessons", [Table(["", "Name", "Shows"], rows, "rll"), *hints])
 
 
 def _opening(lesson: LessonRecord) -> Document:
@@ -88,7 +90,12 @@ def _header() -> str:
 
 
 def _lines(step: LessonStep, width: int) -> list[tuple[str, str]]:
-    """Returns the drawing and the words of each line of a step. In a narrow terminal the words go under the drawing."""
+    """Returns the drawing and the words of each line of a step. In a narrow terminal the words go under the drawing.
+
+    If not even the drawing fits, the step's time takes its place.
+    """
+    if width < _DIAGRAM_WIDTH:
+        return [(f"{ns(step.time_ns)} ns", ""), *(("  ", line) for line in wrapped(step.text, max(width - 2, 20)))]
     style, first, second = look(step), _lifelines(), _lifelines()
     left, right = sorted((_COLUMNS[style.source], _COLUMNS[style.target]))
     label = f" {style.marked} {who(step)} "
