@@ -66,6 +66,8 @@ def time_within(periods: Iterable[tuple[float, float]], starts: Floats, ends: Fl
 
 
 def _by_sample(samples: NDArray[np.int64], amounts: Floats, count: int) -> Floats:
-    width = amounts.shape[1]
-    places = samples[:, None] * width + np.arange(width)
-    return np.bincount(places.ravel(), amounts.ravel(), count * width).astype(np.float64).reshape(count, width)
+    """Adds up the rows of `amounts` by their sample. Consecutive rows mostly have the same sample."""
+    starts, width = np.flatnonzero(np.diff(samples, prepend=-1)), amounts.shape[1]
+    places = samples[starts, None] * width + np.arange(width)
+    sums = np.add.reduceat(amounts, starts)
+    return np.bincount(places.ravel(), sums.ravel(), count * width).astype(np.float64).reshape(count, width)

@@ -1,6 +1,8 @@
 """A clock that goes straight to the end of a step if no event comes before it, which saves the step's own event."""
 
+from math import inf
 from operator import attrgetter
+from typing import Any
 
 import simpy
 
@@ -9,7 +11,7 @@ class SkippingClock(simpy.Environment):
     now = property(attrgetter("_now"))  # as in SimPy, but without a call of Python code
 
     def __init__(self) -> None:
-        super().__init__()
+        simpy.Environment.__init__(self)
         # SimPy binds these once for an `Environment`, but on each use for a subclass.
         vars(self).update({name: getattr(self, name) for name in ("event", "process", "timeout")})
 
@@ -18,7 +20,15 @@ class SkippingClock(simpy.Environment):
 
         The caller must be the only process that waited for the current event. Another would go on at the wrong time.
         """
-        if self._queue and self._queue[0][0] <= time_ps:
+        if _first_time_ps(self._queue) <= time_ps:
             return False
         self._now = time_ps
         return True
+
+    def peek(self) -> float:
+        return _first_time_ps(self._queue)
+
+
+def _first_time_ps(events: list[Any]) -> float:
+    time_ps: float = events[0][0] if events else inf
+    return time_ps

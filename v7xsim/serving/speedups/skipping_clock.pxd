@@ -1,0 +1,1 @@
+cpdef _first_time_ps(list events)
