@@ -1,6 +1,7 @@
 """Different chips for prefill and decode."""
 
 import pytest
+from plain_loop import check_same
 from pytest import approx
 from support import EVENT, FAST, KV_BYTES, closed, hw, poisson, run, tiny, trace, watch
 
@@ -8,6 +9,7 @@ import v7xsim
 from v7xsim import InputError, load_result, load_scenario
 from v7xsim.errors import DoesNotFitError
 from v7xsim.experiments.tasks import Packer
+from v7xsim.serving.speedups import Speedups
 
 SIDES = {"scheduler.policy": "disaggregated", "hardware.cluster.nodes": 2, "parallel.tensor": 2}
 ONE_REQUEST = closed(1, prompt=1024, output=16)
@@ -33,6 +35,32 @@ def test_each_side_has_the_speed_and_the_price_of_its_own_chip(prefill, decode, 
     prices = [first.cost.usd_per_hour, second.cost.usd_per_hour]
     assert [side.usd_per_hour for side in result.sides] == approx(prices)
     assert result.cost.usd_per_hour == approx(sum(prices))
+
+
+@pytest.mark.parametrize(("prefill", "decode"), [("h100", "a100"), ("a100", "h100")])
+def test_sides_of_one_chip_each_do_not_share_their_costs(prefill, decode):
+    one_chip = {"parallel.tensor": 1}
+    result, second = (run(design, one_chip, ONE_REQUEST) for design in (mixed(prefill, decode), alone(decode)))
+    assert result.itl_ms.p50 == approx(second.itl_ms.p50, rel=0.01)
+
+
+@pytest.mark.parametrize("limited", ["prefill", "decode"])
+def test_a_power_limit_slows_only_its_own_side(limited):
+    free = mixed("h100", "h100") | hw(power__limit_window_ms=0.01) | closed(8, 1024, 16, concurrency=1)
+    unlimited, result = run(free), run(free, {f"parallel.{limited}.hardware_changes.power.limit_w": 150})
+    slowdowns = {
+        "prefill": result.ttft_ms.p50 / unlimited.ttft_ms.p50,
+        "decode": result.itl_ms.p50 / unlimited.itl_ms.p50,
+    }
+    assert slowdowns.pop(limited) > 1.1
+    assert list(slowdowns.values()) == approx([1], rel=0.001)
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"parallel.pipeline": 2}, {"parallel.decode.hardware_changes.kv.mirror": True}]
+)
+def test_replicas_of_a_side_that_share_probes_count_the_bytes_of_their_own_links(changes):
+    check_same(tiny(mixed("v7x", "h100"), {"parallel.data": 2}, changes, poisson(9, 5000)), Speedups())
 
 
 def test_each_side_draws_the_power_of_its_own_chip():

@@ -47,8 +47,8 @@ MEANINGS = {
 # What each label of a refuted claim means, by its basis.
 _REFUTATIONS = {
     "bound": "it breaks a physical bound",
-    "search": "on this hardware, the simulation misses it, and so it does at any other values that the claim lets its "
-    "assumed parameters take",
+    "search": "the simulation misses it on this hardware, and no other value that was tried for an assumed parameter "
+    "changes that",
     "wiring": "the simulation does not return a figure that was fed in",
 }
 MOST_KERNEL_ROWS = 10

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from v7xsim.config.hardware import Hardware
 from v7xsim.config.plugins import REGISTERED
 from v7xsim.hardware.fabric.graph.network import Network
 from v7xsim.hardware.fabric.graph.usable_subgraph import UsableSubgraph
@@ -17,25 +18,29 @@ def find_identical_stages(deployment: Deployment) -> Iterator[tuple[Program, tup
     A replica without a pipeline is one stage. Only the last stage of a pipeline has the output head, which does not
     count as a difference. Call this only if the run has no faults.
     """
-    planner, hardware = deployment.planner, deployment.scenario.hardware
-    node_chips = hardware.topology.chips
-    # With any of these, a chip's behaviour can depend on its number, so equal wiring proves nothing.
-    if hardware.stragglers or hardware.kv.mirror or hardware.collectives.all_reduce in REGISTERED["all_reduce"]:
-        return
-    network, firsts = planner.network(deployment.idle_condition), dict[object, tuple[Program, UsableSubgraph | None]]()
+    firsts: dict[object, tuple[Program, list[Key]]] = {}
     for instance in deployment.instances:
         for program in instance.programs:
-            chips, role, links = program.stage.chips, instance.replica.role, None
-            if min(chips) // node_chips != max(chips) // node_chips:
+            chips = program.stage.chips
+            if _depends_on_chip_numbers(program.hardware) or len(set(map(deployment.node_of, chips))) > 1:
                 continue
-            pairs = tuple(chip // 2 - chips[0] // 2 for chip in chips)
+            wiring, counter_keys = None, []
             if len(chips) > 1:
-                links = planner.communicator(network, tuple(chips)).usable_subgraph
-            key = role, program.stage.layers, pairs, links and links.wiring
-            first, first_links = firsts.setdefault(key, (program, links))
+                planner = deployment.planner.of_chip(chips[0])
+                network = planner.network(deployment.idle_condition)
+                subgraph = planner.communicator(network, tuple(chips)).usable_subgraph
+                wiring, counter_keys = subgraph.wiring, _counter_keys(network, subgraph)
+            pairs = tuple(chip // 2 - chips[0] // 2 for chip in chips)
+            key = instance.replica.role, program.stage.layers, pairs, wiring
+            first, first_keys = firsts.setdefault(key, (program, counter_keys))
             if first is not program:
-                names = (_counter_keys(network, each) for each in (first_links, links) if each)
-                yield program, (first, tuple(zip(*names, strict=True)))
+                yield program, (first, tuple(zip(first_keys, counter_keys, strict=True)))
+
+
+def _depends_on_chip_numbers(hardware: Hardware) -> bool:
+    """Whether a chip's behaviour can depend on its number, so that equal wiring proves nothing."""
+    has_plugin = hardware.collectives.all_reduce in REGISTERED["all_reduce"]
+    return bool(hardware.stragglers or hardware.kv.mirror or has_plugin)
 
 
 def _counter_keys(network: Network, subgraph: UsableSubgraph) -> list[Key]:

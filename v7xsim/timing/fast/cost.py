@@ -243,10 +243,16 @@ def _add_part(cost: Cost, part: Part, is_prefill: bool) -> None:
         cost.add(terms, time_ps)
 
 
+def _side_of(program: Program) -> int:
+    """Tells apart the programs of a deployment whose prefill and decode have different hardware."""
+    return id(program.hardware)
+
+
 class FastStepCosts:
     """Makes a `FastStepCost` for each stage and condition of a run, when it is first needed.
 
-    A stage that has only one chip uses no links, so such stages share one `FastStepCost` if they have the same layers.
+    A stage that has only one chip uses no links, so such stages share one `FastStepCost` if they have the same
+    hardware and the same layers.
     """
 
     def __init__(
@@ -270,7 +276,7 @@ class FastStepCosts:
         self._twins = twins or {}
         self._exact = exact
         self._made: dict[object, FastStepCost] = {}
-        self._limits: dict[int, PowerLimit] = {}  # by the number of chips in a stage
+        self._limits: dict[tuple[int, int], PowerLimit] = {}  # by the side, and the number of chips in a stage
 
     @property
     def peak_queue_depth(self) -> int:
@@ -278,17 +284,18 @@ class FastStepCosts:
 
     def power_limit(self, program: Program) -> PowerLimit | None:
         """Returns the power limit of a stage's chips, or None if they have none."""
-        chips = len(program.stage.chips)
-        if program.hardware.power.limit_w and chips not in self._limits:
-            self._limits[chips] = PowerLimit(program.hardware, chips, self._entries)
-        return self._limits.get(chips)
+        key = _side_of(program), len(program.stage.chips)
+        if program.hardware.power.limit_w and key not in self._limits:
+            self._limits[key] = PowerLimit(program.hardware, len(program.stage.chips), self._entries)
+        return self._limits.get(key)
 
     def of(self, program: Program, condition: Condition) -> FastStepCost:
         """Returns the costs under this condition, but at the top clock."""
         program, condition = self._representatives.get(program, program), condition._replace(clock=1.0)
         stage = program.stage
         uses_links = len(stage.chips) > 1 or program.hardware.kv.mirror
-        key = stage.chips if uses_links else (), stage.layers, stage.is_last, condition.of(stage.chips)
+        place = stage.chips if uses_links else _side_of(program)
+        key = place, stage.layers, stage.is_last, condition.of(stage.chips)
         if key not in self._made:
             twin = None
             if program in self._twins:
