@@ -7,7 +7,8 @@ from v7xsim.serving.request cimport Request
 from v7xsim.serving.scheduler cimport Scheduler
 
 cdef class Engine:
-    cdef object _env, _monitor, _outages, _warmup, _work_arrived, _outage_over
+    cdef object _env, _monitor, _outages, _warmup, _outage_over
+    cdef list _idle_loops
     cdef tuple _observers
     cdef public object instance, role, chips
     cdef public Scheduler scheduler

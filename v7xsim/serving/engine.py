@@ -46,7 +46,7 @@ class Engine:
         self._warmup = warmup
         self._observers = tuple(observers)
         self._reading_ahead = 0  # the number of requests whose cached prefix is being read from storage
-        self._work_arrived: simpy.Event | None = None
+        self._idle_loops: list[simpy.Event] = []  # the event that each idle request loop waits for
         self._outage_over: simpy.Event | None = None
         outages.subscribe_to_watchdog(self._give_up_stuck_steps)
         self._start_loops()
@@ -76,10 +76,9 @@ class Engine:
         self.wake()
 
     def wake(self) -> None:
-        """Makes an idle request loop ask the scheduler for a batch again."""
-        if self._work_arrived:
-            self._work_arrived.succeed()
-            self._work_arrived = None
+        """Makes one idle request loop ask the scheduler for a batch again. That loop wakes the next if work is left."""
+        if self._idle_loops:
+            self._idle_loops.pop().succeed()
 
     def _serve(self) -> Process:
         """The request loop: schedule a batch, run its step, record it, and give the requests their tokens."""
@@ -97,16 +96,15 @@ class Engine:
 
             batch = self._schedule(now_ps)
             if not batch:
-                self._work_arrived = self._work_arrived or env.event()
-                yield self._work_arrived
+                self._idle_loops.append(work_arrived := simpy.Event(env))
+                yield work_arrived
                 continue
+            if self._idle_loops and self.scheduler.has_work_left():  # A pipeline can take another batch.
+                self.wake()
             outcome = self.executor.run(batch)
             step = outcome if isinstance(outcome, Step) else (yield outcome)
             now_ps = env.now
             self._complete(batch, step, now_ps)
-
-            if self._work_arrived:  # Another loop of the pipeline is idle, and may now find work.
-                self.wake()
             if not warmup.is_over:
                 warmup.end_if_due(now_ps)
 

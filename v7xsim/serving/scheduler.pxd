@@ -18,6 +18,8 @@ cdef class Scheduler:
     cpdef submit(self, Request request)
     cpdef Batch schedule(self, now_ps)
     @cython.locals(request=Request)
+    cpdef bint has_work_left(self)
+    @cython.locals(request=Request)
     cpdef update(self, Batch batch, now_ps)
     cdef Batch _ask_policy(self, now_ps)
     cdef _end_prefill(self, Request request, now_ps)

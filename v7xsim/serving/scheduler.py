@@ -68,6 +68,15 @@ class Scheduler:
                 self.queues.output_reserve.before_decodes(batch.decodes)
         return batch
 
+    def has_work_left(self) -> bool:
+        """Whether a further batch could hold anything, beside those that are in flight."""
+        if self.queues.waiting.length or self.queues.prefilling:
+            return True
+        for request in self.queues.decoding.requests:  # noqa: SIM110 (a generator would not compile)
+            if not request.in_flight:
+                return True
+        return False
+
     def update(self, batch: Batch, now_ps: float) -> None:
         """Gives the requests of a finished batch their tokens, and ends those that are complete."""
         queues = self.queues
