@@ -35,6 +35,7 @@ cdef class Governor:
     cdef public double booked_start_ps
     cdef readonly bint is_at_limit
 
+    cpdef bint is_over_limit(self, Cost cost)
     @cython.locals(throttle=Throttle, is_over=bint)
     cpdef govern(self, Cost cost, long long steps, double slowed_share)
     @cython.locals(now_ps=double)

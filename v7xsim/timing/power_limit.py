@@ -179,6 +179,10 @@ class Governor:
     def set_spare_w(self, spare_w: float) -> None:
         self._ps_per_j = self._limit.ps_per_j(spare_w)
 
+    def is_over_limit(self, cost: Cost) -> bool:
+        """Whether a step draws more than the limit at the top clock. Only then does it matter when the step starts."""
+        return self._limit.energy_j(cost) * self._ps_per_j > cost.time_ps
+
     def govern(self, cost: Cost, steps: int, slowed_share: float) -> None:
         """Lowers the clock of a step if it must, changes its cost to match, and charges for its energy.
 

@@ -5,7 +5,7 @@ from v7xsim.hardware.fluid cimport Fluid
 cdef class Footprint:
     cdef readonly bint is_background
     cdef readonly object stage
-    cdef readonly list overlapping
+    cdef readonly list overlapping, transfer_listeners
     cdef readonly dict works
     cdef public object wake_sleeper
 

@@ -55,6 +55,8 @@ class Footprint:
         # A speed-up may run a step here without making it a `SharedWork`. It then sets this function, which must make
         # up for that. It is called just before other work starts on any of these resources.
         self.wake_sleeper: Callable[[], None] | None = None
+        # These are called just after a transfer has started on any of these resources.
+        self.transfer_listeners: list[Callable[[], None]] = []
 
     def is_free(self) -> bool:
         """Whether nothing uses any of these resources at the moment."""
@@ -196,6 +198,10 @@ class Sharing:
                     elif work.tolerated_ps < 0 and not self._records_contentions:
                         break
         own.works[work] = None
+        if own.stage is None:
+            for footprint in own.overlapping:
+                for listener in footprint.transfer_listeners:
+                    listener()
 
     def _introduce(self, work: SharedWork, rival: SharedWork) -> None:
         work.meet(rival)

@@ -10,7 +10,7 @@ import simpy
 from v7xsim.hardware.fabric.routing.links import on_links
 from v7xsim.hardware.simulation import Condition, Process
 from v7xsim.memo import Memo
-from v7xsim.metrics.cost import Cost, Terms
+from v7xsim.metrics.cost import Cost
 from v7xsim.metrics.packing import term
 from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.runtime.program import Program
@@ -21,6 +21,7 @@ from v7xsim.timing.turns import Turns
 
 CompetingSends = Literal["none", "some", "all"]
 _SHORT_SEND = NEGLIGIBLE  # as a share of a step; sharing a link with one rival at most doubles a send
+_SENDING = "time", "send", "collectives"
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Send:
     """The send of one step's activations to the next stage."""
 
     alone_ps: int  # its time on idle links, including `latency_ps`
-    terms: Terms  # its counters, such as bytes, but not its time
+    cost: Cost  # on idle links
     latency_ps: int
     load: PlannedLoad | None  # None if sends do not compete
 
@@ -59,7 +60,7 @@ class Stage:
         self._chips, self._sender = Turns(self._env), Turns(self._env)
         self._competing_sends = competing_sends
         self.waiting_entry = self._entries.unit(("time", "pipeline_wait", "queueing"))
-        self.sending_entry = self._entries.unit(("time", "send", "collectives"))
+        self._sending_entry = self._entries.unit(_SENDING)
         self.sends = Memo(self._plan_send, limit=math.inf)  # by the number of tokens
 
     @property
@@ -79,7 +80,10 @@ class Stage:
         operators_ps = yield from self.use_chips(shape, cost, contentions, copies)
         self._chips.give_back()
         if self._next_program:
-            yield from self._send_activations(shape.tokens, operators_ps, cost, contentions)
+            if turn := self._sender.take():
+                yield from self.queue_for(turn, cost)
+            yield from self.use_link(self.sends[shape.tokens], operators_ps, cost, contentions)
+            self._sender.give_back()
         return operators_ps
 
     def use_chips(
@@ -95,6 +99,25 @@ class Stage:
             yield from self._wait_for_copies(copying, cost)
         return operators_ps
 
+    def use_link(self, send: Send, step_ps: float, cost: Cost, contentions: list[Contention]) -> Process:
+        """Sends the activations of a step whose turn has come. Its operators took `step_ps` on this stage."""
+        start_ps = self._env.now
+        if send.load and self.competes(send, step_ps):
+            yield from self._sharing.run(Transfer(self._env, send.load, 1.0, step_ps), contentions)
+            yield simpy.Timeout(self._env, send.latency_ps)
+        else:
+            yield simpy.Timeout(self._env, send.alone_ps)
+        cost.add_cost(send.cost)
+        if waited_ps := self._env.now - start_ps - send.alone_ps:
+            cost.spend(self._sending_entry, waited_ps)
+
+    def competes(self, send: Send, step_ps: float) -> bool:
+        """Whether a send that starts now shares its links with other traffic as a flow."""
+        if not send.load:
+            return False
+        is_long = send.alone_ps - send.latency_ps > _SHORT_SEND * step_ps
+        return is_long or self._competing_sends == "all" or send.load.footprint.has_transfers()
+
     def copy(self, copies: KvCopies, cost: Cost) -> Process:
         """Runs KV copies after the step's operators, and not in the background."""
         return self._wait_for_copies(self._start_copies(copies), cost)
@@ -105,26 +128,13 @@ class Stage:
         yield turn
         cost.spend(self.waiting_entry, self._env.now - start_ps)
 
-    def _send_activations(self, tokens: int, step_ps: float, cost: Cost, contentions: list[Contention]) -> Process:
-        if turn := self._sender.take():
-            yield from self.queue_for(turn, cost)
-        start_ps, send = self._env.now, self.sends[tokens]
-        is_long = send.alone_ps - send.latency_ps > _SHORT_SEND * step_ps
-        if send.load and (is_long or self._competing_sends == "all" or send.load.footprint.has_transfers()):
-            yield from self._sharing.run(Transfer(self._env, send.load, 1.0, step_ps), contentions)
-            yield simpy.Timeout(self._env, send.latency_ps)
-        else:
-            yield simpy.Timeout(self._env, send.alone_ps)
-        cost.add(send.terms, 0.0)
-        cost.spend(self.sending_entry, self._env.now - start_ps)
-        self._sender.give_back()
-
     def _plan_send(self, tokens: int) -> Send:
         assert self._next_program
         schedule, counters = activations(self._planner, self.condition, self._program, self._next_program, tokens)
         load = self._sharing.plan(on_links(schedule), is_background=False) if self._competing_sends != "none" else None
         latency_ps = round(schedule.latency_ps)
-        return Send(round(schedule.busy_ps) + latency_ps, term(self._entries.add(counters), 1), latency_ps, load)
+        counters[_SENDING] = alone_ps = round(schedule.busy_ps) + latency_ps
+        return Send(alone_ps, Cost(term(self._entries.add(counters), 1), alone_ps), latency_ps, load)
 
     def _start_copies(self, copies: KvCopies) -> simpy.Event:
         planned = self._sharing.plan(within_chips(self._program, self.condition, copies), is_background=True)

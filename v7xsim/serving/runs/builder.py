@@ -328,8 +328,9 @@ class _Builder:
         make_overheads = ColdOverheads if scenario.engine.cold_start_ms else Overheads
         overheads = make_overheads(scenario.engine, instance, entries)
         speedups, decoding = self.speedups, scheduler.queues.decoding
-        if len(stages) > 1 and speedups.booked_pipeline and self._steps_can_be_booked(overheads):
-            return BookedPipeline(env, stages, overheads, kv_traffic, monitor, self.governors)
+        if len(stages) > 1 and speedups.booked_pipeline and self._steps_can_be_booked(overheads, kv_traffic):
+            meets_transfers = self.interference.steps_compete
+            return BookedPipeline(env, stages, overheads, kv_traffic, monitor, self.governors, meets_transfers)
         if self.at_event_level or len(stages) > 1 or not speedups.single_timeout:
             return Executor(env, stages, overheads, kv_traffic)
         if replica.ranks > 1 or not (speedups.fast_forward and isinstance(decoding, Lockstep)):
@@ -341,10 +342,14 @@ class _Builder:
         make = InterruptibleFastForward if state_can_lag else FastForward
         return make(env, stages[0], overheads, kv_traffic, scheduler, decoding, monitor, self.warmup)
 
-    def _steps_can_be_booked(self, overheads: Overheads) -> bool:
+    def _steps_can_be_booked(self, overheads: Overheads, kv_traffic: KvTraffic) -> bool:
         """Whether the start of a pipeline's step decides its end, apart from the cases that `BookedPipeline` plays."""
         waits_for_copies = self.scenario.hardware.kv.policy == "two-buffer" and not overheads.copies_in_background
-        return not (self.interference.steps_compete or self.scenario.faults or waits_for_copies)
+        waits_for_kv = waits_for_copies or kv_traffic.tier_waits or kv_traffic.read_remote_kv
+        steps_compete, competing_sends, _ = self.interference
+        # A mean wait depends on the start of a turn, which a transfer may delay after the turn was booked.
+        steps_meet = competing_sends == "all" or (steps_compete and self.link_waits)
+        return not (steps_meet or waits_for_kv or self.scenario.faults)
 
     def _fault_processes(self) -> list[FaultProcess]:
         if not self.faults:

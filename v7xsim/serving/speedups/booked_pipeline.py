@@ -1,55 +1,31 @@
-"""An executor for pipelines, which books a step's turns at all stages when the step starts.
+"""An executor for pipelines, which books a step's turns at all stations when the step starts.
 
-Each stage serves its steps in order. So if nothing else uses the stages' links and banks, the steps ahead already
-decide when a new step will end, and the whole step is one timeout.
+Each station serves its steps in order. So while nothing else uses the stations' links and banks, the steps ahead
+already decide when a new step will end, and the whole step is one timeout.
 """
 
-from collections import deque
 from collections.abc import Mapping
 
 import simpy
 
-from v7xsim.hardware.simulation import Condition, Process
+from v7xsim.hardware.simulation import Process
 from v7xsim.metrics.cost import Cost
-from v7xsim.runtime.batch_shape import BatchShape
 from v7xsim.serving.batch import Batch
 from v7xsim.serving.executor import Executor, KvTraffic, Step
 from v7xsim.serving.health.monitor import Monitor
 from v7xsim.serving.overheads import Overheads
+from v7xsim.serving.speedups.skipping_clock import SkippingClock
+from v7xsim.serving.speedups.stations import Chips, Link, Passage, Station, Turn
 from v7xsim.timing.contention.runner import CompetingRunner
 from v7xsim.timing.power_limit import Governor
 from v7xsim.timing.stage import Stage
 
 
-class _Timetable:
-    """The times until which one stage's chips and its link to the next stage are booked."""
-
-    def __init__(self, stage: Stage, governor: Governor | None, is_last: bool) -> None:
-        assert isinstance(stage.runner, CompetingRunner)
-        self.stage, self.runner, self.rare_delays = stage, stage.runner, stage.runner.rare_delays
-        self.governor = governor
-        self.sends = None if is_last else stage.sends
-        self.chips_free_ps: float = 0
-        self.sender_free_ps: float = 0
-
-
-class _Passage(Step):
-    """A step on its way through the stages."""
-
-    def __init__(self, batch: Batch, shape: BatchShape, condition: Condition) -> None:
-        self.shape, self.condition, self.cost, self.operators_ps, self.contentions = shape, condition, Cost(), 0.0, ()
-        self.batch, self.tokens = batch, shape.tokens if shape.chunks else shape.decodes + shape.drafts
-        self.next_stage, self.ready_ps = 0, batch.start_ps  # the first stage that is not booked, and the arrival there
-        self.waited_ps = self.sending_ps = 0.0
-        self.is_playing = False  # whether it is going through that stage in the plain way
-        self.end: simpy.Event | None = None
-
-
 class BookedPipeline(Executor):
-    """A turn that cannot be foreseen is played in the plain way, and the steps behind it are booked when it ends.
+    """A turn that cannot be foreseen is tried again when it comes, and is then played in the plain way if it must be.
 
-    That is so if KV copies compete with the step, or if the hardware's condition or the mean wait for links may
-    change before the turn comes.
+    The steps behind it are booked when it ends. If a transfer starts on a station's links or banks, all turns that have
+    not ended are cancelled and booked anew.
     """
 
     def __init__(
@@ -60,91 +36,125 @@ class BookedPipeline(Executor):
         kv_traffic: KvTraffic,
         monitor: Monitor,
         governors: Mapping[Stage, Governor],
+        meets_transfers: bool,
     ) -> None:
         super().__init__(env, stages, overheads, kv_traffic)
-        self._monitor = monitor
-        self._timetables = [_Timetable(stage, governors.get(stage), stage is stages[-1]) for stage in stages]
-        self._waiting_entry, self._sending_entry = stages[0].waiting_entry, stages[0].sending_entry
-        self._unbooked: deque[_Passage] = deque()  # in the order in which they started
+        assert isinstance(stages[0].runner, CompetingRunner)
+        self._first_runner, self._waiting_entry = stages[0].runner, stages[0].waiting_entry
+        self._skip_to = env.skip_to if isinstance(env, SkippingClock) else None
+        on_transfer = self._book_anew if meets_transfers else None
+        self._stations: list[Station] = []
+        for stage in stages:
+            self._stations += [Chips(stage, on_transfer, monitor, governors.get(stage)), Link(stage, on_transfer)]
+        del self._stations[-1]
+        self._passages: list[Passage] = []  # in the order in which they started
 
-    def run(self, batch: Batch) -> simpy.Event:
-        first = self._timetables[0]
-        passage = _Passage(batch, first.rare_delays.draw_routing(batch.shape), first.stage.condition)
-        self._book(passage, self._unbooked[-1].next_stage if self._unbooked else len(self._timetables))
-        if passage.next_stage == len(self._timetables):
-            return simpy.Timeout(self._env, self._book_host(passage) - batch.start_ps, passage)
-        self._unbooked.append(passage)
-        passage.end = simpy.Event(self._env)
+    def run(self, batch: Batch) -> Step | simpy.Event:
+        runner, now_ps = self._first_runner, batch.start_ps
+        passage = Passage(batch, runner.rare_delays.draw_routing(batch.shape), runner.condition)
+        if self._on_start:
+            self._announce(batch, passage.shape)
+        self._forget_ended(now_ps)
+        ahead = self._passages[-1] if self._passages else None
+        self._passages.append(passage)
+        self._book(passage, len(self._stations) if ahead is None else ahead.booked, now_ps)
+        if passage.end_ps is None:
+            passage.end = simpy.Event(self._env)
+        elif self._skip_to and self._skip_to(passage.end_ps):
+            return passage
+        else:
+            passage.end = simpy.Timeout(self._env, passage.end_ps - now_ps, passage)
         return passage.end
 
-    def _book(self, passage: _Passage, stages: int) -> None:
-        """Books as many of the first `stages` stages as it can. The step ahead has not yet booked the others."""
-        shape, copies, next_tick_ps = passage.shape, passage.batch.copies, self._monitor.next_tick_ps
-        while passage.next_stage < stages and not passage.is_playing:
-            timetable = self._timetables[passage.next_stage]
-            start_ps = self._wait_until(passage, timetable.chips_free_ps)
-            link_wait = timetable.rare_delays.link_wait
-            known_until_ps = next_tick_ps if link_wait is None else min(next_tick_ps, link_wait.waits.next_update_ps)
-            if start_ps >= known_until_ps or (copies and timetable.runner.must_simulate(copies, shape)):
-                passage.is_playing = True
-                self._env.process(self._play(passage, timetable, start_ps))
+    def _forget_ended(self, now_ps: float) -> None:
+        while self._passages:
+            oldest = self._passages[0]
+            if oldest.end_ps is None or oldest.end_ps > now_ps:
                 return
-            step_cost = timetable.runner.step_cost
-            own = step_cost.cost(shape)
-            passage.operators_ps += own.time_ps
-            if timetable.governor is not None:
-                timetable.governor.booked_start_ps = float(start_ps)
-            timetable.rare_delays.add_to(own)
-            passage.cost.add_cost(own)
-            self._leave(passage, timetable, start_ps + round(own.time_ps))
+            oldest.end = None  # The two refer to each other.
+            del self._passages[0]
 
-    def _play(self, passage: _Passage, timetable: _Timetable, start_ps: float) -> Process:
-        yield simpy.Timeout(self._env, start_ps - self._env.now)
-        contentions = list(passage.contentions)
-        operators_ps = yield from timetable.stage.use_chips(
-            passage.shape, passage.cost, contentions, passage.batch.copies
-        )
-        passage.operators_ps += operators_ps
-        passage.contentions, passage.is_playing = contentions, False
-        self._leave(passage, timetable, self._env.now)
+    def _book(self, passage: Passage, stations: int, now_ps: float) -> None:
+        """Books as many of the first `stations` stations as it can. The step ahead has not yet booked the others."""
+        while passage.booked < stations and not passage.is_playing:
+            station = self._stations[passage.booked]
+            start_ps = max(passage.ready_ps(), station.free_ps)
+            turn = station.foresee(passage, start_ps, now_ps)
+            if turn is not None:
+                self._take(passage, station, turn, start_ps)
+            elif start_ps <= now_ps:
+                passage.is_playing = True
+                self._env.process(self._play(passage, station, start_ps))
+            else:
+                if start_ps != passage.retry_ps:
+                    passage.retry_ps = start_ps
+                    simpy.Timeout(self._env, start_ps - now_ps).callbacks.append(self._book_the_rest)
+                return
+        if passage.booked == len(self._stations):
+            self._book_host(passage)
+
+    def _take(self, passage: Passage, station: Station, turn: Turn, start_ps: float) -> None:
+        turn.start_ps = start_ps
+        turn.end_ps = station.free_ps = start_ps + turn.time_ps
+        if passage.booked == len(passage.turns):
+            passage.turns.append(turn)
+        passage.booked += 1
+
+    def _play(self, passage: Passage, station: Station, start_ps: float) -> Process:
+        turn, contentions = passage.next_turn() or Turn(Cost(), 0.0, 0), list(passage.contentions)
+        turn.start_ps = start_ps
+        yield from station.play(passage, turn, contentions)
+        turn.time_ps, passage.contentions, passage.is_playing = self._env.now - start_ps, contentions, False
+        self._take(passage, station, turn, start_ps)
         self._book_the_rest()
 
-    def _book_the_rest(self) -> None:
-        stages = len(self._timetables)
-        for passage in self._unbooked:
-            self._book(passage, stages)
-            stages = passage.next_stage
-        while self._unbooked and self._unbooked[0].next_stage == len(self._timetables):
-            passage = self._unbooked.popleft()
-            timeout = simpy.Timeout(self._env, self._book_host(passage) - self._env.now, passage)
-            assert passage.end
-            timeout.callbacks.append(passage.end.trigger)
-            passage.end = None
+    def _book_host(self, passage: Passage) -> None:
+        """Adds up the step's turns, and books the host's time after the last one. That gives the end of the step."""
+        cost, batch, passage.operators_ps = Cost(), passage.batch, 0.0
+        passage.host_start_ps = max(passage.ready_ps(), self._ended_ps)
+        waited_ps = passage.host_start_ps - batch.start_ps
+        for turn in passage.turns:
+            cost.add_cost(turn.cost)
+            passage.operators_ps += turn.operators_ps
+            waited_ps -= turn.time_ps
+        if waited_ps:
+            cost.spend(self._waiting_entry, waited_ps)
+        overheads = passage.overheads
+        if overheads is None:
+            passage.after_idle = batch.start_ps > self._ended_ps
+            overheads = passage.overheads = self._overheads.take_cost(batch, cost.time_ps, passage.after_idle)
+        else:
+            sequences = passage.shape.decodes + len(passage.shape.chunks)
+            self._overheads.correct(overheads, sequences, passage.chips_ps, cost.time_ps, passage.after_idle)
+        passage.cost, passage.chips_ps = cost, cost.time_ps
+        cost.add_cost(overheads)
+        self._ended_ps = passage.end_ps = passage.host_start_ps + round(overheads.time_ps + overheads.setup_ps)
 
-    def _leave(self, passage: _Passage, timetable: _Timetable, end_ps: float) -> None:
-        """Frees a stage's chips at `end_ps`, and books the send to the next stage."""
-        timetable.chips_free_ps = passage.ready_ps = end_ps
-        passage.next_stage += 1
-        if timetable.sends is not None:
-            send = timetable.sends[passage.tokens]
-            send_ps = send.alone_ps
-            timetable.sender_free_ps = passage.ready_ps = self._wait_until(passage, timetable.sender_free_ps) + send_ps
-            passage.sending_ps += send_ps
-            passage.cost.add(send.terms, 0.0)
+    def _book_the_rest(self, _: simpy.Event | None = None) -> None:
+        stations, now_ps = len(self._stations), self._env.now
+        for passage in self._passages:
+            if passage.end_ps is None:
+                self._book(passage, stations, now_ps)
+                if passage.end_ps is not None:
+                    _redirect(passage, simpy.Timeout(self._env, passage.end_ps - now_ps, passage))
+            stations = passage.booked
 
-    def _book_host(self, passage: _Passage) -> float:
-        """Books the host's time after the last stage, and returns the end of the step."""
-        cost, batch, start_ps = passage.cost, passage.batch, self._wait_until(passage, self._ended_ps)
-        cost.spend(self._sending_entry, passage.sending_ps)
-        cost.spend(self._waiting_entry, passage.waited_ps)
-        chips_ps = cost.time_ps
-        self._overheads.add_to(cost, batch, batch.start_ps > self._ended_ps)
-        self._ended_ps = start_ps + round(cost.time_ps - chips_ps + cost.setup_ps)
-        return self._ended_ps
+    def _book_anew(self) -> None:
+        """Cancels every turn that has not ended, the newest first, and books what can still be foreseen."""
+        now_ps = self._env.now
+        for passage in reversed(self._passages):
+            while passage.booked and passage.ready_ps() > now_ps:
+                if passage.end_ps is not None:
+                    self._ended_ps, passage.end_ps = passage.host_start_ps, None
+                    _redirect(passage, simpy.Event(self._env))
+                passage.booked -= 1
+                station, turn = self._stations[passage.booked], passage.turns[passage.booked]
+                station.free_ps = turn.start_ps
+        self._book_the_rest()
 
-    def _wait_until(self, passage: _Passage, free_ps: float) -> float:
-        """Returns when a step gets its turn at something that is booked until `free_ps`, and counts its wait."""
-        if free_ps <= passage.ready_ps:
-            return passage.ready_ps
-        passage.waited_ps += free_ps - passage.ready_ps
-        return free_ps
+
+def _redirect(passage: Passage, end: simpy.Event) -> None:
+    """Makes the request loop that runs this step wait for another event."""
+    assert passage.end
+    end.callbacks, passage.end.callbacks = passage.end.callbacks, []
+    passage.end = end
