@@ -95,12 +95,56 @@ def test_a_booked_pipeline_matches_the_plain_loop(pipeline):
     check_same(tiny(PIPELINES[pipeline], {"parallel.pipeline": 4}, load, model="deep"), Speedups())
 
 
-def test_a_pipelines_step_takes_about_one_event():
-    played = ready(tiny({"hardware.preset": "h100", "parallel.pipeline": 4}, closed(8, 16, 200), model="deep"))
+TWO_STAGES = {"tensor": 2, "pipeline": 2}
+DISAGGREGATED_PIPELINES = {
+    "hardware.preset": "h100",
+    "scheduler.policy": "disaggregated",
+    "parallel.prefill": TWO_STAGES,
+    "parallel.decode": TWO_STAGES,
+}
+PIPELINES_WITH_TRANSFERS = {
+    "hand-overs": DISAGGREGATED_PIPELINES,
+    "KV by layer and host time": DISAGGREGATED_PIPELINES
+    | {"parallel.kv_transfer": "layered", "engine.step_us": 400, "engine.scheduling": "overlapped"},
+    "a power limit": DISAGGREGATED_PIPELINES | hw(power__limit_w=170, power__limit_window_ms=0.05),
+    "memory errors": DISAGGREGATED_PIPELINES | hw(hbm__ecc="retry", hbm__error_rate_per_bit=1e-7),
+    "long sends": {"hardware.preset": "h100", "parallel.tensor": 2, "parallel.pipeline": 4},
+}
+
+
+@pytest.mark.parametrize("pipeline", PIPELINES_WITH_TRANSFERS)
+def test_a_booked_pipeline_matches_the_plain_loop_when_transfers_delay_its_steps(pipeline):
+    load = poisson(20, 500, between(10, 2000), between(2, 60))
+    scenario = tiny(PIPELINES_WITH_TRANSFERS[pipeline], hw(topology__link_scale=0.02), load, model="averaged")
+    check_same(scenario, Speedups())
+
+
+def events_for_each_step(scenario):
+    played = ready(scenario)
     events, step = [], played.env.step
     played.env.step = lambda: events.append(step())
     played.play()
-    assert played.metrics.steps < len(events) < 1.5 * played.metrics.steps
+    return len(events) / played.metrics.steps
+
+
+FOUR_STAGES = {"hardware.preset": "h100", "parallel.pipeline": 4}
+
+
+@pytest.mark.parametrize("design", [FOUR_STAGES, DISAGGREGATED_PIPELINES], ids=["alone", "disaggregated"])
+def test_a_pipelines_step_takes_about_one_event(design):
+    assert 0.5 < events_for_each_step(tiny(design, closed(8, 16, 400), model="deep")) < 1.5
+
+
+def test_a_lone_request_in_a_pipeline_does_not_wake_its_idle_loops():
+    assert events_for_each_step(tiny(FOUR_STAGES, closed(1, 16, 400), model="deep")) < 0.1
+
+
+def test_an_idle_loop_takes_a_request_that_the_last_batch_left_out():
+    steps = []
+    play(
+        tiny(FOUR_STAGES, closed(1, 64, 2), {"scheduler.max_batch_tokens": 16}, model="deep"), Hooks(None, steps.append)
+    )
+    assert [step.start_ps for step in steps[:4]] == [0] * 4
 
 
 @pytest.mark.parametrize(
@@ -176,6 +220,21 @@ def test_the_like_stages_of_pipelines_share_probes_and_each_count_the_bytes_of_t
 
     monkeypatch.setattr(Prober, "_measure", noting_chips)
     play(scenario)
+    assert probed_chips == {(0, 1)}
+
+
+def test_the_like_stages_of_pipelines_share_the_probes_of_the_hosts_lag(monkeypatch):
+    split = {"hardware.preset": "h100", "engine.preset": "sglang", "parallel.tensor": 2, "parallel.pipeline": 2}
+    scenario = tiny(split, poisson(7, 1e5, between(1, 300), between(2, 9)), model="deep")
+    check_same(scenario, Speedups())
+    probed_chips, ends_ps = set(), Prober._ends_ps
+
+    def noting_chips(prober, *arguments):
+        probed_chips.add(prober.program.stage.chips)
+        return ends_ps(prober, *arguments)
+
+    monkeypatch.setattr(Prober, "_ends_ps", noting_chips)
+    play(scenario, probes={})
     assert probed_chips == {(0, 1)}
 
 

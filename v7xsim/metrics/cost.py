@@ -47,10 +47,6 @@ class Cost:
         self.setup_ps += time_ps
         self.setup_terms = packing.join(self.setup_terms, terms)
 
-    def include(self, other: "Cost") -> None:
-        self.add(other.terms, other.time_ps - other.prefill_ps)
-        self.add_prefill(other.prefill_terms, other.prefill_ps)
-
     def add_cost(self, other: "Cost") -> None:
         """Adds all parts of another cost, with its set-up."""
         self.time_ps += other.time_ps

@@ -54,7 +54,7 @@ class GovernedRunner:
         self._runner.set_condition(self._condition._replace(clock=throttle.clock if throttle else 1.0))
         time_ps = yield from self._runner.run(shape, own, contentions, has_copies)
         pause_ps = round(self._governor.charge(own))
-        cost.include(own)
+        cost.add_cost(own)
         add = cost.add_prefill if shape.chunks else cost.add
         if throttle:
             add(term(unit(("clock_deficit",)), (1 - throttle.clock) * time_ps), 0.0)

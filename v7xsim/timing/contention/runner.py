@@ -37,7 +37,7 @@ class CompetingRunner(FastRunnerBase):
             yield from self.finish_shared(step, contentions)
         elif time_ps := round(own.time_ps):
             yield simpy.Timeout(self._env, time_ps)
-        cost.include(own)
+        cost.add_cost(own)
         return alone_ps
 
     def begin_shared(

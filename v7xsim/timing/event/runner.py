@@ -64,7 +64,7 @@ class EventStepRunner:
             # Results report prefill and decode apart. So move the estimated cost of the decodes out of the prefill's
             # share, which leaves the total as it is.
             decodes = self.step_cost.cost(shape.decodes_alone())
-            cost.include(decodes)
+            cost.add_cost(decodes)
             cost.add_prefill(*negated((decodes.terms, decodes.time_ps)))
         return time_ps
 

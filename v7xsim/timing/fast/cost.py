@@ -7,7 +7,7 @@ from v7xsim.hardware.fabric.collectives.planner import Planner
 from v7xsim.hardware.simulation import Condition
 from v7xsim.memo import Memo
 from v7xsim.metrics import packing
-from v7xsim.metrics.cost import Cost, Part, negated
+from v7xsim.metrics.cost import Cost, Part
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.entries import Entries
 from v7xsim.metrics.statistics import Renamed
@@ -118,7 +118,7 @@ class FastStepCost:
         """Adds up the parts of a step that two-batch overlap may split into two halves."""
         cost = Cost()
         for half in self._program.halves(shape) or [shape]:
-            cost.include(self._parts(half))
+            cost.add_cost(self._parts(half))
         return cost
 
     def _parts(self, shape: BatchShape) -> Cost:
@@ -174,15 +174,13 @@ class FastStepCost:
     def _add_drafting(self, cost: Cost, shape: BatchShape, tables: StageTables) -> None:
         """Adds the drafter's passes. They pay no launch latency, because their descriptors follow the model's own."""
         for program, pass_shape, passes in self._program.draft_passes(shape):
-            one = self._drafting[program].cost(pass_shape)
-            if shape.decodes:
-                one.add(*negated(tables.launch_latency()))
-            else:
+            drafter = self._drafting[program]
+            one = drafter.cost(pass_shape)
+            if not shape.decodes:
                 one, whole = Cost(), one
                 one.add_prefill(whole.whole(), whole.time_ps)
-                one.add_prefill(*negated(tables.launch_latency()))
-            for _ in range(passes):
-                cost.include(one)
+            _add_part(one, tables.without_launch_latency(), not shape.decodes)
+            cost.add_cost(one if passes == 1 else one.scaled(passes))
 
     def _attention_ps(self, cost: Cost, shape: BatchShape) -> float:
         tables = self._tables_for[shape.tokens]

@@ -62,7 +62,7 @@ class Prober:
         `known` holds the measurements of an identical prober. This one reuses them, and adds its own. If there is a
         `twin`, that measures the operators instead.
         """
-        self._known, self._twin = known, twin
+        self._known, self._twin, self._overlaps = known, twin, overlaps
         self.program = program
         self._planner = planner
         self.condition = condition
@@ -82,12 +82,16 @@ class Prober:
         self.operators_interact = hardware.hbm.refresh == "adaptive" or self._hides_collectives or self.prefetches
 
     def with_overlap(self) -> "Prober":
-        return Prober(self.program, self._planner, self.condition, prefetches=self.prefetches)
+        return self._variant(self._replays_graph)
 
     def without_graph(self) -> "Prober":
         """Returns a prober whose host launches each kernel separately, and does not replay a captured graph."""
-        prober = self.with_overlap()
-        prober._replays_graph = False
+        return self._variant(False)
+
+    def _variant(self, replays_graph: bool) -> "Prober":
+        twin = self._twin and self._twin._replace(prober=self._twin.prober._variant(replays_graph))
+        prober = Prober(self.program, self._planner, self.condition, True, self.prefetches, self._known, twin)
+        prober._replays_graph = replays_graph
         return prober
 
     def measure(self, operators: list[Operator], steady: bool = True, only: tuple[str, ...] = ()) -> Counters:
@@ -108,7 +112,7 @@ class Prober:
         """Returns what the probe gives, and runs it only if it is not among the known measurements."""
         if self._known is None:
             return probe()
-        peak_before = self.peak_queue_depth
+        key, peak_before = (self._overlaps, self._replays_graph, key), self.peak_queue_depth
         if not (known := self._known.get(key)):
             self.peak_queue_depth = 0
             known = self._known[key] = probe(), self.peak_queue_depth
@@ -141,7 +145,12 @@ class Prober:
 
     def ends_ps(self, operators: list[Operator], gated: bool = True, and_collectives: bool = False) -> list[float]:
         """Returns the time at which each operator ends. `and_collectives` appends the end of the last collective."""
-        return self._ends_ps(self._launcher(-_HEAD_START_PS * gated), operators, gated, and_collectives)
+        if self._twin:
+            return self._twin.prober.ends_ps(operators, gated, and_collectives)
+        return self._remembered(
+            ("ends", gated, and_collectives, *operators),
+            lambda: self._ends_ps(self._launcher(-_HEAD_START_PS * gated), operators, gated, and_collectives),
+        ).copy()
 
     def _ends_ps(
         self, launcher: Launcher, operators: list[Operator], gated: bool, and_collectives: bool

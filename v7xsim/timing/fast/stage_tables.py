@@ -37,6 +37,7 @@ class StageTables:
         self.overlaps = [layer.overlap for layer in self.layers if layer.overlap]
         self._head = ProbeTable(self._probe_head, entries, exact)
         self.launch_latency = cache(lambda: self._remember(prober.launch_latency()))
+        self.without_launch_latency = cache(lambda: negated(self.launch_latency()))
         self._prefill_launches = cache(lambda: [self._remember(layer.prefill_launch()) for layer in self.layers])
         self.tokens = self._by_size(self._token_parts)
         self.head = self._by_size(self._head_parts)
