@@ -1,5 +1,7 @@
 cimport cython
 
+cdef class Flow
+
 cdef class FlowGroup:
     cdef public object load, profile, rank, mask, since_ps, timer
     cdef public list flows
@@ -7,6 +9,8 @@ cdef class FlowGroup:
 
     @cython.locals(passed_ps=double)
     cpdef catch_up(self, now_ps)
+    @cython.locals(first=Flow)
+    cpdef double next_end_in_ps(self)
 
 cdef class Flow:
     cdef public object load, start_ps, needed_ps, done

@@ -1,6 +1,7 @@
 """A flow: work that keeps some links and banks busy in fixed proportions."""
 
 from collections.abc import Mapping, Sequence
+from math import inf
 from typing import NamedTuple
 
 import simpy
@@ -108,3 +109,8 @@ class FlowGroup:
         passed_ps, self.since_ps = now_ps - self.since_ps, now_ps
         self.progress_ps += self.speed * passed_ps
         self.queued_ps += self.lost_to_banks * passed_ps
+
+    def next_end_in_ps(self) -> float:
+        """Returns the time from the last `catch_up` to the end of the first flow, if the speed stays as it is."""
+        first = self.flows[0]
+        return max((first.end_ps - self.progress_ps) / self.speed, 0.0) if self.speed else inf

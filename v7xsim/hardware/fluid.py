@@ -71,7 +71,9 @@ class Fluid:
         flow = Flow(load, load.alone_ps * scale, group, simpy.Event(self._env))
         heappush(group.flows, flow)
         group.timer = None
-        self._update_speeds(self._linked_to(group))
+        linked = self._linked_to(group)
+        self._update_speeds(linked)
+        self._set_timer(_first_to_end(linked))  # Its end updates all the others, so they need no timers until then.
         if self.log is not None:
             self.log.append(flow)
         return flow
@@ -115,6 +117,8 @@ class Fluid:
             self._active.remove(group)
         if linked:
             self._update_speeds(linked)
+            for other in linked:  # They may no longer be linked to each other.
+                self._set_timer(other)
         if request := flow.load.request:
             self._note_queueing(flow, request.kind, group.queued_ps - flow.queued_before_ps)
         flow.done.succeed()
@@ -162,13 +166,13 @@ class Fluid:
             speed, link_speed = found[index], on_links[index]
             group.catch_up(now_ps)
             group.lost_to_banks = link_speed - speed if link_speed > speed else 0.0
-            if speed != group.speed or not group.timer:
+            if speed != group.speed:
                 group.speed, group.timer = speed, None
-                if speed:
-                    first = group.flows[0]
-                    left_ps = round((first.end_ps - group.progress_ps) / speed)
-                    group.timer = simpy.Timeout(self._env, left_ps if left_ps > 0 else 0, group)
-                    group.timer.callbacks.append(self._on_timer)
+
+    def _set_timer(self, group: FlowGroup) -> None:
+        if group.speed and not group.timer:
+            group.timer = simpy.Timeout(self._env, round(group.next_end_in_ps()), group)
+            group.timer.callbacks.append(self._on_timer)
 
     def _speeds(self, groups: list[FlowGroup]) -> Speeds:
         first = groups[0]
@@ -189,3 +193,11 @@ class Fluid:
         """Finds the profile of a flow that was started without one. Most such flows never compete, and need none."""
         group.profile = self.profile_of(group.load)
         return group.profile
+
+
+def _first_to_end(groups: list[FlowGroup]) -> FlowGroup:
+    first = groups[0]
+    for group in groups:
+        if group is not first and group.next_end_in_ps() < first.next_end_in_ps():
+            first = group
+    return first

@@ -93,3 +93,9 @@ class Simulation:
     def until(self, time_ps: float) -> simpy.Event:
         delay_ps = round(time_ps - self.env.now)
         return simpy.Timeout(self.env, delay_ps if delay_ps > 0 else 0)
+
+
+def redirect(old: simpy.Event, new: simpy.Event) -> simpy.Event:
+    """Makes the processes that wait for one event wait for another instead, and returns that one."""
+    new.callbacks, old.callbacks = old.callbacks, []
+    return new

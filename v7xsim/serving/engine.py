@@ -102,7 +102,7 @@ class Engine:
             if self._idle_loops and self.scheduler.has_work_left():  # A pipeline can take another batch.
                 self.wake()
             outcome = self.executor.run(batch)
-            step = outcome if isinstance(outcome, Step) else (yield outcome)
+            step = outcome if isinstance(outcome, Step) else (yield from outcome)
             now_ps = env.now
             self._complete(batch, step, now_ps)
             if not warmup.is_over:

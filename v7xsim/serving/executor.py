@@ -65,12 +65,12 @@ class Executor:
         self._host = Turns(env)
         self._ended_ps: float = -1
 
-    def run(self, batch: Batch) -> Step | simpy.Event:
-        """Starts the batch's step, and returns the event of its end. The value of that event is the `Step`.
+    def run(self, batch: Batch) -> Step | Process:
+        """Returns the process of the batch's step, which the caller runs at once. That process returns the `Step`.
 
         A speed-up may instead move the clock to the step's end, and return the `Step` itself.
         """
-        return self._env.process(self._pass_through_stages(batch))
+        return self._pass_through_stages(batch)
 
     def interrupt(self) -> None:
         """The engine calls this when a request arrives. Only an executor that runs many steps at once has to react."""

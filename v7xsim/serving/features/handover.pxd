@@ -1,6 +1,8 @@
 cimport cython
+from v7xsim.serving.batch cimport Batch
 from v7xsim.serving.engine cimport Engine
 from v7xsim.serving.features.kv_transfers cimport KvTransfers
+from v7xsim.serving.kv.memory cimport KvMemory
 from v7xsim.serving.request cimport Request
 from v7xsim.units cimport round
 
@@ -24,5 +26,7 @@ cdef class Handover:
 
     @cython.locals(remote=_RemoteKv, move=_Move)
     cpdef _leave(self, Request request)
+    @cython.locals(request=Request, move=_Move, memory=KvMemory, before=double, after=double, size_bytes=double)
+    cpdef _send_ahead(self, Engine source, Batch batch, double step_ps)
     @cython.locals(remote=_RemoteKv)
     cdef dict _remote_bytes(self, requests)

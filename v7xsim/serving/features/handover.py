@@ -164,21 +164,21 @@ class Handover:
                 memory = move.target.queues.kv.memory
                 before = memory.size_bytes(past, with_state=False)
                 after = memory.moved_bytes(past + new) if is_last else memory.size_bytes(past + new, with_state=False)
-                self._send(source, move, after - is_last * (after - before) / layers, step_ps / layers)
+                if (size_bytes := after - is_last * (after - before) / layers - move.sent_bytes) > 0:
+                    send = self._send(source, move.target, size_bytes, move.last_sent, step_ps / layers)
+                    move.last_sent = self._env.process(send)
+                    move.sent_bytes += size_bytes
 
-    def _send(self, source: Engine, move: _Move, total_bytes: float, delay_ps: float = 0.0) -> None:
-        """Sends as much more as is needed to reach `total_bytes`, once the request's earlier sends have ended."""
-
-        def in_turn(earlier: simpy.Event | None, size_bytes: float) -> Process:
-            if delay_ps:
-                yield simpy.Timeout(self._env, round(delay_ps))
-            if earlier:
-                yield earlier
-            yield from self._transfers.hand_over(source, move.target, size_bytes)
-
-        if total_bytes > move.sent_bytes:
-            move.last_sent = self._env.process(in_turn(move.last_sent, total_bytes - move.sent_bytes))
-            move.sent_bytes = total_bytes
+    def _send(
+        self, source: Engine, target: Engine, size_bytes: float, earlier: simpy.Event | None, delay_ps: float = 0.0
+    ) -> Process:
+        """Sends a part of a request's KV after the delay, once the `earlier` part has arrived."""
+        if delay_ps:
+            yield simpy.Timeout(self._env, round(delay_ps))
+        if earlier:
+            yield earlier
+        if size_bytes > 0:
+            yield from self._transfers.hand_over(source, target, size_bytes)
 
     def _choose_target(self, source: Engine) -> Engine:
         """Picks the least loaded decode engine that is not known to be down.
@@ -199,9 +199,8 @@ class Handover:
         counters, topology, target = self._metrics.counters, self._topology, move.target
         memory = target.queues.kv.memory
         if self._is_copied(source, target):
-            self._send(source, move, memory.moved_bytes(request.prefill_tokens))
-            assert move.last_sent
-            yield move.last_sent
+            left_bytes = memory.moved_bytes(request.prefill_tokens) - move.sent_bytes
+            yield from self._send(source, target, left_bytes, move.last_sent)
             counters["kv_transfers"] += 1
             if topology.kind == "mesh":
                 jitter_ps = self._jitter.uniform(topology.copy_jitter_min_us, topology.copy_jitter_max_us) * US

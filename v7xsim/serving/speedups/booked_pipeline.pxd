@@ -25,5 +25,3 @@ cdef class BookedPipeline(Executor):
     cpdef _book_the_rest(self, _=*)
     @cython.locals(passage=Passage, station=Station, turn=Turn)
     cpdef _book_anew(self)
-
-cdef _redirect(Passage passage, end)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import simpy
 
-from v7xsim.hardware.simulation import Process
+from v7xsim.hardware.simulation import Process, redirect
 from v7xsim.metrics.cost import Cost
 from v7xsim.serving.batch import Batch
 from v7xsim.serving.executor import Executor, KvTraffic, Step
@@ -49,7 +49,7 @@ class BookedPipeline(Executor):
         del self._stations[-1]
         self._passages: list[Passage] = []  # in the order in which they started
 
-    def run(self, batch: Batch) -> Step | simpy.Event:
+    def run(self, batch: Batch) -> Step | Process:
         runner, now_ps = self._first_runner, batch.start_ps
         passage = Passage(batch, runner.rare_delays.draw_routing(batch.shape), runner.condition)
         if self._on_start:
@@ -63,15 +63,14 @@ class BookedPipeline(Executor):
         elif self._skip_to and self._skip_to(passage.end_ps):
             return passage
         else:
-            passage.end = simpy.Timeout(self._env, passage.end_ps - now_ps, passage)
-        return passage.end
+            passage.end = simpy.Timeout(self._env, passage.end_ps - now_ps)
+        return _wait_for(passage.end, passage)
 
     def _forget_ended(self, now_ps: float) -> None:
         while self._passages:
             oldest = self._passages[0]
             if oldest.end_ps is None or oldest.end_ps > now_ps:
                 return
-            oldest.end = None  # The two refer to each other.
             del self._passages[0]
 
     def _book(self, passage: Passage, stations: int, now_ps: float) -> None:
@@ -136,7 +135,7 @@ class BookedPipeline(Executor):
             if passage.end_ps is None:
                 self._book(passage, stations, now_ps)
                 if passage.end_ps is not None:
-                    _redirect(passage, simpy.Timeout(self._env, passage.end_ps - now_ps, passage))
+                    passage.end = redirect(passage.end, simpy.Timeout(self._env, passage.end_ps - now_ps))
             stations = passage.booked
 
     def _book_anew(self) -> None:
@@ -146,15 +145,13 @@ class BookedPipeline(Executor):
             while passage.booked and passage.ready_ps() > now_ps:
                 if passage.end_ps is not None:
                     self._ended_ps, passage.end_ps = passage.host_start_ps, None
-                    _redirect(passage, simpy.Event(self._env))
+                    passage.end = redirect(passage.end, simpy.Event(self._env))
                 passage.booked -= 1
                 station, turn = self._stations[passage.booked], passage.turns[passage.booked]
                 station.free_ps = turn.start_ps
         self._book_the_rest()
 
 
-def _redirect(passage: Passage, end: simpy.Event) -> None:
-    """Makes the request loop that runs this step wait for another event."""
-    assert passage.end
-    end.callbacks, passage.end.callbacks = passage.end.callbacks, []
-    passage.end = end
+def _wait_for(end: simpy.Event, passage: Passage) -> Process:
+    yield end
+    return passage

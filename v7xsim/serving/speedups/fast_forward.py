@@ -2,7 +2,7 @@
 
 import simpy
 
-from v7xsim.hardware.simulation import Condition
+from v7xsim.hardware.simulation import Condition, Process
 from v7xsim.metrics.cost import Cost
 from v7xsim.metrics.step_recorder import StepRecorder
 from v7xsim.runtime.batch_shape import BatchShape, KvTokens
@@ -72,7 +72,7 @@ class FastForward(SingleTimeout):
         self._monitor = monitor
         self._warmup = warmup
 
-    def run(self, batch: Batch) -> Step | simpy.Event:
+    def run(self, batch: Batch) -> Step | Process:
         if not self._is_undisturbed(batch):
             return Executor.run(self, batch)
         most_repeats = 1 if batch.chunks else min(self._lockstep.steady_steps() + 1, MOST_REPEATS)
@@ -80,7 +80,7 @@ class FastForward(SingleTimeout):
             return end
         return self._run_one(batch)
 
-    def _repeat(self, batch: Batch, most_repeats: int) -> Step | simpy.Event | None:
+    def _repeat(self, batch: Batch, most_repeats: int) -> Step | Process | None:
         """Runs the steps that start before the run's next event, as `run` does. Returns None if fewer than two do.
 
         The last step may end after that event, unless the stage shares links or banks with other work.

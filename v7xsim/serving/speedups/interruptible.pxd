@@ -20,7 +20,6 @@ cdef class _RunningSeries:
     cdef Batch batch
     cdef StepSeries series
     cdef Cost overheads
-    cdef object end
     cdef long long steps
     cdef bint after_idle, is_scheduled
 
@@ -31,10 +30,10 @@ cdef class InterruptibleFastForward(FastForward):
 
     @cython.locals(steps="long long")
     cpdef interrupt(self)
-    cdef _repeat(self, Batch batch, long long most_repeats)
-    cdef _end_after(self, _RunningSeries running, long long steps)
     @cython.locals(running=_RunningSeries)
-    cpdef _on_series_end(self, timeout)
+    cdef _repeat(self, Batch batch, long long most_repeats)
+    @cython.locals(running=_RunningSeries)
+    cdef RepeatedStep _end_series(self)
     cdef RepeatedStep _finished_steps(self, _RunningSeries running, long long steps)
     @cython.locals(step=Step)
     cpdef _on_rival(self)

@@ -7,7 +7,7 @@ from typing import Any
 
 import simpy
 
-from v7xsim.hardware.simulation import Condition
+from v7xsim.hardware.simulation import Condition, Process, redirect
 from v7xsim.metrics.cost import Cost
 from v7xsim.metrics.step_recorder import StepRecorder
 from v7xsim.runtime.batch_shape import BatchShape
@@ -37,9 +37,9 @@ class StepAfterSeries(Step):
 
 
 class _RunningSeries:
-    def __init__(self, batch: Batch, series: StepSeries, overheads: Cost, after_idle: bool, end: simpy.Event) -> None:
+    def __init__(self, batch: Batch, series: StepSeries, overheads: Cost, after_idle: bool) -> None:
         """`overheads` are those of the series' first step."""
-        self.batch, self.series, self.overheads, self.after_idle, self.end = batch, series, overheads, after_idle, end
+        self.batch, self.series, self.overheads, self.after_idle = batch, series, overheads, after_idle
         self.steps = series.repeats
         self.is_scheduled = False  # whether the engine's state has been brought to the last of the `steps`
 
@@ -72,33 +72,33 @@ class InterruptibleFastForward(FastForward):
         while running.end_ps(steps) < now_ps:
             steps += 1
         if steps < running.steps:
-            self._end_after(running, steps)
+            running.steps = steps
+            self._alarm = redirect(self._alarm, simpy.Timeout(self._env, running.end_ps(steps) - now_ps))
         self._schedule_series(running.batch, steps)
         running.is_scheduled = True
 
-    def _repeat(self, batch: Batch, most_repeats: int) -> simpy.Event | None:
+    def _repeat(self, batch: Batch, most_repeats: int) -> Process | None:
         # At each tick the monitor turns the finished steps into heat, so a series has to end before the next tick.
         if not (series := self._plan_series(batch, most_repeats, self._monitor.next_tick_ps, 0)):
             return None
         after_idle = batch.start_ps > self._ended_ps
         overheads = self._overheads.take_cost(batch, series.first_ps, after_idle)
-        self._running = _RunningSeries(batch, series, overheads, after_idle, simpy.Event(self._env))
-        self._end_after(self._running, series.repeats)
+        self._running = running = _RunningSeries(batch, series, overheads, after_idle)
         self._watch()
-        return self._running.end
+        self._alarm = simpy.Timeout(self._env, running.end_ps(series.repeats) - batch.start_ps)
+        return self._sleep_through_series()
 
-    def _end_after(self, running: _RunningSeries, steps: int) -> None:
-        running.steps = steps
-        simpy.Timeout(self._env, running.end_ps(steps) - self._env.now, running).callbacks.append(self._on_series_end)
+    def _sleep_through_series(self) -> Process:
+        yield self._alarm
+        self._stop_watching()
+        return (yield from self._finish(self._sleeping)) if self._sleeping else self._end_series()
 
-    def _on_series_end(self, timeout: simpy.Event) -> None:
-        running: _RunningSeries = timeout.value  # type: ignore[assignment]
-        if self._running is running:  # Otherwise the series was cut short, and has ended.
-            self._running, self._ended_ps = None, self._env.now
-            self._stop_watching()
-            if not running.is_scheduled:
-                self._schedule_series(running.batch, running.steps)
-            running.end.succeed(self._finished_steps(running, running.steps))
+    def _end_series(self) -> RepeatedStep:
+        running, self._running, self._ended_ps = self._running, None, self._env.now
+        assert running
+        if not running.is_scheduled:
+            self._schedule_series(running.batch, running.steps)
+        return self._finished_steps(running, running.steps)
 
     def _finished_steps(self, running: _RunningSeries, steps: int) -> RepeatedStep:
         step = self._repeated_step(running.batch, running.series, steps, running.steps - steps)
@@ -127,4 +127,5 @@ class InterruptibleFastForward(FastForward):
         else:
             step = Step(batch.shape, condition, cost, cost.time_ps, ())
         self._rare_delays.add_to(cost)
-        self._wake(SleepingStep(step, start_ps, overheads, running.after_idle and not earlier_steps, running.end))
+        self._sleeping = SleepingStep(step, start_ps, overheads, running.after_idle and not earlier_steps)
+        self._wake(self._sleeping)

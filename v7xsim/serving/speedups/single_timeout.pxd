@@ -10,14 +10,14 @@ from v7xsim.units cimport round
 
 cdef class SleepingStep:
     cdef readonly Step step
-    cdef readonly object start_ps, end
+    cdef readonly object start_ps, shared
     cdef readonly Cost overheads
     cdef readonly bint after_idle
 
 cdef class SingleTimeout(Executor):
     cdef CompetingRunner _runner
     cdef Footprint _watched
-    cdef object _skip_to
+    cdef object _skip_to, _alarm
     cdef RareDelays _rare_delays
     cdef SleepingStep _sleeping
 
@@ -29,7 +29,5 @@ cdef class SingleTimeout(Executor):
     cdef _timeout(self, Batch batch, Step step, long long repeats)
     cdef _watch(self)
     cdef _stop_watching(self)
-    cpdef _on_step_end(self, timeout)
     cpdef _on_rival(self)
     cdef _wake(self, SleepingStep sleeping)
-    cdef _end(self, SleepingStep sleeping)

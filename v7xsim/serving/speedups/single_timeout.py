@@ -2,7 +2,7 @@
 
 import simpy
 
-from v7xsim.hardware.simulation import Process
+from v7xsim.hardware.simulation import Process, redirect
 from v7xsim.metrics.cost import Cost
 from v7xsim.serving.batch import Batch
 from v7xsim.serving.executor import Executor, KvTraffic, Step
@@ -17,9 +17,10 @@ from v7xsim.timing.stage import Stage
 class SleepingStep:
     """A step on links or banks that other work may use. `Sharing` knows nothing of it until such work appears."""
 
-    def __init__(self, step: Step, start_ps: float, overheads: Cost, after_idle: bool, end: simpy.Event) -> None:
+    def __init__(self, step: Step, start_ps: float, overheads: Cost, after_idle: bool) -> None:
         """The step's cost does not yet include its `overheads`."""
-        self.step, self.start_ps, self.overheads, self.after_idle, self.end = step, start_ps, overheads, after_idle, end
+        self.step, self.start_ps, self.overheads, self.after_idle = step, start_ps, overheads, after_idle
+        self.shared: CompetingStep | None = None  # once other work has woken it
 
 
 class SingleTimeout(Executor):
@@ -32,8 +33,9 @@ class SingleTimeout(Executor):
         self._skip_to = env.skip_to if isinstance(env, SkippingClock) else None
         self._sleeping: SleepingStep | None = None
         self._watched: Footprint | None = None
+        self._alarm = simpy.Event(env)  # what the request loop waits for while a step sleeps
 
-    def run(self, batch: Batch) -> Step | simpy.Event:
+    def run(self, batch: Batch) -> Step | Process:
         return self._run_one(batch) if self._is_undisturbed(batch) else Executor.run(self, batch)
 
     def _is_undisturbed(self, batch: Batch) -> bool:
@@ -48,7 +50,7 @@ class SingleTimeout(Executor):
         footprint = runner.footprint
         return not footprint or footprint.is_free()
 
-    def _run_one(self, batch: Batch) -> Step | simpy.Event:
+    def _run_one(self, batch: Batch) -> Step | Process:
         runner, shape = self._runner, self._rare_delays.draw_routing(batch.shape)
         if self._on_start:
             self._announce(batch, shape)
@@ -60,14 +62,13 @@ class SingleTimeout(Executor):
         self._rare_delays.add_to(cost)
         after_idle = batch.start_ps > self._ended_ps
         overheads = self._overheads.take_cost(batch, cost.time_ps, after_idle)
-        self._sleeping = sleeping = SleepingStep(step, batch.start_ps, overheads, after_idle, simpy.Event(self._env))
+        self._sleeping = sleeping = SleepingStep(step, batch.start_ps, overheads, after_idle)
         self._watch()
-        time_ps = round(cost.time_ps + overheads.time_ps + overheads.setup_ps)
-        simpy.Timeout(self._env, time_ps, sleeping).callbacks.append(self._on_step_end)
-        return sleeping.end
+        self._alarm = simpy.Timeout(self._env, round(cost.time_ps + overheads.time_ps + overheads.setup_ps))
+        return self._sleep(sleeping)
 
-    def _timeout(self, batch: Batch, step: Step, repeats: int) -> Step | simpy.Event:
-        """Adds the random delays and the overheads, and returns the finished step or the event of its end."""
+    def _timeout(self, batch: Batch, step: Step, repeats: int) -> Step | Process:
+        """Adds the random delays and the overheads, and returns the finished step or its process."""
         cost = step.cost
         self._rare_delays.add_to(cost, repeats)
         self._overheads.add_to(cost, batch, batch.start_ps > self._ended_ps)
@@ -75,7 +76,16 @@ class SingleTimeout(Executor):
         self._ended_ps = batch.start_ps + time_ps
         if self._skip_to and self._skip_to(self._ended_ps):
             return step
-        return simpy.Timeout(self._env, time_ps, step)
+        return self._wait(time_ps, step)
+
+    def _wait(self, time_ps: float, step: Step) -> Process:
+        yield simpy.Timeout(self._env, time_ps)
+        return step
+
+    def _sleep(self, sleeping: SleepingStep) -> Process:
+        yield self._alarm
+        self._stop_watching()
+        return (yield from self._finish(sleeping))
 
     def _watch(self) -> None:
         """Asks for a call of `_on_rival` just before other work starts on the stage's links or banks."""
@@ -88,38 +98,29 @@ class SingleTimeout(Executor):
             self._watched.wake_sleeper = None
             self._watched = None
 
-    def _on_step_end(self, timeout: simpy.Event) -> None:
-        sleeping: SleepingStep = timeout.value  # type: ignore[assignment]
-        if self._sleeping is sleeping:  # Otherwise a rival has woken it.
-            self._sleeping = None
-            self._stop_watching()
-            self._end(sleeping)
-
     def _on_rival(self) -> None:
         self._stop_watching()
         sleeping = self._sleeping
         if sleeping and self._env.now < sleeping.start_ps + round(sleeping.step.operators_ps):
-            self._sleeping = None
             self._wake(sleeping)
 
     def _wake(self, sleeping: SleepingStep) -> None:
         """Lets a step go on in the plain way, as work that competes with others."""
         step = sleeping.step
-        shared = self._runner.begin_shared(step.shape, step.cost, sleeping.start_ps, step.operators_ps, False)
-        self._env.process(self._compete(sleeping, shared))
+        sleeping.shared = self._runner.begin_shared(step.shape, step.cost, sleeping.start_ps, step.operators_ps, False)
+        self._alarm = redirect(self._alarm, simpy.Timeout(self._env, 0))
 
-    def _compete(self, sleeping: SleepingStep, shared: CompetingStep) -> Process:
+    def _finish(self, sleeping: SleepingStep) -> Process:
+        """Runs what is left of a step when its alarm has gone off. That is nothing, unless other work has woken it."""
         step, overheads = sleeping.step, sleeping.overheads
-        expected_ps = step.cost.time_ps
-        contentions: list[Contention] = []
-        yield from self._runner.finish_shared(shared, contentions)
-        step.contentions, sequences = contentions, step.shape.decodes + len(step.shape.chunks)
-        self._overheads.correct(overheads, sequences, expected_ps, step.cost.time_ps, sleeping.after_idle)
-        if overheads_ps := round(overheads.time_ps + overheads.setup_ps):
-            yield simpy.Timeout(self._env, overheads_ps)
-        self._end(sleeping)
-
-    def _end(self, sleeping: SleepingStep) -> None:
-        sleeping.step.cost.add_cost(sleeping.overheads)
-        self._ended_ps = self._env.now
-        sleeping.end.succeed(sleeping.step)
+        if sleeping.shared:
+            expected_ps = step.cost.time_ps
+            contentions: list[Contention] = []
+            yield from self._runner.finish_shared(sleeping.shared, contentions)
+            step.contentions, sequences = contentions, step.shape.decodes + len(step.shape.chunks)
+            self._overheads.correct(overheads, sequences, expected_ps, step.cost.time_ps, sleeping.after_idle)
+            if overheads_ps := round(overheads.time_ps + overheads.setup_ps):
+                yield simpy.Timeout(self._env, overheads_ps)
+        step.cost.add_cost(overheads)
+        self._sleeping, self._ended_ps = None, self._env.now
+        return step

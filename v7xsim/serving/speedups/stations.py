@@ -44,7 +44,7 @@ class Passage(Step):
         self.chips_ps, self.after_idle = 0.0, False  # what those overheads were worked out for
         self.host_start_ps: float = 0
         self.end_ps: float | None = None  # until all of it is booked
-        self.end: simpy.Event | None = None  # what the request loop waits for
+        self.end: simpy.Event  # what the request loop waits for
 
     def ready_ps(self) -> float:
         """Returns the time at which it arrives at the first station that it has not booked."""

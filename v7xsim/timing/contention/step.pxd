@@ -10,6 +10,7 @@ cdef double _ROUNDING_PS
 cdef class CompetingStep(SharedWork):
     cdef readonly Cost cost
     cdef readonly bint has_met_kv
+    cdef bint _began_with_rival
     cdef object _task, _traffic, _outline, _origin_ps, _end_if_alone
     cdef Fluid _fluid
     cdef Flow _averaged

@@ -7,7 +7,7 @@ import simpy
 
 from v7xsim.hardware.flow import Flow
 from v7xsim.hardware.fluid import Fluid
-from v7xsim.hardware.simulation import Process
+from v7xsim.hardware.simulation import Process, redirect
 from v7xsim.metrics.cost import Cost
 from v7xsim.timing.contention.traffic import Outline, StepTraffic
 from v7xsim.timing.fast.demands import Demand
@@ -37,7 +37,7 @@ class CompetingStep(SharedWork):
     ) -> None:
         SharedWork.__init__(self, env, footprint, start_ps, alone_ps, alone_ps)
         self._task, self.cost = task, cost
-        self.has_met_kv = False
+        self.has_met_kv = self._began_with_rival = False
         self._traffic = traffic
         self._fluid = fluid
         self._origin_ps = start_ps  # the start time plus all delays so far
@@ -67,11 +67,10 @@ class CompetingStep(SharedWork):
     def meet(self, rival: SharedWork) -> None:
         SharedWork.meet(self, rival)
         self.has_met_kv = self.has_met_kv or (isinstance(rival, Transfer) and rival.load.request is not None)
+        self._began_with_rival = self._began_with_rival or rival.start_ps == self.start_ps
         if self._end_if_alone:  # The step waits for that event. Let it go on now instead.
-            now = simpy.Event(self._env)
-            now.callbacks, self._end_if_alone.callbacks = self._end_if_alone.callbacks, []
+            redirect(self._end_if_alone, simpy.Timeout(self._env, 0))
             self._end_if_alone = None
-            now.succeed()
         if self._averaged and isinstance(rival, CompetingStep) and not self._averaged.done.triggered:
             self._fluid.stop(self._averaged)
 
@@ -92,7 +91,8 @@ class CompetingStep(SharedWork):
     def _play_outline(self, done_ps: float) -> Process:
         """Runs the next stretch of the step as one flow, until it ends or another step becomes a rival."""
         outline = self._outline = self._outline or self._traffic.outline(self._task)
-        if done_ps < outline.opening_share * self.alone_ps - _ROUNDING_PS:
+        # A transfer that starts together with a step always meets the same demands, and not the mean of all.
+        if self._began_with_rival and done_ps < outline.opening_share * self.alone_ps - _ROUNDING_PS:
             yield from self._play_demands(outline.opening_after(self.alone_ps, done_ps), outline.opening_share)
             return
         for end_share, load, profile in outline.stretches:

@@ -38,7 +38,7 @@ class Stretch(NamedTuple):
 class Outline(NamedTuple):
     """The traffic of a typical step, which stands for all steps of a similar shape."""
 
-    opening: list[Demand]  # the demands of its first layer, which is not averaged
+    opening: list[Demand]  # the demands of its first layer
     opening_share: float  # of the step's time
     step_ps: float
     stretches: list[Stretch]
@@ -88,7 +88,6 @@ class StepTraffic:
         layers = self._layer_demands(StageTask(program, condition, shape, shares_banks))
         step_ps = self._costs.of(program, condition).cost(shape).time_ps
         opening_ps = step_ps * layers[0][0].length_ps / sum(pattern.length_ps * count for pattern, count in layers)
-        # Many transfers start together with a step, and so always meet the same demands, and not the mean of all.
         first = takewhile(lambda demand: demand.start_ps < opening_ps - 1, demands_after(layers, step_ps, 0.0))
         return Outline(list(first), opening_ps / step_ps, step_ps, _stretches(layers, step_ps))
 
