@@ -31,6 +31,15 @@ def test_weighted_samples_give_numpys_percentiles(parts):
     )
 
 
+def test_percentiles_are_exact_when_many_samples_share_a_bin():
+    samples = np.random.default_rng(0).normal(8 * MS, 0.02 * MS, 5000)
+    distribution = Distribution()
+    for part in np.array_split(samples, 40):
+        distribution.add(part)
+    percentiles, values_ms = np.array(distribution.summary().curve).T
+    assert values_ms == approx(np.percentile(samples, percentiles) / MS, rel=1e-12)
+
+
 def test_beyond_the_exact_limit_percentiles_are_within_a_thousandth():
     samples = np.random.default_rng(0).lognormal(23, 1, EXACT_SAMPLES + 50_000)
     distribution = Distribution()
