@@ -24,8 +24,9 @@ DIRECTIVES = {
     "nonecheck": True,
     "binding": False,
 }
-# More optimisation only makes the install slower. A fused multiply-add would round differently from Python.
-FLAGS = [] if sys.platform == "win32" else ["-O1", "-g0", "-ffp-contract=off"]
+# More optimisation makes the install slower, and gains little. `-fno-plt` shortens each call into the interpreter.
+# A fused multiply-add would round differently from Python.
+FLAGS = [] if sys.platform == "win32" else ["-O1", "-fno-plt", "-g0", "-ffp-contract=off"]
 
 
 def compile_loop(scratch: str) -> None:

@@ -20,8 +20,8 @@ cdef inline bytes four_terms(
     return (<char*> packed)[:sizeof(packed)]
 
 cdef inline bytes join(bytes first, bytes second):
-    if not first or not second:
-        return first or second
+    if not len(first) or not len(second):
+        return first if len(first) else second
     cdef bytes both = PyBytes_FromStringAndSize(NULL, len(first) + len(second))
     memcpy(PyBytes_AS_STRING(both), PyBytes_AS_STRING(first), len(first))
     memcpy(PyBytes_AS_STRING(both) + len(first), PyBytes_AS_STRING(second), len(second))

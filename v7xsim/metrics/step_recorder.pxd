@@ -1,3 +1,4 @@
+from v7xsim cimport units
 from v7xsim.metrics.cost cimport Cost
 from v7xsim.metrics.step_log cimport StepLog
 

@@ -7,6 +7,7 @@ from array import array
 
 import numpy as np
 
+from v7xsim import units
 from v7xsim.metrics.cost import Cost
 from v7xsim.metrics.counters import CAUSES
 from v7xsim.metrics.distribution import Floats
@@ -51,7 +52,9 @@ class StepRecorder:
         """
         if self._log.rows == ROWS_HELD:
             self.flush()
-        self._log.write(float(start_ps), float(end_ps - start_ps), steps, slope_ps, decodes, tokens, cost)
+        self._log.write(
+            units.as_float(start_ps), units.as_float(end_ps - start_ps), steps, slope_ps, decodes, tokens, cost
+        )
         self._metrics.steps += steps
 
     def waited(self, decodes: int, wait_ps: float, cause: str, copy_ps: float = 0) -> None:

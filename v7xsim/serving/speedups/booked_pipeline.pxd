@@ -1,4 +1,5 @@
 cimport cython
+from v7xsim cimport units
 from v7xsim.metrics.cost cimport Cost
 from v7xsim.serving.batch cimport Batch
 from v7xsim.serving.executor cimport Executor

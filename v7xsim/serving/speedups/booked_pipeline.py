@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import simpy
 
+from v7xsim import units
 from v7xsim.hardware.simulation import Process, redirect
 from v7xsim.metrics.cost import Cost
 from v7xsim.serving.batch import Batch
@@ -111,11 +112,11 @@ class BookedPipeline(Executor):
         """Adds up the step's turns, and books the host's time after the last one. That gives the end of the step."""
         cost, batch, passage.operators_ps = Cost(), passage.batch, 0.0
         passage.host_start_ps = max(passage.ready_ps(), self._ended_ps)
-        waited_ps = passage.host_start_ps - batch.start_ps
+        waited_ps = units.as_float(passage.host_start_ps - batch.start_ps)
         for turn in passage.turns:
             cost.add_cost(turn.cost)
             passage.operators_ps += turn.operators_ps
-            waited_ps -= turn.time_ps
+            waited_ps -= units.as_float(turn.time_ps)
         if waited_ps:
             cost.spend(self._waiting_entry, waited_ps)
         overheads = passage.overheads

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import simpy
 
+from v7xsim import units
 from v7xsim.hardware.simulation import Condition, Process
 from v7xsim.metrics.cost import Cost
 from v7xsim.runtime.batch_shape import BatchShape
@@ -111,7 +112,7 @@ class Chips(Station):
             # The clock of a step that is over the limit depends on its start, which a transfer may still delay.
             if is_ahead and self._on_transfer is not None and governor.is_over_limit(cost):
                 return None
-            governor.booked_start_ps = float(start_ps)
+            governor.booked_start_ps = units.as_float(start_ps)
         self._rare_delays.add_to(cost)
         return Turn(cost, operators_ps, round(cost.time_ps))
 
@@ -136,7 +137,7 @@ class Link(Station):
             self._watch(send.load.footprint)
             if self._stage.competes(send, _operators_ps(passage)):
                 return None
-        return turn or Turn(send.cost, 0.0, send.alone_ps)
+        return Turn(send.cost, 0.0, send.alone_ps) if turn is None else turn
 
     def play(self, passage: Passage, turn: Turn, contentions: list[Contention]) -> Process:
         turn.cost = Cost()
