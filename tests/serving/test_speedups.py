@@ -141,10 +141,10 @@ def test_a_lone_request_in_a_pipeline_does_not_wake_its_idle_loops():
 
 def test_an_idle_loop_takes_a_request_that_the_last_batch_left_out():
     steps = []
-    play(
-        tiny(FOUR_STAGES, closed(1, 64, 2), {"scheduler.max_batch_tokens": 16}, model="deep"), Hooks(None, steps.append)
-    )
-    assert [step.start_ps for step in steps[:4]] == [0] * 4
+    load = poisson(2, 0.1, 64, 2) | {"scheduler.max_batch_tokens": 16}
+    play(tiny(FOUR_STAGES, load, model="deep"), Hooks(None, steps.append))
+    # The second request finds all four loops idle. Its prompt has four chunks, and its second token takes one step.
+    assert len(steps) == 10 and len({step.start_ps for step in steps[5:9]}) == 1
 
 
 @pytest.mark.parametrize(
