@@ -1,6 +1,6 @@
 """Times each feature at a usual size and at ten times that, on the v7x and on a real chip.
 
-python benchmarks/features.py [--only NAME ...] [--hardware h200] [--interface python] [--requests 2000]
+python benchmarks/features.py [--only NAME ...] [--hardware h200] [--interface python] [--requests 2000] [--repeats 3]
 
 Each run is a process of its own, through the command line or through `v7xsim.simulate`. The table gives its CPU time as
 a multiple of that of the plain run of the same size, whose own time is in yardsticks. `Growth` is the time at ten times
@@ -11,6 +11,7 @@ The models, lengths and splits differ on purpose from those in speed.py, with wh
 
 import argparse
 import json
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -81,12 +82,19 @@ def run(feature, hardware, interface, requests):
         return measure(["-m", "v7xsim", "run", str(scenario), *(f"--{key}={value}" for key, value in options.items())])
 
 
+def median_run(repeats, *case):
+    """Returns the highest peak memory and the median CPU time of several runs."""
+    mibs, times_s = zip(*(run(*case) for _ in range(repeats)), strict=True)
+    return max(mibs), statistics.median(times_s)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=FEATURES, default=list(FEATURES), metavar="NAME")
     parser.add_argument("--hardware", nargs="+", choices=DESIGNS, default=list(DESIGNS))
     parser.add_argument("--interface", nargs="+", choices=["command", "python"], default=["command", "python"])
     parser.add_argument("--requests", type=int, default=2000, help="the usual size")
+    parser.add_argument("--repeats", type=int, default=3, help="report the median of this many runs")
     options = parser.parse_args()
     write_bytecode()
     sizes = options.requests, 10 * options.requests
@@ -96,10 +104,12 @@ def main():
         print(f"|---|{'--:|' * (len(headings) + 2)}---|")
         plain_s = []
         for feature in dict.fromkeys(["plain", *options.only]):
-            runs = [run(feature, hardware, interface, size) for interface in options.interface for size in sizes]
+            cases = [(feature, hardware, interface, size) for interface in options.interface for size in sizes]
+            runs = [median_run(options.repeats, *case) for case in cases]
             times_s, mib = [cpu_s for _, cpu_s in runs], max(mib for mib, _ in runs)
             if feature == "plain":
-                plain_s, yardstick_s = times_s, measure(YARDSTICK)[1]
+                plain_s = times_s
+                yardstick_s = statistics.median(measure(YARDSTICK)[1] for _ in range(options.repeats))
                 cells = [f"{cpu_s / yardstick_s:.2f} yardsticks" for cpu_s in times_s]
             ratios = [cpu_s / base_s for cpu_s, base_s in zip(times_s, plain_s, strict=True)]
             if feature != "plain":
