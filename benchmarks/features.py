@@ -68,8 +68,13 @@ def nested(settings):
     return tables
 
 
-def run(feature, hardware, interface, requests):
-    """Returns the peak memory in MiB and the CPU time in seconds."""
+def measure_repeatedly(arguments, repeats):
+    """Returns the highest peak memory in MiB and the median CPU time in seconds."""
+    mibs, times_s = zip(*(measure(arguments) for _ in range(repeats)), strict=True)
+    return max(mibs), statistics.median(times_s)
+
+
+def run(feature, hardware, interface, requests, repeats):
     settings = {"hardware.preset": hardware, "workload.requests": requests} | LENGTHS | DESIGNS[hardware]
     with tempfile.TemporaryDirectory() as folder:
         scenario = Path(folder, "scenario.toml")
@@ -78,14 +83,10 @@ def run(feature, hardware, interface, requests):
         if "out" in options:
             options["out"] = str(Path(folder, options["out"]))
         if interface == "python":
-            return measure(["-c", FROM_PYTHON, str(scenario), json.dumps(options)])
-        return measure(["-m", "v7xsim", "run", str(scenario), *(f"--{key}={value}" for key, value in options.items())])
-
-
-def median_run(repeats, *case):
-    """Returns the highest peak memory and the median CPU time of several runs."""
-    mibs, times_s = zip(*(run(*case) for _ in range(repeats)), strict=True)
-    return max(mibs), statistics.median(times_s)
+            arguments = ["-c", FROM_PYTHON, str(scenario), json.dumps(options)]
+        else:
+            arguments = ["-m", "v7xsim", "run", str(scenario), *(f"--{key}={value}" for key, value in options.items())]
+        return measure_repeatedly(arguments, repeats)
 
 
 def main():
@@ -105,11 +106,10 @@ def main():
         plain_s = []
         for feature in dict.fromkeys(["plain", *options.only]):
             cases = [(feature, hardware, interface, size) for interface in options.interface for size in sizes]
-            runs = [median_run(options.repeats, *case) for case in cases]
+            runs = [run(*case, options.repeats) for case in cases]
             times_s, mib = [cpu_s for _, cpu_s in runs], max(mib for mib, _ in runs)
             if feature == "plain":
-                plain_s = times_s
-                yardstick_s = statistics.median(measure(YARDSTICK)[1] for _ in range(options.repeats))
+                plain_s, yardstick_s = times_s, measure_repeatedly(YARDSTICK, options.repeats)[1]
                 cells = [f"{cpu_s / yardstick_s:.2f} yardsticks" for cpu_s in times_s]
             ratios = [cpu_s / base_s for cpu_s, base_s in zip(times_s, plain_s, strict=True)]
             if feature != "plain":
